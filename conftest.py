@@ -1,0 +1,57 @@
+"""One local Spark session with Delta, shared by the tests and the doctests."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    from delta import configure_spark_with_delta_pip
+    from pyspark.sql import SparkSession
+
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
+    builder = SparkSession.builder.master("local[2]").config(
+        map={
+            "spark.driver.memory": "3g",
+            "spark.ui.enabled": "false",
+            "spark.ui.showConsoleProgress": "false",
+            "spark.sql.shuffle.partitions": "4",
+            "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
+            "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+            "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+            "spark.databricks.delta.snapshotPartitions": "2",
+        }
+    )
+    session = configure_spark_with_delta_pip(builder).getOrCreate()
+    yield session
+    session.stop()
+
+
+@pytest.fixture
+def as_on_a_cluster(monkeypatch):
+    """Keep one task per partition. On a local master the engine would run one per core."""
+    monkeypatch.setattr("rds_spark.engine.tree.local_slots", lambda spark: None)
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    folder = Path(__file__).parent.parent / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the outside data in ../shared/data is absent")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _doctest_names(request):
+    """Give doctests `rds`, and `spark` if they use it."""
+    if isinstance(request.node, pytest.DoctestItem):
+        import rds_spark
+
+        names = request.getfixturevalue("doctest_namespace")
+        names["rds"] = rds_spark
+        if any("spark." in example.source for example in request.node.dtest.examples):
+            names["spark"] = request.getfixturevalue("spark")

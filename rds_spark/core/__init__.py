@@ -1,0 +1,1 @@
+"""The mathematics, on Arrow and NumPy arrays. Nothing here imports Spark."""

@@ -1,0 +1,65 @@
+"""Arrow buffers seen as NumPy arrays, and back, without copying."""
+
+from typing import Any, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import DTypeLike, NDArray
+
+T = TypeVar("T", bound=np.generic)
+
+
+def frozen(array: NDArray[T]) -> NDArray[T]:
+    """Return a read-only contiguous view. Numba compiles read-only and writable arguments apart."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+def contiguous(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Return a column as one array."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
+    """View the values of a fixed-width array. Those under a null are arbitrary."""
+    width = array.type.bit_width // 8
+    data = np.frombuffer(array.buffers()[1] or b"", np.uint8)
+    return frozen(data[array.offset * width : (array.offset + len(array)) * width].view(dtype))
+
+
+def validity(array: pa.Array) -> NDArray[np.bool_] | None:
+    """Return which rows are not null, or None if none is null."""
+    return array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else None
+
+
+def slices(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """Return the bytes of a string or binary array, and the len + 1 offsets into them."""
+    if len(array) == 0:
+        return frozen(np.empty(0, np.uint8)), frozen(np.zeros(1, np.int64))
+    _, offsets, data = array.buffers()
+    is_large = pa.types.is_large_binary(array.type) or pa.types.is_large_string(array.type)
+    bounds = np.frombuffer(offsets, np.int64 if is_large else np.int32, array.offset + len(array) + 1)
+    data = np.frombuffer(data or b"", np.uint8)
+    return frozen(data), frozen(bounds[array.offset :].astype(np.int64, copy=False))
+
+
+def binary_array(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> pa.Array:
+    """Return the large binary array whose row i is ``data[offsets[i]:offsets[i + 1]]``."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def long_array(words: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+    """Return 64-bit words as longs, null where `valid` is false."""
+    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
+    return pa.Array.from_buffers(pa.int64(), len(words), [bitmap, pa.py_buffer(words)])
+
+
+def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+    """Return the len + 1 offsets of consecutive runs of these lengths."""
+    offsets = np.zeros(len(lengths) + 1, np.int64)
+    np.cumsum(lengths, out=offsets[1:])
+    return frozen(offsets)

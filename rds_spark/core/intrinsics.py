@@ -1,0 +1,74 @@
+"""Machine operations that Numba does not expose. None of them checks bounds."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+
+def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    array = context.make_array(signature.args[0])(context, builder, arguments[0])
+    return builder.gep(array.data, [arguments[1]])
+
+
+def _unaligned_load(bits: int) -> Any:
+    def load(typing_context: Any, data: Any, position: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            pointer = _element(context, builder, signature, arguments)
+            value = builder.load(builder.bitcast(pointer, ir.IntType(bits).as_pointer()), align=1)
+            return builder.zext(value, ir.IntType(64))
+
+        return types.uint64(data, types.int64), generate
+
+    return intrinsic(load)
+
+
+def _unaligned_store(bits: int) -> Any:
+    def store(typing_context: Any, data: Any, position: Any, value: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+            pointer = _element(context, builder, signature, arguments)
+            narrow = builder.trunc(arguments[2], ir.IntType(bits))
+            builder.store(narrow, builder.bitcast(pointer, ir.IntType(bits).as_pointer()), align=1)
+
+        return types.void(data, types.int64, types.uint64), generate
+
+    return intrinsic(store)
+
+
+# Little-endian integers at any position of a byte array, as uint64.
+load8, load16, load32, load64 = map(_unaligned_load, (8, 16, 32, 64))
+store8, store16, store32, store64 = map(_unaligned_store, (8, 16, 32, 64))
+
+
+def _popcount(typing_context: Any, word: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.ctpop(arguments[0])
+
+    return types.int64(types.uint64), generate
+
+
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_element(context, builder, signature, arguments), cgutils.voidptr_t)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0i8")
+        for_reading, keep_close, is_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [pointer, for_reading, keep_close, is_data])
+
+    return types.void(array, types.int64), generate
+
+
+def _copy_bytes(typing_context: Any, target: Any, at: Any, source: Any, start: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        origin = context.make_array(signature.args[2])(context, builder, arguments[2])
+        into = _element(context, builder, signature, arguments)
+        cgutils.raw_memcpy(builder, into, builder.gep(origin.data, [arguments[3]]), arguments[4], 1)
+
+    return types.void(target, types.int64, source, types.int64, types.int64), generate
+
+
+popcount: Any = intrinsic(_popcount)
+prefetch: Any = intrinsic(_prefetch)
+copy_bytes: Any = intrinsic(_copy_bytes)

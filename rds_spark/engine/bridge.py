@@ -1,0 +1,26 @@
+"""The source that works for any DataFrame on any platform: the JVM turns rows into Arrow batches."""
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import StructType
+
+from rds_spark.engine.columns import Inputs, arrow_ready, lay_out, select
+from rds_spark.engine.source import Batches, Explanation, Task
+from rds_spark.engine.worker import run_task
+
+
+class Bridge:
+    def __init__(self, df: DataFrame, inputs: Inputs, reason: str) -> None:
+        self.explanation = Explanation("bridge", reason)
+        columns, self._assembly = lay_out(inputs, native=True)
+        self._selected = select(df, arrow_ready(df, columns)).toDF(*(f"c{at}" for at in range(len(columns))))
+
+    def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
+        assembly = self._assembly
+
+        def assembled(partition: int, batches: Batches) -> Batches:
+            return task(partition, (assembly(batch.columns) for batch in batches if batch.num_rows))
+
+        return run_task(self._selected.coalesce(max_tasks), assembled, schema), max_tasks
+
+    def verify(self) -> None:
+        """Spark itself reads the rows, so there is nothing to check."""

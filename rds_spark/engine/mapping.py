@@ -1,0 +1,59 @@
+"""Map: compute columns from batches, lazily."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_type
+from pyspark.sql.types import DataType, StructField, StructType
+
+from rds_spark.engine.columns import Inputs, arrow_ready, column, lay_out, quoted, require_new, select
+from rds_spark.engine.rows import Rows
+from rds_spark.engine.source import Batches, Task
+from rds_spark.engine.worker import partition_number, run_task
+
+ColumnMaker: TypeAlias = Callable[[int], Callable[[pa.RecordBatch], pa.Array]]
+"""From a partition's number to the function that is called on each of its batches, in order."""
+
+
+def with_column(
+    df: DataFrame, inputs: Inputs, make: ColumnMaker, output: str, data_type: DataType
+) -> DataFrame:
+    """Return `df` with one more column. For several, return a struct and select its fields.
+
+    Spark evaluates the column once per row, and moves no filter ahead of it, so `make` may draw from the
+    partition's number and the row's position.
+    """
+    require_new(df, output)
+    wanted, assembly = lay_out(inputs, native=True)
+    columns = arrow_ready(df, wanted)
+    arrow_type = to_arrow_type(data_type)
+
+    if hasattr(F, "arrow_udf"):  # From Spark 4.1, only the inputs need to leave the JVM.
+
+        def compute(structs: Iterator[pa.Array]) -> Iterator[pa.Array]:
+            function = make(partition_number())
+            return (function(assembly(struct.flatten())).cast(arrow_type) for struct in structs)
+
+        arguments = F.struct(*(column(df, wanted).alias(f"c{at}") for at, wanted in enumerate(columns)))
+        udf = F.arrow_udf(compute, data_type).asNondeterministic()  # type: ignore[call-overload]
+        return df.select("*", udf(arguments).alias(output))
+
+    kept = len(df.columns)
+    schema = StructType([*df.schema.fields, StructField(output, data_type)])
+
+    def append(partition: int, batches: Batches) -> Batches:
+        function = make(partition)
+        for batch in batches:
+            added = function(assembly(batch.columns[kept:])).cast(arrow_type)
+            yield pa.RecordBatch.from_arrays([*batch.columns[:kept], added], schema.names)
+
+    widened = select(df, [*(df[quoted(name)] for name in df.columns), *columns])
+    return run_task(widened.toDF(*(f"c{at}" for at in range(kept + len(columns)))), append, schema)
+
+
+def map_rows(df: DataFrame, inputs: Inputs, task: Task, schema: StructType) -> DataFrame:
+    """Return the rows that `task` makes of each partition's batches, read through the best source."""
+    return Rows(df, inputs).run(task, schema)

@@ -1,0 +1,169 @@
+"""Fold: the rows of a DataFrame, read through the best source, into a mergeable summary."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from rds_spark.core.buffers import values
+from rds_spark.engine.blocks import CachedBlocks
+from rds_spark.engine.bridge import Bridge
+from rds_spark.engine.columns import ColumnLike, Inputs, column, lay_out, require_table
+from rds_spark.engine.direct import direct_scan
+from rds_spark.engine.source import Explanation, ScanSurprise, Source, Task
+from rds_spark.engine.tree import fold_tree, task_limit
+from rds_spark.errors import DataError, ParameterError
+
+S = TypeVar("S", bound="Summary")
+
+_FINGERPRINT = "__fingerprint"
+_recorders: contextvars.ContextVar[tuple[list[Explanation], ...]] = contextvars.ContextVar("rds", default=())
+
+
+class Summary(Protocol):
+    """What a fold builds. It is pickled between tasks, so `__getstate__` can leave scratch behind."""
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        """Take in one batch, which is never empty."""
+
+    def merge(self: S, other: S) -> S:
+        """Return the summary of both. `other` has the later partitions. Either may be changed."""
+
+
+class Rows:
+    """The `inputs` of a DataFrame, ready to be folded.
+
+    An algorithm of several passes says `repeat=True` and uses a `with` block. Each pass then sees the same
+    rows or raises: the direct scan pins its files, and the bridge caches its batches until the block ends.
+    """
+
+    def __init__(self, df: DataFrame, inputs: Inputs, *, repeat: bool = False) -> None:
+        require_table(df)
+        if df.isStreaming:
+            raise ParameterError("This DataFrame is a stream. Call the function inside foreachBatch.")
+        self.spark = df.sparkSession
+        self.passes = 0
+        self._df, self._inputs, self._repeat = df, inputs, repeat
+        self._first_pass: tuple[int, int] | None = None
+        self._cleanup = contextlib.ExitStack()
+        found = direct_scan(df, inputs)
+        self._opened: Source | None = None if isinstance(found, str) else found
+        self.explanation = Explanation("bridge", found) if isinstance(found, str) else found.explanation
+
+    def __enter__(self) -> "Rows":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def fold(self, zero: Callable[[int], S], *, size: int) -> S:
+        """Return the merged summaries of all partitions: one pass.
+
+        `zero` makes the empty summary for a partition's number. `size` is about the most bytes that one
+        summary takes, and shapes the merge tree. An `RdsError` on a worker is raised here as it is.
+        """
+        try:
+            checked = fold_tree(self.spark, self._source, lambda number: _Checked(zero(number)), size)
+        except ScanSurprise as surprise:
+            self._fall_back(surprise)
+            return self.fold(zero, size=size)
+        self.count_pass()
+        if self._repeat:
+            self._require_same_rows(checked.rows, checked.fingerprint)
+        return checked.summary
+
+    def run(self, task: Task, schema: StructType) -> DataFrame:
+        """Return the lazy output of `task` on every partition's batches."""
+        try:
+            self._source.verify()
+        except ScanSurprise as surprise:
+            self._fall_back(surprise)
+        self.count_pass()
+        return self._source.run(task, schema, task_limit(self.spark))[0]
+
+    def count_pass(self) -> None:
+        """Note one more pass over the rows."""
+        self.passes += 1
+        for recorder in _recorders.get():
+            recorder.append(self.explanation)
+
+    @property
+    def _source(self) -> Source:
+        if self._opened is None:
+            self._opened = self._open_bridge()
+        return self._opened
+
+    def _open_bridge(self) -> Source:
+        if not self._repeat:
+            return Bridge(self._df, self._inputs, self.explanation.reason)
+        read, _ = lay_out(self._inputs, native=True)
+        fingerprint = F.xxhash64(*(column(self._df, wanted) for wanted in read))
+        bridge = Bridge(self._df, {**self._inputs, _FINGERPRINT: fingerprint}, self.explanation.reason)
+        blocks = CachedBlocks(bridge, task_limit(self.spark))
+        self._cleanup.callback(blocks.release)
+        return blocks
+
+    def _fall_back(self, surprise: ScanSurprise) -> None:
+        if self._first_pass is not None:
+            raise DataError(f"The input's files changed between two passes: {surprise}")
+        self._opened, self.explanation = None, Explanation("bridge", str(surprise))
+
+    def _require_same_rows(self, rows: int, fingerprint: int) -> None:
+        self._first_pass = self._first_pass or (rows, fingerprint)
+        if self._first_pass != (rows, fingerprint):
+            raise DataError(
+                f"The rows changed between two passes ({self._first_pass[0]:,} rows, then {rows:,}). "
+                "Write the DataFrame to a table, and read one version of it."
+            )
+
+
+class _Checked:
+    """A summary, with a count and an order-free fingerprint of the rows that went into it."""
+
+    def __init__(self, summary: Any) -> None:
+        self.summary, self.rows, self.fingerprint = summary, 0, 0
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        self.rows += batch.num_rows
+        if batch.schema.field(-1).name == _FINGERPRINT:
+            *columns, hashes = batch.columns
+            self.fingerprint = (self.fingerprint + int(values(hashes, np.uint64).sum())) % 2**64
+            batch = pa.RecordBatch.from_arrays(columns, batch.schema.names[:-1])
+        self.summary.update(batch)
+
+    def merge(self, other: "_Checked") -> "_Checked":
+        self.summary = self.summary.merge(other.summary)
+        self.rows += other.rows
+        self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
+        return self
+
+
+def explain(df: DataFrame, columns: ColumnLike | Sequence[ColumnLike] | None = None) -> Explanation:
+    """Say which source would read these columns (all, by default), and why. It reads only file footers."""
+    require_table(df)
+    wanted = df.columns if columns is None else columns if isinstance(columns, list | tuple) else [columns]
+    found = direct_scan(df, {str(position): name for position, name in enumerate(wanted)})
+    if isinstance(found, str):
+        return Explanation("bridge", found)
+    try:
+        found.verify()
+    except ScanSurprise as surprise:
+        return Explanation("bridge", str(surprise))
+    return found.explanation
+
+
+@contextlib.contextmanager
+def recording() -> Iterator[list[Explanation]]:
+    """Collect the source of each pass that starts inside the block."""
+    passes: list[Explanation] = []
+    token = _recorders.set((*_recorders.get(), passes))
+    try:
+        yield passes
+    finally:
+        _recorders.reset(token)

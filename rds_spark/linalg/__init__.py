@@ -1,0 +1,1 @@
+"""Randomized linear algebra on DataFrames."""

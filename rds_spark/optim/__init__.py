@@ -1,0 +1,1 @@
+"""Stochastic and online optimization on DataFrames."""

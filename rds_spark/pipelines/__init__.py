@@ -1,0 +1,1 @@
+"""Tables, jobs and the command line."""

@@ -1,0 +1,108 @@
+import numpy as np
+import pyarrow as pa
+import pytest
+from pyspark.errors import PythonException
+from pyspark.sql import functions as F
+from pyspark.sql.types import LongType
+
+import rds_spark as rds
+from rds_spark import engine
+from rds_spark.engine import tree
+
+
+def listing():
+    """Return a summary that lists its values in order. Defined here so that it is pickled by value."""
+
+    class Listing:
+        def __init__(self, partition):
+            self.values, self.partitions = [], [partition]
+
+        def update(self, batch):
+            if -1 in batch.column("x").to_pylist():
+                raise rds.DataError("Column 'x' holds -1.")
+            self.values += batch.column("x").to_pylist()
+
+        def merge(self, other):
+            self.values += other.values
+            self.partitions += other.partitions
+            return self
+
+    return Listing
+
+
+@pytest.mark.parametrize("size", [1, 200 << 20], ids=["on the driver", "three levels"])
+def test_partials_merge_in_partition_order(spark, as_on_a_cluster, size):
+    result = engine.Rows(spark.range(0, 5, 1, 9), {"x": "id"}).fold(listing(), size=size)
+    assert result.values == [0, 1, 2, 3, 4]
+    assert result.partitions == list(range(9))
+
+
+def test_a_summary_larger_than_the_result_limit_arrives_in_pieces(spark, monkeypatch):
+    monkeypatch.setattr(tree, "result_limit", lambda spark: 200_000)
+    result = engine.Rows(spark.range(100_000), {"x": "id"}).fold(listing(), size=400_000)
+    assert result.values == list(range(100_000))
+
+
+@pytest.mark.parametrize("size", [1, 200 << 20])
+def test_a_workers_error_reaches_the_caller_as_it_is(spark, size):
+    with pytest.raises(rds.DataError, match=r"^Column 'x' holds -1\.$"):
+        engine.Rows(spark.range(-1, 9), {"x": "id"}).fold(listing(), size=size)
+
+
+def test_a_plan_without_partitions_folds_to_zero(spark):
+    assert engine.Rows(spark.range(9).where("false"), {"x": "id"}).fold(listing(), size=1).values == []
+
+
+def unrepeatable(spark):
+    return spark.range(50).select(F.expr("reflect('java.lang.System', 'nanoTime')").cast("long").alias("t"))
+
+
+def test_repeated_passes_see_the_same_rows_and_release_only_their_own_cache(spark):
+    users = spark.range(3).cache()
+    with engine.Rows(unrepeatable(spark), {"x": "t"}, repeat=True) as rows:
+        assert rows.fold(listing(), size=1).values == rows.fold(listing(), size=1).values
+    assert users.storageLevel.useMemory
+    users.unpersist()
+    assert spark._jsparkSession.sharedState().cacheManager().isEmpty()
+
+
+def test_rows_that_change_between_passes_are_an_error(spark):
+    with engine.Rows(unrepeatable(spark), {"x": "t"}, repeat=True) as rows:
+        rows.fold(listing(), size=1)
+        spark.catalog.clearCache()
+        with pytest.raises(rds.DataError, match="changed between two passes"):
+            rows.fold(listing(), size=1)
+
+
+@pytest.mark.parametrize("name", ["a.b", "a b", "a`b", "1 + 1", "*"])
+def test_a_column_name_stays_text(spark, name):
+    df = spark.range(3).select(F.lit(7).alias("other"), F.col("id").alias(name))
+    assert engine.Rows(df, {"x": name}).fold(listing(), size=1).values == [0, 1, 2]
+
+
+def test_a_missing_column_is_named(spark):
+    with pytest.raises(rds.ParameterError, match=r"no column 'ids'.*'id'"):
+        engine.Rows(spark.range(3), {"x": "ids"}).fold(listing(), size=1)
+
+
+def test_map_reads_shared_state_and_keeps_the_other_columns(spark):
+    squares = engine.share(spark, np.arange(500_000) ** 2)
+
+    def lookup(partition):
+        return lambda batch: pa.array(squares.get()[batch.column("x").to_numpy()])
+
+    df = spark.range(4).withColumn("a.b", F.lit("kept"))
+    result = engine.with_column(df, {"x": "id"}, lookup, "square", LongType())
+    assert [tuple(row) for row in result.collect()] == [(i, "kept", i * i) for i in range(4)]
+    with pytest.raises(rds.ParameterError, match="already exists"):
+        engine.with_column(df, {"x": "id"}, lookup, "ID", LongType())
+
+
+def test_the_error_of_a_lazy_result_is_recovered(spark):
+    def refuse(partition):
+        raise rds.LimitError("Too much.")
+
+    with pytest.raises(PythonException) as failure:
+        engine.with_column(spark.range(1), {"x": "id"}, refuse, "y", LongType()).collect()
+    cause = engine.deliberate_cause(failure.value)
+    assert (type(cause), str(cause)) == (rds.LimitError, "Too much.")
