@@ -1,0 +1,1 @@
+"""Speed, accuracy and memory beside the peers. See README.md in this folder."""

@@ -1,0 +1,157 @@
+"""Timing contenders side by side: one session, interleaved runs, medians."""
+
+import contextlib
+import functools
+import re
+import shutil
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import psutil
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from benchmarks.report import Row
+
+# Without these, Spark's Bloom filter is capped at 4M keys and 8 MB, and so is fast and useless.
+PEER_SETTINGS = {
+    "spark.sql.optimizer.runtime.bloomFilter.maxNumItems": str(2**40),
+    "spark.sql.optimizer.runtime.bloomFilter.maxNumBits": str(2**40),
+    "spark.driver.maxResultSize": "0",
+}
+_SLOW_SECONDS = 15  # a run this long has warmed itself up, and counts
+
+
+@dataclass
+class Run:
+    """One contender. `accuracy` describes the result of `call`, outside the timing."""
+
+    name: str
+    call: Callable[[], Any]
+    accuracy: Callable[[Any], str] = lambda result: ""
+    target: float | None = None
+    seconds: list[float] = field(default_factory=list, init=False)
+    quality: str = field(default="", init=False)
+    peak_bytes: int = field(default=0, init=False)
+
+
+@dataclass
+class Bench:
+    folder: Path
+    scale: float
+    keys: Sequence[int]
+    seed: int
+    repeats: int
+    budget: float
+    only: str
+    peers: bool
+    on_row: Callable[[Row], None]
+
+    @functools.cached_property
+    def spark(self) -> SparkSession:
+        from rds_spark.pipelines.session import local_session
+
+        return local_session(PEER_SETTINGS)
+
+    def wants(self, *labels: str) -> bool:
+        """Say whether `--only` matches, so that a suite can skip making data that nobody will read."""
+        return re.search(self.only, " ".join(labels), re.IGNORECASE) is not None
+
+    def dataset(self, name: str, write: Callable[[str], object]) -> str:
+        """Return the path of a generated input, calling `write(path)` the first time. Name its size."""
+        path = self.folder / f"{name}-seed{self.seed}"
+        if not path.exists():
+            draft = path.with_name(path.name + "-draft")
+            shutil.rmtree(draft, ignore_errors=True)
+            self.folder.mkdir(parents=True, exist_ok=True)
+            write(str(draft))
+            draft.rename(path)
+        return str(path)
+
+    def compare(
+        self, data: str, ours: Sequence[Run], peers: Sequence[Run], floor: Callable[[], object] | None = None
+    ) -> None:
+        """Time all contenders in turn, and report a row for each of ours against each peer.
+
+        `floor` reads the same columns and does nothing. Each contender has a warm-up run and then up to
+        `repeats` timed ones; it drops out when its timed runs have used up `budget` seconds.
+        """
+        peers = peers if self.peers else []
+        reading = [Run("floor", floor)] if floor else []
+        for turn in range(self.repeats + 1):
+            for run in [*ours, *peers, *reading]:
+                if sum(run.seconds) < self.budget:
+                    _time(run, warming_up=turn == 0)
+        for run in ours:
+            for peer in peers or [None]:
+                self.on_row(
+                    Row(
+                        work=run.name,
+                        data=data,
+                        seconds=statistics.median(run.seconds),
+                        peer=peer.name if peer else "",
+                        peer_seconds=statistics.median(peer.seconds) if peer else None,
+                        target=run.target if peer and peer is peers[0] else None,
+                        accuracy=run.quality,
+                        peer_accuracy=peer.quality if peer else "",
+                        worker_bytes=run.peak_bytes,
+                        floor=statistics.median(reading[0].seconds) if reading else None,
+                    )
+                )
+
+    def read_floor(self, df: DataFrame) -> Callable[[], object]:
+        """Return a pass that delivers the columns of `df` to Python through the best source, and no more."""
+        from rds_spark import engine
+
+        class Nothing:
+            def update(self, batch: object) -> None:
+                pass
+
+            def merge(self, other: object) -> "Nothing":
+                return self
+
+        return lambda: engine.Rows(df, {name: name for name in df.columns}).fold(lambda _: Nothing(), size=1)
+
+
+def computed(df: DataFrame) -> DataFrame:
+    """Return the same rows behind a cheap filter that the optimizer cannot drop, which forces the bridge."""
+    return df.where(F.spark_partition_id() >= 0)
+
+
+def drain(df: DataFrame) -> None:
+    """Compute every column of `df`, and keep nothing."""
+    df.write.format("noop").mode("overwrite").save()
+
+
+def _time(run: Run, *, warming_up: bool) -> None:
+    for worker in _workers():
+        with contextlib.suppress(OSError):
+            Path(f"/proc/{worker}/clear_refs").write_text("5")  # resets the peak
+    started = time.perf_counter()
+    result = run.call()
+    seconds = time.perf_counter() - started
+    if not warming_up or seconds > _SLOW_SECONDS:
+        run.seconds.append(seconds)
+        run.peak_bytes = max([run.peak_bytes, *map(_peak_bytes, _workers())])
+    if warming_up:
+        run.quality = run.accuracy(result)
+
+
+def _workers() -> list[int]:
+    found = []
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            if "pyspark.daemon" in child.cmdline():
+                found.append(child.pid)
+    return found
+
+
+def _peak_bytes(pid: int) -> int:
+    with contextlib.suppress(OSError):
+        if peak := re.search(r"VmHWM:\s+(\d+) kB", Path(f"/proc/{pid}/status").read_text()):
+            return int(peak[1]) * 1024
+    return 0
