@@ -1,7 +1,5 @@
 """One local Spark session with Delta, shared by the tests and the doctests."""
 
-import os
-import sys
 from pathlib import Path
 
 import pytest
@@ -9,24 +7,14 @@ import pytest
 
 @pytest.fixture(scope="session")
 def spark(tmp_path_factory):
-    from delta import configure_spark_with_delta_pip
-    from pyspark.sql import SparkSession
+    from rds_spark.pipelines.session import local_session
 
-    os.environ["PYSPARK_PYTHON"] = sys.executable
-    os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-    builder = SparkSession.builder.master("local[2]").config(
-        map={
-            "spark.driver.memory": "3g",
-            "spark.ui.enabled": "false",
-            "spark.ui.showConsoleProgress": "false",
-            "spark.sql.shuffle.partitions": "4",
-            "spark.sql.warehouse.dir": str(tmp_path_factory.mktemp("warehouse")),
-            "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
-            "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
-            "spark.databricks.delta.snapshotPartitions": "2",
-        }
-    )
-    session = configure_spark_with_delta_pip(builder).getOrCreate()
+    conf = {
+        "spark.driver.memory": "3g",
+        "spark.sql.shuffle.partitions": 4,
+        "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse"),
+    }
+    session = local_session(conf, cores=2, log=None)  # pytest shows the log of a failed test
     yield session
     session.stop()
 

@@ -1,0 +1,50 @@
+# Every target sets up what it needs. The machine must have Python 3.10 or later, and Java.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+INSTALLED := $(VENV)/.installed
+export PATH := $(BIN):$(PATH)
+
+.PHONY: help demo test lint format bench install lock python java
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+
+demo: java install ## Run every method on real flights, beside the exact answers
+	@"$(BIN)/rds-spark" demo $(ARGS)
+
+test: java lint ## Run the linters, the doctests and the tests; ARGS go to pytest
+	"$(BIN)/python" -m pytest $(ARGS)
+
+lint: install ## Check style, types and the direction of imports
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy"
+	"$(BIN)/lint-imports"
+
+format: install ## Rewrite the code in the project's style
+	"$(BIN)/ruff" check --fix-only .
+	"$(BIN)/ruff" format .
+
+bench: java install ## Time each method against its peer; ARGS=--help lists the options
+	"$(BIN)/python" -m benchmarks $(ARGS)
+
+install: $(INSTALLED) ## Create the environment in VENV, or bring it up to date
+
+lock: install ## Lock the versions again after a change to setup.cfg; ARGS=--upgrade takes the newest
+	"$(BIN)/uv" pip compile setup.cfg --all-extras --universal --python-version 3.10 --no-annotate \
+		--custom-compile-command "make lock" --quiet --output-file requirements.lock $(ARGS)
+
+$(INSTALLED): requirements.lock setup.cfg | python
+	@echo "Installing the locked packages into $(VENV). The first time, this takes a few minutes." >&2
+	@test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
+	@"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --use-pep517 --no-deps \
+		--requirement requirements.lock --editable .
+	@touch "$@"
+
+python:
+	@$(PYTHON) -c "import sys; sys.exit(sys.version_info < (3, 10))" 2>/dev/null || \
+		{ echo "Install Python 3.10 or later, or name one: make PYTHON=python3.12" >&2; exit 1; }
+
+java: python
+	@$(PYTHON) -m rds_spark.pipelines.java
