@@ -1,11 +1,5 @@
-"""The source that lets tasks read Parquet row groups themselves."""
+"""The source that lets tasks read Parquet row groups themselves. It yields exactly the rows Spark would."""
 
-from pyspark.sql import DataFrame
+from rds_spark.engine.direct.scan import direct_scan
 
-from rds_spark.engine.columns import Inputs
-from rds_spark.engine.source import Source
-
-
-def direct_scan(df: DataFrame, inputs: Inputs) -> Source | str:
-    """Return a direct scan of the inputs, or the reason why only the bridge will do."""
-    return "there is no direct scan for this plan"
+__all__ = ["direct_scan"]

@@ -1,0 +1,103 @@
+"""The allowlist of tables, read options and settings, and the files of a scan."""
+
+from typing import Any
+
+from pyspark.sql import SparkSession
+
+from rds_spark.engine.direct import jvm
+from rds_spark.engine.direct.model import File, NotDirect, Origin, Request, Stored
+
+_PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
+_DELTA = "org.apache.spark.sql.delta.DeltaParquetFileFormat"
+_INDEXES = {
+    _PARQUET: {
+        "org.apache.spark.sql.execution.datasources.InMemoryFileIndex",
+        "org.apache.spark.sql.execution.datasources.CatalogFileIndex",
+        "org.apache.spark.sql.execution.streaming.MetadataLogFileIndex",
+        "org.apache.spark.sql.execution.streaming.runtime.MetadataLogFileIndex",
+    },
+    _DELTA: {"org.apache.spark.sql.delta.stats.PreparedDeltaFileIndex"},
+}
+# These choose files, a schema or partition values, all of which we take from Spark, or matter only to writes.
+_OPTIONS = {
+    "basepath",
+    "compression",
+    "mergeschema",
+    "modifiedafter",
+    "modifiedbefore",
+    "path",
+    "pathglobfilter",
+    "paths",
+    "recursivefilelookup",
+    "serialization.format",
+    "timestampasof",
+    "timezone",
+    "versionasof",
+}
+# Each either leaves the data files plain, or shows in the plan, in a column's type or in a footer when used.
+_READER_FEATURES = {
+    "columnMapping",
+    "deletionVectors",
+    "timestampNtz",
+    "typeWidening",
+    "typeWidening-preview",
+    "v2Checkpoint",
+    "vacuumProtocolCheck",
+    "variantType",
+    "variantType-preview",
+}
+_NEWEST_READER_VERSION = 3
+
+
+def delta_version(relation: Any) -> int | None:
+    """Return the version of a Delta table, or None for Parquet files. Refuse any other table."""
+    file_format, index = relation.fileFormat(), relation.location()
+    kind = jvm.class_name(file_format)
+    if kind not in _INDEXES:
+        raise NotDirect(f"the files are read by {kind}")
+    if (lister := jvm.class_name(index)) not in _INDEXES[kind]:
+        raise NotDirect(f"the files are listed by {lister}")
+    for option in jvm.texts(relation.options().keys()):
+        if option.lower() not in _OPTIONS:
+            raise NotDirect(f"the table is read with the option {option!r}")
+    if kind == _PARQUET:
+        return None
+    if file_format.columnMappingMode().name() != "none":
+        raise NotDirect("the Delta table uses column mapping")
+    protocol = index.protocol()
+    if protocol.minReaderVersion() > _NEWEST_READER_VERSION:
+        raise NotDirect(f"the Delta table needs reader version {protocol.minReaderVersion()}")
+    if unknown := set(jvm.texts(protocol.readerFeatureNames())) - _READER_FEATURES:
+        raise NotDirect(f"the Delta table has the feature {min(unknown)}")
+    return index.version()
+
+
+def list_files(spark: SparkSession, scan: Any, relation: Any, *, immutable: bool) -> list[File]:
+    """Return the files that pass the partition filters, in the order of their paths."""
+    files = []
+    for folder in jvm.fields(
+        spark, relation.location().listFiles(scan.partitionFilters(), scan.dataFilters())
+    ):
+        values = tuple(folder["values"]["values"])
+        for entry in folder["files"]:
+            if any(key.startswith("row_index_filter") for key in entry["metadata"]):
+                raise NotDirect("the Delta table has rows hidden by deletion vectors")
+            status = entry["fileStatus"]
+            modified = None if immutable else status["modification_time"]
+            files.append(File(status["path"]["uri"], status["length"], modified, values))
+    return sorted(files, key=lambda file: file.uri)
+
+
+def request(spark: SparkSession, columns: list[Origin]) -> Request:
+    """Return the columns with the settings that bear on them."""
+    conf = spark._jsparkSession.sessionState().conf()
+    if conf.ignoreCorruptFiles():
+        raise NotDirect("spark.sql.files.ignoreCorruptFiles is set")
+    types = " ".join(map(str, {column.type for column in columns if isinstance(column, Stored)}))
+    if "timestamp" in types and conf.isParquetINT96TimestampConversion():
+        raise NotDirect("spark.sql.parquet.int96TimestampConversion is set")
+    gregorian = ("date" in types or "timestamp" in types) and all(
+        conf.getConfString(f"spark.sql.parquet.{kind}RebaseModeInRead").upper() == "CORRECTED"
+        for kind in ("datetime", "int96")
+    )
+    return Request(columns, conf.caseSensitiveAnalysis(), gregorian)
