@@ -1,0 +1,111 @@
+"""What `features` names in a DataFrame, and columns computed from it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rds_spark import engine
+from rds_spark.core.matrix.blocks import Floats, Matrix
+from rds_spark.core.matrix.decoding import to_arrow
+from rds_spark.core.matrix.encoding import Encoding
+from rds_spark.errors import DataError, ParameterError
+
+Features: TypeAlias = str | Sequence[str]
+RowFunction: TypeAlias = Callable[[Matrix], Floats]
+
+DOUBLE, DOUBLES = T.DoubleType(), T.ArrayType(T.DoubleType())
+
+
+def describe(df: DataFrame, features: Features, *, categories: bool = True) -> Encoding:
+    """Return the encoding of `features`, as yet without levels or values to impute."""
+    names: list[Any] = list(features) if hasattr(type(features), "__len__") else [features]
+    names = [features] if isinstance(features, str) else names
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ParameterError(
+            f"features must be one column name or a list of them, not {features!r}. "
+            "Add a computed feature with withColumn first."
+        )
+    if len(set(names)) < len(names):
+        raise ParameterError(f"features names {Counter(names).most_common(1)[0][0]!r} twice. Name it once.")
+    types = engine.column_types(df, names)
+    if len(names) == 1 and _kind(types[0]) == "vector":
+        return _describe_vectors(df, names[0], types[0])
+    levels: dict[str, list[Any]] = {}
+    for name, data_type in zip(names, types, strict=True):
+        kind = _kind(data_type)
+        if kind in ("string", "boolean") and categories:
+            levels[name] = []
+        elif kind not in ("number", "boolean"):
+            way_out = "Pass it alone, or assemble one vector" if kind == "vector" else "Cast it to a number"
+            raise ParameterError(f"Feature {name!r} has type {data_type.simpleString()}. {way_out}.")
+    return Encoding(names, levels=levels)
+
+
+def inputs_of(encoding: Encoding) -> dict[str, engine.ColumnLike | engine.Input]:
+    return {f"x{at}": name for at, name in enumerate(encoding.columns)}
+
+
+def require_encodable(df: DataFrame, encoding: Encoding) -> None:
+    """Refuse a table whose columns are not of the kinds that a model was fitted on."""
+    for name, data_type in zip(encoding.columns, engine.column_types(df, encoding.columns), strict=True):
+        wanted = "vector" if encoding.length else "number"
+        if name in encoding.levels:
+            wanted = "boolean" if isinstance(encoding.levels[name][0], bool) else "string"
+        if _kind(data_type) != wanted and (wanted, _kind(data_type)) != ("number", "boolean"):
+            raise ParameterError(
+                f"Feature {name!r} has type {data_type.simpleString()}, but the model was fitted on a "
+                f"{wanted}. Cast it."
+            )
+
+
+def with_values(
+    df: DataFrame, encoding: Encoding, function: RowFunction, output: str, data_type: T.DataType = DOUBLE
+) -> DataFrame:
+    """Return `df` with `function` of its features: a double or an array a row, null for an unusable row."""
+    require_encodable(df, encoding)
+    shared = engine.share(df.sparkSession, (encoding, function))
+
+    def compute(batch: pa.RecordBatch) -> pa.Array:
+        encoding, function = shared.get()
+        x, usable = encoding.encode(batch.columns)
+        return to_arrow(function(x), usable)
+
+    return engine.with_column(df, inputs_of(encoding), lambda _: compute, output, data_type)
+
+
+def _kind(data_type: T.DataType) -> str | None:
+    if isinstance(data_type, T.ArrayType):
+        return "vector" if _kind(data_type.elementType) in ("number", "boolean") else None
+    if isinstance(data_type, T.UserDefinedType):
+        return "vector" if type(data_type).__name__ == "VectorUDT" else None
+    if isinstance(data_type, T.StringType | T.VarcharType | T.CharType):
+        return "string"
+    if isinstance(data_type, T.BooleanType):
+        return "boolean"
+    return "number" if isinstance(data_type, T.NumericType) else None
+
+
+def _describe_vectors(df: DataFrame, name: str, data_type: T.DataType) -> Encoding:
+    """Take the length from ML attributes where there are any, or else from one row."""
+    attributes = df.schema[name].metadata.get("ml_attr", {}) if name in df.columns else {}
+    length = attributes.get("num_attrs")
+    if not length:
+        column = engine.column(df, name)
+        if isinstance(data_type, T.ArrayType):
+            size = F.size(column)
+        else:
+            size = F.coalesce(F.unwrap_udt(column)["size"], F.size(F.unwrap_udt(column)["values"]))
+        first = df.where(column.isNotNull()).select(size).first()
+        if first is None or not first[0]:
+            found = "no rows" if first is None else "an empty row"
+            raise DataError(f"Column {name!r} has {found}, so there is no matrix. Check the input's filters.")
+        length = first[0]
+    named = {it["idx"]: it.get("name") for group in attributes.get("attrs", {}).values() for it in group}
+    names = [named.get(at) for at in range(length)] if len(named) == length else []
+    is_named = all(names) and len(set(names)) == length
+    return Encoding([name], length, [str(it) for it in names] if is_named else None)

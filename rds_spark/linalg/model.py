@@ -1,0 +1,99 @@
+"""What fitted models share. They load, and score local data, without Spark."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+
+from rds_spark.core.buffers import contiguous
+from rds_spark.core.envelope import Kind, seal
+from rds_spark.core.matrix import records
+from rds_spark.core.matrix.blocks import Floats, Mask, Matrix
+from rds_spark.core.matrix.encoding import Encoding
+from rds_spark.core.storage import Stored
+from rds_spark.errors import FormatError, ParameterError
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Model(Stored):
+    """Every field is stored, so each is a JSON value or an array, and one added later has a default."""
+
+    kind: ClassVar[Kind]
+
+    encoding: Encoding
+    rows: int
+    """How many rows were fitted."""
+    dropped: int
+    """How many rows were left out for a missing value."""
+    passes: int
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.encoding.names
+
+    def to_bytes(self) -> bytes:
+        return seal(self.kind, records.pack({**_fields(self), "encoding": _fields(self.encoding)}))
+
+    @classmethod
+    def _from_body(cls, body: memoryview) -> Any:
+        record = records.unpack(body)
+        try:
+            return cls(**{**record, "encoding": Encoding(**record["encoding"])})
+        except (KeyError, TypeError) as error:
+            raise FormatError(f"The stored model has other fields than this release's: {error}.") from None
+
+    def _encode(self, data: Any) -> tuple[Matrix, Mask | None]:
+        """Encode a pandas DataFrame, an Arrow table or a dict of columns."""
+        try:
+            columns = [data[name] for name in self.encoding.columns]
+        except (KeyError, IndexError, TypeError, ValueError):
+            columns = []
+        if not columns or hasattr(data, "mapInArrow"):
+            raise ParameterError(
+                f"Expected local data with the columns {self.encoding.columns[:8]}, by name. "
+                "For a Spark DataFrame, call transform."
+            )
+        arrays = [it if isinstance(it, pa.Array | pa.ChunkedArray) else _to_arrow(it) for it in columns]
+        return self.encoding.encode([contiguous(array) for array in arrays])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class LinearModel(Model):
+    coefficients: Floats
+    """One for each of `feature_names`; with several outputs, one row of them for each."""
+    intercept: Any
+    """A float; with several outputs, an array."""
+
+    def transform(self, df: "DataFrame", *, output: str = "prediction") -> "DataFrame":
+        """Return `df` with the prediction, which is null for an unseen category or a missing feature."""
+        from rds_spark.linalg.features import with_values
+
+        return with_values(
+            df, self.encoding, functools.partial(affine, self.coefficients, self.intercept), output
+        )
+
+    def predict(self, data: Any) -> Floats:
+        """Score a pandas DataFrame, an Arrow table or a dict of columns. NaN stands for null."""
+        x, usable = self._encode(data)
+        predictions = affine(self.coefficients, self.intercept, x)
+        if usable is not None:
+            predictions[~usable] = np.nan
+        return predictions
+
+
+def affine(coefficients: Floats, intercept: Any, x: Matrix) -> Floats:
+    return x @ coefficients.T + intercept
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+
+
+def _to_arrow(column: Any) -> pa.Array:
+    return pa.array(list(column) if getattr(column, "ndim", 1) == 2 else column, from_pandas=True)

@@ -1,0 +1,120 @@
+"""A DataFrame seen as a matrix, with a label and weights, that can be folded many times."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Protocol, TypeVar
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import BooleanType, DataType, NumericType, StringType
+
+from rds_spark import engine
+from rds_spark.core.matrix.blocks import Block
+from rds_spark.core.matrix.reading import Reader, Reading
+from rds_spark.core.matrix.survey import Survey
+from rds_spark.core.parameters import one_of
+from rds_spark.errors import DataError, ParameterError
+from rds_spark.linalg.features import Features, describe, inputs_of
+from rds_spark.linalg.progress import Progress
+
+S = TypeVar("S", bound="BlockSummary")
+
+_LEVELS_BYTES = 1 << 20
+
+
+class BlockSummary(Protocol):
+    """An `engine.Summary` that takes blocks, none of them empty, in place of batches."""
+
+    def update(self, block: Block) -> None: ...
+    def merge(self: S, other: S) -> S: ...
+
+
+class Table:
+    """Use it in a `with` block. Categories and `missing="impute"` cost one pass, on entry.
+
+    After a fold, `rows` is the number of rows that it took in, and `dropped` the number that lacked a value.
+    Rows of zero weight are in neither. `repeat=False` promises a single fold, and spares the cache.
+    """
+
+    def __init__(
+        self,
+        df: DataFrame,
+        features: Features,
+        label: engine.ColumnLike | None = None,
+        *,
+        weight: engine.ColumnLike | None = None,
+        missing: str = "error",
+        intercept: bool = True,
+        categories: bool = True,
+        text_label: bool = False,
+        repeat: bool = True,
+        title: str = "fit",
+    ) -> None:
+        self._missing = one_of("missing", missing, ("error", "drop", "impute"))
+        self._intercept = intercept
+        self.label_type = _target_type(df, "label", label, text_label)
+        _target_type(df, "weight", weight, False)
+        encoding = describe(df, features, categories=categories)
+        self.reader = Reader(encoding, _name(label), _name(weight))
+        self._needs_survey = bool(encoding.levels) or missing == "impute"
+        targets = {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
+        self._rows = engine.Rows(df, inputs_of(encoding) | targets, repeat=repeat or self._needs_survey)
+        self.spark = df.sparkSession
+        self.progress = Progress(title)
+        self.encoding, self.width = encoding, encoding.width
+        self.rows = self.dropped = 0
+
+    def __enter__(self) -> "Table":
+        try:
+            if self._needs_survey:
+                self._survey()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._rows.__exit__()
+
+    @property
+    def passes(self) -> int:
+        return self._rows.passes
+
+    def fold(self, zero: Callable[[int], S], *, size: int) -> S:
+        """Return the merged summaries of all partitions' blocks, as `engine.Rows.fold` does for batches."""
+        reader, strict = self.reader, self._missing == "error"
+        reading = self._rows.fold(lambda partition: Reading(reader, zero(partition), strict), size=size)
+        if strict and reading.dropped:
+            raise DataError(f'{reading.gaps}. Fill them, or pass missing="drop" or missing="impute".')
+        if not reading.rows:
+            why = f"{reading.gaps}" if reading.dropped else "The table is empty, or every weight is zero"
+            raise DataError(f"There are no rows to use. {why}.")
+        self.rows, self.dropped = reading.rows, reading.dropped
+        self.progress.passed(self.passes)
+        return reading.summary
+
+    def _survey(self) -> None:
+        reader, impute = self.reader, self._missing == "impute"
+        size = 16 * self.width + _LEVELS_BYTES * len(reader.encoding.levels)
+        survey = self._rows.fold(lambda _: Survey(reader, impute), size=size)
+        self.encoding = survey.encoding(intercept=self._intercept)
+        self.reader, self.width = dataclasses.replace(reader, encoding=self.encoding), self.encoding.width
+        self.progress.passed(self.passes)
+
+
+def _name(column: engine.ColumnLike | None) -> str | None:
+    return None if column is None else str(column)
+
+
+def _target_type(df: DataFrame, role: str, column: engine.ColumnLike | None, text: bool) -> DataType | None:
+    if column is None:
+        return None
+    if not isinstance(column, str) and not hasattr(column, "alias"):
+        raise ParameterError(f"{role} must be a column or its name, not {column!r}.")
+    (data_type,) = engine.column_types(df, [column])
+    if not isinstance(data_type, NumericType | BooleanType) and not (
+        text and isinstance(data_type, StringType)
+    ):
+        raise ParameterError(
+            f"The {role} {column!r} has type {data_type.simpleString()}. Cast it to a number."
+        )
+    return data_type
