@@ -13,7 +13,8 @@ import pyspark
 from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from rds_spark.errors import RdsError
+from rds_spark.errors import ParameterError, RdsError
+from rds_spark.pipelines.delta_jars import delta_jars, delta_package
 from rds_spark.pipelines.java import require_java
 
 DELTA_SETTINGS = {
@@ -43,6 +44,7 @@ def local_session(
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.hadoop.fs.defaultFS": "file:///",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": str(4 * cores),
@@ -52,7 +54,12 @@ def local_session(
     }
     os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
-    return _launch(settings, delta, log)
+    require_java(tuple(map(int, pyspark.__version__.split(".")[:2])))
+    if delta:
+        jars = list(map(str, delta_jars(settings)))
+        for key in ("spark.driver.extraClassPath", "spark.executor.extraClassPath"):
+            settings[key] = os.pathsep.join([*jars, *filter(None, [settings.get(key)])])
+    return _launch(settings, log)
 
 
 @contextlib.contextmanager
@@ -61,32 +68,32 @@ def job_session(
 ) -> Iterator[SparkSession]:
     """Yield the session that a job runs in. One that a notebook or a platform owns is left running."""
     settings = _as_text(conf)
-    remote = master if master and master.startswith("sc://") else None
-    active = SparkSession.getActiveSession()
-    if active is not None or "DATABRICKS_RUNTIME_VERSION" in os.environ:
+    if _is_hosted():
         if master or settings:
-            raise RdsError("Spark is already running, so master and conf cannot apply. Leave them out.")
-        yield active or SparkSession.builder.getOrCreate()
+            raise ParameterError("Spark is running already, so master and conf cannot apply. Leave them out.")
+        yield SparkSession.getActiveSession() or SparkSession.builder.getOrCreate()
         return
+    if master:
+        settings["spark.remote" if master.startswith("sc://") else "spark.master"] = master
     with _log_kept_on_surprise() as log:
-        if remote:
-            spark = SparkSession.builder.remote(remote).config(map=dict(settings)).getOrCreate()
-        elif is_submitted() or (not master and "SPARK_REMOTE" in os.environ):
-            chosen = {**settings, **({"spark.master": master} if master else {})}
-            spark = SparkSession.builder.config(map=dict(chosen)).getOrCreate()
-        elif master is None or master.startswith("local"):
-            spark = local_session(
-                {**settings, **({"spark.master": master} if master else {})}, delta=delta, log=log
-            )
+        if starts_locally(master):
+            spark = local_session(settings, delta=delta, log=log)
+        elif is_submitted() or not master or "spark.remote" in settings:
+            spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
         else:
-            from rds_spark.pipelines.delta_jars import delta_package
-
             with_delta = {**DELTA_SETTINGS, "spark.jars.packages": delta_package()} if delta else {}
-            spark = _launch({"spark.master": master, **with_delta, **settings}, False, log)
+            spark = _launch({**with_delta, **settings}, log)
         try:
             yield spark
         finally:
             spark.stop()
+
+
+def starts_locally(master: str | None) -> bool:
+    """Return whether `job_session` would start a Spark of its own, on this machine."""
+    if _is_hosted() or is_submitted():
+        return False
+    return master.startswith("local") if master else "SPARK_REMOTE" not in os.environ
 
 
 def is_submitted() -> bool:
@@ -94,16 +101,13 @@ def is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
-def _launch(settings: dict[str, str], add_delta_jars: bool, log: IO[str] | int | None) -> SparkSession:
+def _is_hosted() -> bool:
+    return "DATABRICKS_RUNTIME_VERSION" in os.environ or SparkSession.getActiveSession() is not None
+
+
+def _launch(settings: dict[str, str], log: IO[str] | int | None) -> SparkSession:
     from pyspark.java_gateway import launch_gateway
 
-    from rds_spark.pipelines.delta_jars import delta_jars
-
-    require_java(tuple(map(int, pyspark.__version__.split(".")[:2])))
-    if add_delta_jars:
-        jars = list(map(str, delta_jars(settings)))
-        for key in ("spark.driver.extraClassPath", "spark.executor.extraClassPath"):
-            settings[key] = os.pathsep.join([*jars, *filter(None, [settings.get(key)])])
     if pyspark.SparkContext._gateway is None:
         # The builder would start the JVM too, but on this process's stdout and stderr.
         launch_conf = pyspark.SparkConf(loadDefaults=False).setAll(list(settings.items()))

@@ -1,0 +1,177 @@
+"""Writing a job's output: whole or not at all, and over old data only when asked."""
+
+import posixpath
+import re
+import uuid
+from dataclasses import dataclass
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import BinaryType, StringType
+
+from rds_spark.engine import quoted
+from rds_spark.errors import ParameterError, StorageError
+from rds_spark.pipelines.files import Files, LocalFiles
+from rds_spark.pipelines.locations import Location, holds_data, stored_format
+from rds_spark.pipelines.reading import read
+
+_FORMULA = r"^(?![-+]?[\d.]+$)(?=[-+=@\t\r])"
+
+
+@dataclass(frozen=True)
+class Mode:
+    """What to do about an output that exists. With nothing set, refuse."""
+
+    overwrite: bool = False
+    append: bool = False
+    replace_where: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.overwrite + self.append + (self.replace_where is not None) > 1:
+            raise ParameterError("Choose one of overwrite, append and replace_where.")
+
+    @property
+    def keeps_rows(self) -> bool:
+        return self.append or self.replace_where is not None
+
+
+def check_path(target: Location, mode: Mode) -> None:
+    """Refuse now a write that would be refused after all the work."""
+    if mode.keeps_rows and not target.is_transactional:
+        raise ParameterError(
+            f"append and replace_where need a Delta output, and {target} is {target.format}."
+        )
+    if target.files is None:
+        if mode.overwrite and not target.is_transactional:
+            raise StorageError(
+                f"Over Spark Connect, only a Delta output can be replaced safely, and {target} is "
+                f"{target.format}. Write Delta, or to a new path."
+            )
+    elif holds_data(target.name, target.files):
+        is_file = target.files.names(target.name) is None
+        if (
+            not (is_file and target.format != "delta")
+            and stored_format(target.name, target.files) != target.format
+        ):
+            raise StorageError(
+                f"{target} holds something other than a {target.format} table, so no job replaces it. "
+                "Choose another output."
+            )
+        _require_permission(target, mode)
+
+
+def check_table(spark: SparkSession, target: Location, mode: Mode) -> None:
+    if spark.catalog.tableExists(target.name):
+        _require_permission(target, mode)
+
+
+def write(df: DataFrame, target: Location, mode: Mode) -> int:
+    """Write `df`, and return how many rows the output now has.
+
+    Delta commits in one step; other formats are written aside and then moved into place.
+    """
+    if target.is_transactional:
+        _write_delta(df, target, mode)
+    elif target.files is None:
+        _file_writer(df, target, False).save(target.name)
+    else:
+        _write_aside(df, target, target.files, mode)
+    return _count(df.sparkSession, target)
+
+
+def _count(spark: SparkSession, target: Location) -> int:
+    if target.format == "csv":
+        return spark.read.csv(target.pattern, header=True, multiLine=True, escape='"').count()
+    if target.format == "json":
+        return spark.read.text(target.pattern).count()
+    return read(spark, target, {}).count()
+
+
+def _require_permission(target: Location, mode: Mode) -> None:
+    if not mode.overwrite and not mode.keeps_rows:
+        others = ", --append or --replace-where" if target.is_transactional else ""
+        raise StorageError(f"The output {target} exists. Choose another, or pass --overwrite{others}.")
+
+
+def _write_delta(df: DataFrame, target: Location, mode: Mode) -> None:
+    writer = df.write.format("delta")
+    if any(re.search(r"[ ,;{}()\n\t=]", name) for name in df.columns):  # Parquet's names cannot hold these
+        writer = writer.option("delta.columnMapping.mode", "name")
+    if mode.append:
+        writer = writer.mode("append")
+    elif mode.replace_where is not None:
+        writer = writer.mode("overwrite").option("replaceWhere", mode.replace_where)
+    elif mode.overwrite:
+        writer = writer.mode("overwrite").option("partitionOverwriteMode", "static")
+        if _has_other_columns(df, target):  # only then, since it also resets the table's partitioning
+            writer = writer.option("overwriteSchema", "true")
+    if target.format == "table":
+        writer.saveAsTable(target.name)
+    else:
+        writer.save(target.name)
+
+
+def _has_other_columns(df: DataFrame, target: Location) -> bool:
+    try:
+        return sorted(read(df.sparkSession, target, {}).dtypes) != sorted(df.dtypes)
+    except AnalysisException:  # there is no table yet
+        return False
+
+
+def _write_aside(df: DataFrame, target: Location, files: Files, mode: Mode) -> None:
+    folder, name = posixpath.split(target.name)
+    draft, retired = (posixpath.join(folder, f".{name}.{uuid.uuid4().hex}.{it}") for it in ("new", "old"))
+    is_one_file = target.format in ("csv", "json") and isinstance(files, LocalFiles)
+    try:
+        _file_writer(df, target, is_one_file).save(draft)
+        written = draft
+        if is_one_file:
+            written += "/" + next(part for part in files.names(draft) or [] if part.startswith("part-"))
+        check_path(target, mode)  # another job may have written there meanwhile
+        had_output = files.exists(target.name)
+        if had_output:
+            files.move(target.name, retired)
+        try:
+            files.move(written, target.name)
+        except BaseException:
+            if had_output:
+                files.move(retired, target.name)
+            raise
+        files.remove(retired)
+    finally:
+        files.remove(draft)
+
+
+def _file_writer(df: DataFrame, target: Location, is_one_file: bool) -> DataFrameWriter:
+    if target.format in ("csv", "json"):
+        for field in df.schema:
+            if isinstance(field.dataType, BinaryType):
+                raise ParameterError(
+                    f"Column {field.name!r} is binary, which {target.format} cannot hold. "
+                    "Write Delta or Parquet."
+                )
+    if target.format == "csv":
+        df = _without_formulas(df)
+    writer = (df.coalesce(1) if is_one_file else df).write.format(target.format)
+    if target.format == "csv":
+        separator = "\t" if target.name.lower().endswith(".tsv") else ","
+        writer = writer.options(
+            header=True,
+            sep=separator,
+            escape='"',
+            ignoreLeadingWhiteSpace=False,
+            ignoreTrailingWhiteSpace=False,
+        )
+    return writer
+
+
+def _without_formulas(df: DataFrame) -> DataFrame:
+    """Put an apostrophe before each text that a spreadsheet would run."""
+    columns = []
+    for field in df.schema:
+        column = F.col(quoted(field.name))
+        if isinstance(field.dataType, StringType):
+            column = F.regexp_replace(column, _FORMULA, "'")
+        columns.append(column.alias(re.sub(_FORMULA, "'", field.name)))
+    return df.select(columns)

@@ -1,0 +1,108 @@
+import datetime
+import gzip
+
+import pytest
+
+import rds_spark as rds
+from rds_spark.pipelines.csv_dialect import sniff
+from rds_spark.pipelines.csv_input import require_clean_numbers
+from rds_spark.pipelines.run import Run
+
+CLEAN = "id,city,count,price\n007,Zürich,31,1234.5\n012,NA,45,-0.25\n103,Oslo,27,3\n"
+ROWS = [("007", "Zürich", 31, 1234.5), ("012", "NA", 45, -0.25), ("103", "Oslo", 27, 3.0)]
+GERMAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(spark, tmp_path):
+    def read(content, name="people [2].csv", **options):
+        path = tmp_path / name
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return Run(input=str(path), read=options).rows()
+
+    return read
+
+
+def rows_of(df):
+    return [tuple(row) for row in df.collect()]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "\ufeff" + GERMAN.replace("\n", "\r\n"),
+        "Sales,,,\n,,,\n" + CLEAN.replace("\n012", "\n\n   \n012") + ",,,\n",
+        "# Exported today\n" + CLEAN.replace(",", ", ").replace("city", "CITY"),
+    ],
+    ids=["German Excel", "a title and blank rows", "a comment, spaces and capitals"],
+)
+def test_a_file_as_people_save_it_gives_the_clean_rows(read, content):
+    assert rows_of(read(content).select("id", "city", "count", "price")) == ROWS
+
+
+def test_compressed_and_other_encodings(read):
+    assert rows_of(read(gzip.compress(CLEAN.encode()), "people.CSV.gz")) == ROWS
+    assert rows_of(read(CLEAN.encode("latin-1"), encoding="iso-8859-1")) == ROWS
+    assert rows_of(read(CLEAN.encode("utf-16"), encoding="utf-16")) == ROWS
+
+
+def test_rows_far_below_the_sniffed_ones_count_too(read):
+    df = read("id,x,note\n" + '1,2,5" disk\n' * 1000 + '007,2.5,"two\nlines"\n')
+    assert df.dtypes == [("id", "string"), ("x", "double"), ("note", "string")]
+    assert rows_of(df.where("x > 2")) == [("007", 2.5, "two\nlines")]
+
+
+def test_types(read):
+    df = read(
+        "long,longer,day,flag,gaps,month\n"
+        "9007199254740993,12345678901234567890123,2024-02-29,TRUE,NaN,01\n"
+        "-1,1,NA,false,1e-3,12\n",
+        numbers="month",
+    )
+    assert rows_of(df) == [
+        (2**53 + 1, "12345678901234567890123", datetime.date(2024, 2, 29), True, None, 1),
+        (-1, "1", None, False, 0.001, 12),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN.encode("latin-1"), "not UTF-8"),
+        (CLEAN + "1,Bern,2,3,4\n", "'1,Bern,2,3,4' does not"),
+        (CLEAN + '1,Bern,2,"3\n2,Graz,4,5\n', "never closed"),
+        (CLEAN + "Total,,103,1237.25\n", "sum up"),
+        (CLEAN.replace("-0.25", "#DIV/0!"), "'#DIV/0!' is not a plain one"),
+        ("id;price\n1;1,234\n2;5,678\n", "decimal mark"),
+        ("id;price\n1;1.234\n2;567\n", "decimal mark"),
+        ("", "empty"),
+    ],
+)
+def test_a_doubtful_file_is_refused_with_the_cause(read, content, cause):
+    with pytest.raises(rds.DataError, match=cause):
+        require_clean_numbers(read(content), ["price"])
+
+
+def test_the_files_of_a_folder_must_agree_on_their_columns(spark, tmp_path):
+    for day, content in [(1, "a,b\n1,2\n"), (2, "a,b\n3,4\n")]:
+        (tmp_path / f"day={day}").mkdir()
+        (tmp_path / f"day={day}" / "x.csv").write_text(content)
+    assert sorted(rows_of(Run(input=str(tmp_path)).rows())) == [(1, 2, 1), (3, 4, 2)]
+    (tmp_path / "day=2" / "x.csv").write_text("b,a\n4,3\n")
+    with pytest.raises(Exception, match="header does not conform"):
+        Run(input=str(tmp_path)).rows()
+
+
+@pytest.mark.parametrize(
+    ("text", "separator", "names", "titles"),
+    [
+        ("a;b\n1,5;2,5\n3,5;4,5", ";", ["a", "b"], 0),
+        ("sep=;\na;b\n1;2", ";", ["a", "b"], 1),
+        ("Sizes,,Prices,\na,b,c,d\n1,2,3,4", ",", ["a", "b", "c", "d"], 1),
+        (",a\n0,5\n1,6", ",", ["column0", "a"], 0),
+        ('a\tb\n1\t"x\n"\n2\t"the sample ends', "\t", ["a", "b"], 0),
+    ],
+)
+def test_dialects(text, separator, names, titles):
+    dialect = sniff(text.split("\n"), "f.csv")
+    assert (dialect.separator, dialect.names, dialect.titles) == (separator, names, titles)

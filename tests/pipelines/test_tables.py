@@ -1,0 +1,145 @@
+"""Finding, reading and writing a job's input and output."""
+
+import csv
+import os
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from pyspark.sql import functions as F
+
+import rds_spark as rds
+from rds_spark.pipelines.files import LocalFiles
+from rds_spark.pipelines.locations import input_location, output_location
+from rds_spark.pipelines.run import Run
+
+
+@pytest.fixture
+def copy(spark, tmp_path):
+    """Write the ids 0 to 5, or what `change` makes of them, to an output."""
+    source = tmp_path / "ids.parquet"
+    pq.write_table(pa.table({"id": range(6)}), source)
+
+    def copy(output, change=lambda df: df, **options):
+        run = Run(input=str(source), output=str(output), **options)
+        run.write(change(run.rows()))
+        return run.output_rows
+
+    return copy
+
+
+def ids_at(location):
+    return sorted(row.id for row in Run(input=str(location)).rows().collect())
+
+
+def fail_halfway(df):
+    return df.repartition(2).select(
+        F.when(F.col("id") == 3, F.raise_error("halfway")).otherwise(df.id).alias("id")
+    )
+
+
+def lay_out(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).touch()
+
+
+@pytest.mark.parametrize(
+    ("files", "path", "expected"),
+    [
+        (["t/_delta_log/0.json", "t/part-0.parquet"], "t", "delta"),
+        (["t/_SUCCESS", "t/day=1/part-0.snappy.orc"], "t", "orc"),
+        (["t.json/part-0.parquet"], "t.json", "parquet"),
+        (["a.JSONL.gz"], "a.JSONL.gz", "json"),
+        (["a.libsvm"], "a.libsvm", "libsvm"),
+        (["a.tsv"], "*.tsv", "csv"),
+    ],
+)
+def test_the_format_is_read_off_the_path(tmp_path, files, path, expected):
+    lay_out(tmp_path, *files)
+    assert input_location(str(tmp_path / path), None, LocalFiles()).format == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "given", "cause"),
+    [
+        ("absent.csv", None, "does not exist"),
+        ("book.xlsx", None, "Cannot tell the format"),
+        ("t/day=1", None, "hold deleted rows"),
+        ("t", "parquet", "hold deleted rows"),
+    ],
+)
+def test_an_input_that_would_be_misread_is_refused(tmp_path, path, given, cause):
+    lay_out(tmp_path, "book.xlsx", "t/_delta_log/0.json", "t/day=1/part-0.parquet")
+    with pytest.raises(rds.StorageError, match=cause):
+        input_location(str(tmp_path / path), given, LocalFiles())
+
+
+def test_a_new_output_without_extension_is_delta_and_an_old_one_keeps_its_format(tmp_path):
+    lay_out(tmp_path, "old/part-0.parquet")
+    assert output_location(str(tmp_path / "new"), None, LocalFiles()).format == "delta"
+    assert output_location(str(tmp_path / "old"), None, LocalFiles()).format == "parquet"
+    with pytest.raises(rds.StorageError, match=r"Cannot write a \.xlsx"):
+        output_location(str(tmp_path / "book.xlsx"), None, LocalFiles())
+
+
+@pytest.mark.parametrize(
+    "output", ["{}/out", "{}/out.parquet", "file:{}/out.orc", "{}/out.jsonl", "table:copied_ids"]
+)
+def test_an_output_is_replaced_only_when_asked_and_only_by_a_job_that_succeeds(copy, tmp_path, output):
+    output = output.format(tmp_path)
+    assert copy(output) == 6
+    with pytest.raises(rds.StorageError, match="exists"):
+        copy(output)
+    with pytest.raises(Exception, match="halfway"):
+        copy(output, fail_halfway, overwrite=True)
+    assert ids_at(output) == [0, 1, 2, 3, 4, 5]
+    assert copy(output, lambda df: df.withColumn("more", F.lit(1)), overwrite=True, where="id < 2") == 2
+    assert not [name for name in os.listdir(tmp_path) if name.startswith(".")]
+
+
+def test_a_failed_first_write_does_not_stand_in_the_way_of_the_next(copy, tmp_path):
+    with pytest.raises(Exception, match="halfway"):
+        copy(tmp_path / "out", fail_halfway)
+    assert copy(tmp_path / "out", lambda df: df.withColumn("unit (kg)", F.lit(1))) == 6
+
+
+def test_append_and_replace_where(copy, tmp_path):
+    copy(tmp_path / "out", where="id < 2", replace_where="id < 2")
+    copy(tmp_path / "out", where="id > 3", append=True)
+    copy(tmp_path / "out", where="id = 3", replace_where="id BETWEEN 3 AND 4")
+    assert ids_at(tmp_path / "out") == [0, 1, 3, 5]
+    assert Run(input=str(tmp_path / "out"), read={"versionAsOf": 0}).rows().count() == 2
+
+
+@pytest.mark.parametrize("output_format", [None, "csv", "parquet"])
+def test_overwrite_spares_a_folder_of_other_files_and_the_input(copy, tmp_path, output_format):
+    lay_out(tmp_path, "mine/notes.csv", "mine/part-0.parquet")
+    for output, cause in [
+        ("mine", "no job replaces it"),
+        (".", "overlaps"),
+        ("mine/../ids.parquet", "overlaps"),
+    ]:
+        with pytest.raises(rds.StorageError, match=cause):
+            copy(tmp_path / output, overwrite=True, output_format=output_format)
+
+
+def test_csv_is_one_file_in_which_text_stays_text(copy, tmp_path):
+    texts = ["=1+1", "-5", 'say "hi",\nthen go', "@x", " a ", "b"]
+    copy(tmp_path / "out.csv", lambda df: df.select(F.lit(texts)[df.id.cast("int")].alias("=name")))
+    with open(tmp_path / "out.csv", newline="") as file:
+        assert [cell for (cell,) in csv.reader(file)] == [
+            "'=name",
+            "'=1+1",
+            "-5",
+            texts[2],
+            "'@x",
+            " a ",
+            "b",
+        ]
+
+
+def test_a_broken_json_line_is_no_row_of_nulls(spark, tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"id": 1}\n{"id": \n')
+    with pytest.raises(rds.DataError, match="not JSON objects"):
+        ids_at(tmp_path / "a.jsonl")
