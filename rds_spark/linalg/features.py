@@ -13,6 +13,7 @@ from rds_spark import engine
 from rds_spark.core.matrix.blocks import Floats, Matrix
 from rds_spark.core.matrix.decoding import to_arrow
 from rds_spark.core.matrix.encoding import Encoding
+from rds_spark.engine.columns import require_table
 from rds_spark.errors import DataError, ParameterError
 
 Features: TypeAlias = str | Sequence[str]
@@ -61,6 +62,13 @@ def require_encodable(df: DataFrame, encoding: Encoding) -> None:
                 f"Feature {name!r} has type {data_type.simpleString()}, but the model was fitted on a "
                 f"{wanted}. Cast it."
             )
+
+
+def held_still(df: DataFrame, output: str) -> DataFrame:
+    """Return `df` with its rows fixed, for a column `output` that is computed from passes over them."""
+    require_table(df)
+    engine.require_new(df, output)
+    return engine.snapshot(df)
 
 
 def with_values(

@@ -2,37 +2,30 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, DataType, NumericType, StringType
 
 from rds_spark import engine
-from rds_spark.core.matrix.blocks import Block
+from rds_spark.core.matrix.passes import BlockSummary
 from rds_spark.core.matrix.reading import Reader, Reading
 from rds_spark.core.matrix.survey import Survey
-from rds_spark.core.parameters import one_of
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.linalg.features import Features, describe, inputs_of
+from rds_spark.linalg.options import Missing, choice
 from rds_spark.linalg.progress import Progress
 
-S = TypeVar("S", bound="BlockSummary")
+S = TypeVar("S", bound=BlockSummary)
 
 _LEVELS_BYTES = 1 << 20
-
-
-class BlockSummary(Protocol):
-    """An `engine.Summary` that takes blocks, none of them empty, in place of batches."""
-
-    def update(self, block: Block) -> None: ...
-    def merge(self: S, other: S) -> S: ...
 
 
 class Table:
     """Use it in a `with` block. Categories and `missing="impute"` cost one pass, on entry.
 
     After a fold, `rows` is the number of rows that it took in, and `dropped` the number that lacked a value.
-    Rows of zero weight are in neither. `repeat=False` promises a single fold, and spares the cache.
+    Rows of zero weight are in neither. `repeat=False` spares the cache: for one fold, or a snapshot.
     """
 
     def __init__(
@@ -49,7 +42,7 @@ class Table:
         repeat: bool = True,
         title: str = "fit",
     ) -> None:
-        self._missing = one_of("missing", missing, ("error", "drop", "impute"))
+        self._missing = choice("missing", missing, Missing)
         self._intercept = intercept
         self.label_type = _target_type(df, "label", label, text_label)
         _target_type(df, "weight", weight, False)
@@ -79,18 +72,24 @@ class Table:
     def passes(self) -> int:
         return self._rows.passes
 
-    def fold(self, zero: Callable[[int], S], *, size: int) -> S:
+    def fold(self, zero: Callable[[int], S], *, size: int, allow_empty: bool = False) -> S:
         """Return the merged summaries of all partitions' blocks, as `engine.Rows.fold` does for batches."""
         reader, strict = self.reader, self._missing == "error"
         reading = self._rows.fold(lambda partition: Reading(reader, zero(partition), strict), size=size)
         if strict and reading.dropped:
             raise DataError(f'{reading.gaps}. Fill them, or pass missing="drop" or missing="impute".')
-        if not reading.rows:
+        if not reading.rows and not allow_empty:
             why = f"{reading.gaps}" if reading.dropped else "The table is empty, or every weight is zero"
             raise DataError(f"There are no rows to use. {why}.")
         self.rows, self.dropped = reading.rows, reading.dropped
         self.progress.passed(self.passes)
         return reading.summary
+
+    def share(self, value: Any) -> engine.Shared[Any]:
+        return engine.share(self.spark, value)
+
+    def report(self, state: str) -> None:
+        self.progress.note = state
 
     def _survey(self) -> None:
         reader, impute = self.reader, self._missing == "impute"

@@ -1,0 +1,107 @@
+"""The passes that factor a table's rows: exactly, by the cheapest safe route, or from a sketch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.matrix.centre import Centre
+from rds_spark.core.matrix.compression import Gram, Sketch, Triangle
+from rds_spark.core.matrix.embeddings import EMBEDDINGS
+from rds_spark.core.matrix.factor import Factor, from_products, from_triangle, noise_floor
+from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.matrix.randomness import Purpose, stream
+from rds_spark.core.matrix.residuals import evaluate
+from rds_spark.errors import LimitError
+
+NARROW = 32  # up to here a QR costs less than reading the rows
+MAX_WIDTH = 8192
+MAX_SKETCH_BYTES = 3 << 29
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows, and the objective mean(r^2) / 2 + l2 / 2 * |w|^2 over them."""
+
+    rows: Passes
+    intercept: bool
+    l2: float = 0.0
+
+    def ridge(self, centre: Centre) -> float:
+        return self.l2 * centre.weight
+
+
+def require_square_fits(width: int, way_out: str) -> None:
+    if width > MAX_WIDTH:
+        raise LimitError(
+            f"A square array is limited to {MAX_WIDTH:,} features, and there are {width:,}. {way_out}."
+        )
+
+
+def fold_gram(problem: Problem) -> Gram:
+    width, centred = problem.rows.width, problem.intercept
+    return problem.rows.fold(lambda _: Gram(width, centred=centred), size=Gram.bytes_for(width))
+
+
+def fold_triangle(problem: Problem) -> Triangle:
+    width, centred = problem.rows.width, problem.intercept
+    return problem.rows.fold(lambda _: Triangle(width, centred=centred), size=Triangle.bytes_for(width))
+
+
+def by_gram(problem: Problem, gram: Gram, tolerance: float) -> Factor | None:
+    """Return the Gram matrix's factor if its error is within `tolerance`.
+
+    Columns that look dependent may be only nearly so. One more pass measures that on the rows themselves.
+    """
+    products, centre = gram.products(), gram.centre()
+    factor = from_products(products, centre, problem.ridge(centre))
+    if factor is None or factor.error > tolerance:
+        return None
+    if not len(factor.dependent):
+        return factor
+    if factor.error > 1e-6 or problem.l2:
+        return None
+    probe = factor.null_probe()
+    found = evaluate(problem.rows, centre, probe, -float(centre.mean @ probe), labelled=False)
+    unexplained = found.squares - found.products @ factor.solve(found.products)
+    return factor if unexplained <= np.sum((noise_floor(factor.scale, centre) * probe) ** 2) else None
+
+
+def by_qr(problem: Problem) -> tuple[Factor, Centre]:
+    summary = fold_triangle(problem)
+    triangle, centre = summary.triangle(), summary.centre()
+    return from_triangle(triangle, centre, problem.ridge(centre)), centre
+
+
+def exactly(problem: Problem, tolerance: float) -> tuple[Factor, Centre]:
+    """Factor by Gram matrix where that is within `tolerance`, and otherwise by QR."""
+    if problem.rows.width > NARROW:
+        gram = fold_gram(problem)
+        if factor := by_gram(problem, gram, tolerance):
+            return factor, gram.centre()
+    return by_qr(problem)
+
+
+def sketch_bytes(size: int, width: int) -> int:
+    return 8 * size * (width + 2)
+
+
+def sketched(problem: Problem, size: int, kind: str, seed: int, nonzeros: int = 8) -> tuple[Floats, Centre]:
+    """Return a sketch of the centred [x, y] that has `size` rows: one pass."""
+    width, centred = problem.rows.width, problem.intercept
+    require_rows_fit(size, width)
+
+    def zero(partition: int) -> Sketch:
+        embedding = EMBEDDINGS[kind](size, stream(seed, Purpose.ROW_SKETCH, partition), nonzeros)
+        return Sketch(width, embedding, centred=centred)
+
+    sketch = problem.rows.fold(zero, size=sketch_bytes(size, width))
+    return sketch.centred_rows(), sketch.centre()
+
+
+def require_rows_fit(size: int, width: int) -> None:
+    if sketch_bytes(size, width) > MAX_SKETCH_BYTES:
+        raise LimitError(
+            f"This needs {size:,} rows of {width:,} features in memory, which is over the limit of "
+            f'{MAX_SKETCH_BYTES / 2**30:g} GiB. Raise eps, or pass method="auto".'
+        )

@@ -1,0 +1,119 @@
+"""Least squares on a DataFrame."""
+
+import math
+import warnings
+from typing import Literal, TypeAlias
+
+from pyspark.sql import DataFrame
+
+from rds_spark.core.matrix import approximate, precise
+from rds_spark.core.matrix.factoring import Problem
+from rds_spark.core.parameters import fraction, random_seed, whole_number
+from rds_spark.engine import ColumnLike
+from rds_spark.errors import ParameterError
+from rds_spark.linalg.features import Features
+from rds_spark.linalg.fit import LeastSquaresFit
+from rds_spark.linalg.options import EmbeddingKind, Missing, choice, non_negative
+from rds_spark.linalg.table import Table
+
+Method: TypeAlias = Literal["auto", "direct", "precondition", "sketch", "sample"]
+
+_APPROXIMATE = {"sketch": approximate.by_sketch, "sample": approximate.by_sample}
+
+
+def lstsq(
+    df: DataFrame,
+    features: Features,
+    label: ColumnLike,
+    *,
+    method: Method = "auto",
+    intercept: bool = True,
+    l2: float = 0.0,
+    weight: ColumnLike | None = None,
+    missing: Missing = "error",
+    eps: float = 0.1,
+    delta: float = 0.001,
+    embedding: EmbeddingKind = "sparse",
+    max_passes: int = 1000,
+    seed: int = 0,
+) -> LeastSquaresFit:
+    """Fit a linear model, by default at least as accurately as a Householder QR would.
+
+    It minimises ``mean((y - prediction)^2) / 2 + l2 / 2 * |w|^2``, with the mean weighted by `weight`.
+
+    >>> df = spark.range(100).selectExpr("id AS x", "id % 2 = 1 AS odd", "3 + id / 2 + id % 2 AS y")
+    >>> fit = rds.lstsq(df, ["x", "odd"], "y")
+    >>> fit.feature_names, fit.coefficients.round(9).tolist(), round(fit.intercept, 9)
+    (['x', 'odd=true'], [0.5, 1.0], 3.0)
+
+    Args:
+        features: Columns, of which strings and booleans are categories; or one array or Vector column.
+        label: The numeric column to predict.
+        method: "direct" and "precondition" reach full precision, and "auto" takes the cheaper. "sketch"
+            (one pass) and "sample" (two) come within 1 + eps of the least residual norm.
+        intercept: Whether to fit a constant term, which l2 leaves free.
+        l2: The ridge penalty, in the data's own units.
+        weight: A column of row weights, zero or more.
+        missing: What to do about a null, NaN or infinity.
+        eps: How far "sketch" and "sample" may exceed the least residual norm, as a fraction of it.
+        delta: The probability that they exceed it by more.
+        embedding: The random matrix behind a sketch.
+        max_passes: Where to stop iterating, with a warning, short of full precision.
+        seed: Fixes the random draws.
+    """
+    choice("method", method, Method)
+    choice("embedding", embedding, EmbeddingKind)
+    choice("missing", missing, Missing)
+    l2, eps, delta = non_negative("l2", l2), fraction("eps", eps), fraction("delta", delta)
+    max_passes, seed, intercept = (
+        whole_number("max_passes", max_passes, 5),
+        random_seed(seed),
+        bool(intercept),
+    )
+    if label is None:
+        raise ParameterError("label must be a column or its name, not None.")
+
+    repeat = method != "sketch"
+    with Table(
+        df, features, label, weight=weight, missing=missing, intercept=intercept, repeat=repeat, title="lstsq"
+    ) as table:
+        problem = Problem(table, intercept, l2)
+        if method in _APPROXIMATE:
+            found = _APPROXIMATE[method](problem, eps, delta, embedding, seed)
+        elif method == "direct":
+            found = precise.direct(problem, max_passes)
+        else:
+            solve = precise.automatic if method == "auto" else precise.preconditioned
+            found = solve(problem, embedding, seed, max_passes)
+    if not found.converged:
+        warnings.warn(
+            f"lstsq stopped short of full precision after {table.passes} passes. Raise l2 or max_passes.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+
+    errors, added, total = found.errors, found.sketch_errors, found.centre.total
+    return LeastSquaresFit(
+        encoding=table.encoding,
+        rows=table.rows,
+        dropped=table.dropped,
+        passes=table.passes,
+        coefficients=found.coefficients,
+        intercept=float(found.intercept),
+        method=found.method,
+        has_intercept=intercept,
+        l2=l2,
+        converged=bool(found.converged),
+        rank=found.rank,
+        condition_number=found.condition,
+        residual_norm=math.sqrt(found.squares),
+        r_squared=float(1 - found.squares / total) if total else 1.0,
+        degrees_of_freedom=found.freedom,
+        standard_errors=None if errors is None else errors[:-1],
+        intercept_standard_error=None if errors is None else float(errors[-1]),
+        sketch_errors=None if added is None else added[:-1],
+        intercept_sketch_error=None if added is None else float(added[-1]),
+        sketch_rows=found.sketch_rows,
+        eps=eps if method in _APPROXIMATE else None,
+        delta=delta if method in _APPROXIMATE else None,
+    )

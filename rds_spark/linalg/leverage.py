@@ -1,0 +1,64 @@
+"""Leverage scores of a DataFrame's rows."""
+
+from typing import Literal, TypeAlias
+
+from pyspark.sql import DataFrame
+
+from rds_spark.core.matrix.factoring import Problem
+from rds_spark.core.matrix.leverage import exact_leverage, sketched_leverage
+from rds_spark.core.parameters import fraction, random_seed
+from rds_spark.linalg.features import Features, held_still, with_values
+from rds_spark.linalg.options import EmbeddingKind, Missing, choice, non_negative
+from rds_spark.linalg.table import Table
+
+Method: TypeAlias = Literal["auto", "exact", "sketch"]
+
+_EXACT_WIDTH = 4096
+
+
+def leverage_scores(
+    df: DataFrame,
+    features: Features,
+    *,
+    method: Method = "auto",
+    intercept: bool = True,
+    l2: float = 0.0,
+    missing: Missing = "error",
+    eps: float = 0.25,
+    delta: float = 0.001,
+    embedding: EmbeddingKind = "sparse",
+    seed: int = 0,
+    output: str = "leverage",
+) -> DataFrame:
+    """Return `df` with each row's leverage: its diagonal entry of the hat matrix of `lstsq`.
+
+    Scores lie in [0, 1] and sum to the rank.
+
+    >>> df = spark.createDataFrame([(0,), (0,), (0,), (0,), (9,)], ["x"])
+    >>> [round(row.leverage, 6) for row in rds.leverage_scores(df, ["x"]).collect()]
+    [0.25, 0.25, 0.25, 0.25, 1.0]
+
+    Args:
+        features: Columns, of which strings and booleans are categories; or one array or Vector column.
+        method: "sketch" gets all scores within 1 +- eps. "auto" is "exact" up to 4,096 features.
+        intercept: Whether the matrix has a column of ones.
+        l2: The penalty of ridge leverage, as in lstsq.
+        missing: What to do about a null, NaN or infinity. A dropped row scores null.
+        eps: The relative error that "sketch" may make.
+        delta: The probability that any row's error is larger.
+        embedding: The random matrix behind the sketch.
+        seed: Fixes the sketch.
+        output: The name of the new column.
+    """
+    choice("method", method, Method)
+    choice("embedding", embedding, EmbeddingKind)
+    choice("missing", missing, Missing)
+    l2, eps, delta = non_negative("l2", l2), fraction("eps", eps), fraction("delta", delta)
+    seed, df = random_seed(seed), held_still(df, output)
+    with Table(df, features, missing=missing, intercept=intercept, repeat=False, title="leverage") as table:
+        problem = Problem(table, bool(intercept), l2)
+        if method == "sketch" or (method == "auto" and table.width > _EXACT_WIDTH):
+            score = sketched_leverage(problem, eps, delta, embedding, seed)
+        else:
+            score = exact_leverage(problem)
+    return with_values(df, table.encoding, score, output)

@@ -1,0 +1,96 @@
+"""Weighted samples of rows that stand in for the whole matrix."""
+
+import functools
+from collections.abc import Callable
+from typing import Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from rds_spark import engine
+from rds_spark.core.matrix.blocks import Block, Floats, squared_row_norms
+from rds_spark.core.matrix.decoding import to_arrow
+from rds_spark.core.matrix.encoding import both
+from rds_spark.core.matrix.factoring import Problem
+from rds_spark.core.matrix.importance import probabilities, sampling_rate
+from rds_spark.core.matrix.leverage import Leverage, exact_leverage
+from rds_spark.core.matrix.randomness import Coins
+from rds_spark.core.parameters import random_seed, whole_number
+from rds_spark.linalg.features import DOUBLE, Features, held_still, inputs_of
+from rds_spark.linalg.options import Missing, choice, non_negative
+from rds_spark.linalg.table import Table
+
+Method: TypeAlias = Literal["leverage", "norm", "uniform"]
+
+
+def sample_rows(
+    df: DataFrame,
+    features: Features,
+    size: int,
+    *,
+    method: Method = "leverage",
+    intercept: bool = True,
+    l2: float = 0.0,
+    missing: Missing = "error",
+    seed: int = 0,
+    output: str = "sample_weight",
+) -> DataFrame:
+    """Return about `size` rows, each kept independently with a probability p, and their weights 1 / p.
+
+    Weighted sums over the sample are unbiased. By "leverage", with ``size >= 3 r ln(2 r / delta) / eps^2``
+    for rank r, the weighted ``|Ax|^2`` is within 1 +- eps of the table's for every x at once, with
+    probability 1 - delta.
+
+    >>> df = spark.range(1000).selectExpr("id", "IF(id = 7, 1, 0) AS rare")
+    >>> rds.sample_rows(df, ["id", "rare"], 50).where("rare = 1").collect()
+    [Row(id=7, rare=1, sample_weight=1.0)]
+
+    Args:
+        features: Columns, of which strings and booleans are categories; or one array or Vector column.
+        size: The expected number of rows. A table that has no more is returned whole.
+        method: What p is proportional to, up to 1: the leverage, the squared row norm, or nothing.
+        intercept: Whether the matrix has a column of ones.
+        l2: The penalty of ridge leverage, as in lstsq.
+        missing: What to do about a null, NaN or infinity.
+        seed: Fixes the draws.
+        output: The name of the column of weights.
+    """
+    choice("method", method, Method)
+    choice("missing", missing, Missing)
+    size, l2, seed = whole_number("size", size), non_negative("l2", l2), random_seed(seed)
+    df = held_still(df, output)
+    with Table(df, features, missing=missing, intercept=intercept, repeat=False, title="sample") as table:
+        score: Callable[[Block], Floats] = _evenly
+        if method == "leverage":
+            score = functools.partial(_by_leverage, exact_leverage(Problem(table, bool(intercept), l2)))
+        elif method == "norm":
+            score = functools.partial(_by_norm, bool(intercept))
+        rate = sampling_rate(table, score, size)
+    shared = table.share((table.encoding, score))
+
+    def draw(partition: int) -> Callable[[pa.RecordBatch], pa.Array]:
+        (encoding, score), coins = shared.get(), Coins(seed, partition)
+
+        def weigh(batch: pa.RecordBatch) -> pa.Array:
+            x, usable = encoding.encode(batch.columns)
+            chances = probabilities(score(Block(x)), rate)
+            kept = coins.toss(chances)
+            return to_arrow(1 / np.where(kept, chances, 1.0), both(kept, usable))
+
+        return weigh
+
+    weighted = engine.with_column(df, inputs_of(table.encoding), draw, output, DOUBLE)
+    return weighted.where(engine.column(weighted, output).isNotNull())
+
+
+def _by_leverage(leverage: Leverage, block: Block) -> Floats:
+    return leverage(block.x)
+
+
+def _by_norm(intercept: bool, block: Block) -> Floats:
+    return squared_row_norms(block.x) + intercept
+
+
+def _evenly(block: Block) -> Floats:
+    return np.ones(len(block))
