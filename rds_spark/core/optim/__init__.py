@@ -1,0 +1,1 @@
+"""Fitting linear models on anything that can fold, and learning them online."""

@@ -1,0 +1,161 @@
+"""The workers' estimate of the Hessian, from rows drawn by how much they can contribute to it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rds_spark.core.buffers import frozen
+from rds_spark.core.jit import kernel
+from rds_spark.core.matrix.blocks import Floats, Matrix, dense, is_sparse, scale_rows, with_entries
+from rds_spark.core.optim.examples import Examples, add_gradients, stack
+from rds_spark.core.optim.losses import probabilities
+
+_PENDING_ENTRIES = 1 << 21  # drawn rows wait until they make a product worth the traffic of its result
+_LEAST_DRAWS = 8  # from each block, so that a row that alone has some feature is never missed
+
+
+@dataclass(frozen=True, eq=False)
+class CurvaturePlan:
+    """With no `head`, one matrix over all parameters. Otherwise each output has a matrix over the features
+    in `head` and the intercept, and a diagonal over the rest."""
+
+    features: int
+    outputs: int
+    head: NDArray[np.intp] | None
+    fraction: float  # of the rows to draw
+    offset: Floats  # the mean, and the inverse variance, of the features that the matrices cover
+    precision: Floats
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        if self.head is None:
+            return 1, (self.features + 1) * self.outputs, (self.features + 1) * self.outputs
+        return self.outputs, len(self.head) + 1, len(self.head) + 1
+
+    @property
+    def size(self) -> int:
+        return 8 * (int(np.prod(self.shape)) + (self.features + 1) * self.outputs)
+
+
+class Curvature:
+    def __init__(self, plan: CurvaturePlan, seed: tuple[int, ...]) -> None:
+        self._plan, self._random = plan, np.random.default_rng(seed)
+        self._matrices = np.zeros(plan.shape)
+        self._pending: list[tuple[Matrix, Floats, Floats, Floats]] = []
+        self._waiting = 0
+        self.diagonal = np.zeros((0 if plan.head is None else plan.features + 1, plan.outputs))
+
+    @property
+    def matrices(self) -> Floats:
+        self._flush()
+        return self._matrices
+
+    def add(self, rows: Examples, margins: Floats, curvatures: Floats) -> None:
+        plan, x = self._plan, rows.x
+        if plan.head is not None:
+            add_gradients(self.diagonal, with_entries(x, x.data**2) if is_sparse(x) else x * x, curvatures)
+            x = _columns(x, plan.head)
+        chances: Any = 1.0
+        drawn: Any = slice(None)
+        if plan.fraction < 1:
+            scores = curvatures.sum(axis=1) * _standardized_norms(x, plan.offset, plan.precision)
+            draws = max(plan.fraction * len(scores), _LEAST_DRAWS)
+            chances = np.minimum(scores * (draws / (scores.sum() or 1.0)), 1.0)
+            drawn = np.flatnonzero(~(self._random.random(len(scores)) >= chances))
+            x, chances = x[drawn], chances[drawn]
+        boosted = (curvatures[drawn].T / chances).T
+        self._pending.append((x, boosted, margins[drawn], rows.weights[drawn] / chances))
+        self._waiting += (x.nnz if is_sparse(x) else x.size) + x.shape[0]
+        if self._waiting > min(_PENDING_ENTRIES, 4 * self._matrices.size):
+            self._flush()
+
+    def merge(self, other: "Curvature") -> "Curvature":
+        self._matrices = self.matrices + other.matrices
+        self.diagonal = self.diagonal + other.diagonal
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_matrices": self.matrices, "diagonal": self.diagonal, "_pending": []}
+
+    def _flush(self) -> None:
+        if not self._pending:
+            return
+        matrices, *columns = zip(*self._pending, strict=True)
+        x, (curvatures, margins, weights) = stack(matrices), map(np.concatenate, columns)
+        self._pending, self._waiting = [], 0
+        outputs = self._plan.outputs
+        if self._plan.head is not None or outputs == 1:
+            for output in range(outputs):
+                _add_gram(self._matrices[output], x, curvatures[:, output])
+            return
+        # The Hessian of one row is (diag(p) - p p') kron (x x'), and the curvatures are its diagonal.
+        joint, shares = self._matrices[0], probabilities(margins) * np.sqrt(weights)[:, None]
+        for output in range(outputs):
+            own = curvatures[:, output] + shares[:, output] ** 2
+            _add_gram(joint[output::outputs, output::outputs], x, own)
+        step = max(_PENDING_ENTRIES // len(joint), 1)
+        for start in range(0, len(shares), step):
+            part = np.pad(dense(x[start : start + step]), ((0, 0), (0, 1)), constant_values=1.0)
+            spread = (part[:, :, None] * shares[start : start + step, None, :]).reshape(len(part), -1)
+            joint -= spread.T @ spread
+
+
+def _add_gram(total: Floats, x: Matrix, weights: Floats) -> None:
+    """Add the weighted Gram matrix of `x` beside a column of ones."""
+    if is_sparse(x):
+        _add_sparse_gram(
+            frozen(x.indptr),
+            frozen(x.indices),
+            frozen(x.data),
+            frozen(weights),
+            half := np.zeros(total.shape),
+        )
+        total += half + half.T
+    else:
+        scaled = scale_rows(x, np.sqrt(weights))
+        total[:-1, :-1] += scaled.T @ scaled
+    border = weights @ x
+    total[-1, :-1] += border
+    total[:-1, -1] += border
+    total[-1, -1] += weights.sum()
+
+
+def _columns(x: Matrix, columns: NDArray[np.intp]) -> Matrix:
+    return x[:, columns]
+
+
+def _standardized_norms(x: Matrix, offset: Floats, precision: Floats) -> Floats:
+    """Return one plus the squared length of each row, in standard deviations."""
+    if is_sparse(x):
+        return 1.0 + with_entries(x, x.data**2) @ (precision / (1.0 + precision * offset**2))
+    norms = np.ones(len(x))
+    by_column = x.strides[0] < x.strides[1]
+    _add_norms(frozen(x.T if by_column else x), by_column, frozen(offset), frozen(precision), norms)
+    return norms
+
+
+@kernel(fastmath={"reassoc", "contract"})
+def _add_norms(x: Floats, by_column: bool, offset: Floats, precision: Floats, norms: Floats) -> None:
+    for outer in range(x.shape[0]):
+        if by_column:
+            for row in range(x.shape[1]):
+                norms[row] += (x[outer, row] - offset[outer]) ** 2 * precision[outer]
+        else:
+            total = 0.0
+            for column in range(x.shape[1]):
+                total += (x[outer, column] - offset[column]) ** 2 * precision[column]
+            norms[outer] += total
+
+
+@kernel
+def _add_sparse_gram(offsets: Any, indices: Any, entries: Floats, weights: Floats, half: Floats) -> None:
+    """Add a matrix that, with its transpose, makes the Gram matrix."""
+    for row in range(len(offsets) - 1):
+        start = np.uint64(offsets[row])
+        for at in range(start, np.uint64(offsets[row + 1])):
+            line, factor = half[np.uint64(indices[at])], weights[row] * entries[at]
+            line[np.uint64(indices[at])] += 0.5 * factor * entries[at]
+            for other in range(start, at):
+                line[np.uint64(indices[other])] += factor * entries[other]

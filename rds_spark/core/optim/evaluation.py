@@ -1,0 +1,127 @@
+"""One pass: the exact objective and gradient at a few points at once."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from rds_spark.core.matrix.blocks import Block, Floats
+from rds_spark.core.matrix.passes import Passes, Travelling
+from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
+from rds_spark.core.optim.examples import Examples, Frame, add_gradients, margins_of
+from rds_spark.core.optim.losses import Loss
+from rds_spark.core.optim.objective import Objective
+
+
+class Rider(Protocol):
+    """More work on the same rows, done while they are at hand."""
+
+    def add(self, rows: Examples) -> None: ...
+    def merge(self, other: Any) -> Any: ...
+
+
+@dataclass(frozen=True, eq=False)
+class Measured:
+    """A point, measured on all rows. If anything overflowed, both objectives are infinite."""
+
+    point: Floats
+    objective: float
+    rounded: float  # the objective with the loss's corner rounded off
+    slack: float
+    mistakes: int
+    gradient: Floats  # of the rounded objective without its L1 term
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    points: list[Measured]
+    curvature: Curvature | None  # at the first point
+    rider: Any
+
+
+def evaluate(
+    table: Passes,
+    objective: Objective,
+    points: Sequence[Floats],
+    width: float,
+    plan: CurvaturePlan | None,
+    seed: tuple[int, ...],
+    rider: Callable[[int], Rider] | None = None,
+    rider_size: int = 0,
+) -> Evaluation:
+    """Measure `points` in one pass. `rider` makes a partition's rider, which returns `rider_size` bytes."""
+    frame, loss, outputs = objective.frame, objective.loss, objective.outputs
+    with np.errstate(all="ignore"):
+        models = np.hstack([to_workers(point, objective.offset) for point in points])
+
+        def zero(partition: int) -> _Sums:
+            curvature = None if plan is None else Curvature(plan, (*seed, partition))
+            return _Sums(frame, loss, width, models, outputs, curvature, rider(partition) if rider else None)
+
+        sums = table.fold(zero, size=models.nbytes + (plan.size if plan else 0) + rider_size)
+        measured = []
+        for at, point in enumerate(points):
+            value, rounded, slack = (sums.totals[:3, at] / objective.weight).tolist()
+            columns = sums.gradients[:, at * outputs : (at + 1) * outputs]
+            gradient = from_workers(columns, objective.offset) / objective.weight
+            if objective.l2:
+                gradient[:-outputs] += objective.l2 * point[:-outputs]
+            penalty = objective.penalty(point)
+            value, rounded = value + penalty, rounded + penalty
+            if not math.isfinite(value + rounded + float(gradient.sum())):
+                value = rounded = math.inf
+            measured.append(Measured(point, value, rounded, slack, int(sums.totals[3, at]), gradient))
+    return Evaluation(measured, sums.curvature, sums.rider)
+
+
+def to_workers(point: Floats, offset: Floats) -> Floats:
+    """Return a point as a matrix of coefficients and intercepts, for features whose mean is `offset`."""
+    model = point.reshape(len(offset) + 1, -1).copy()
+    model[-1] -= offset @ model[:-1]
+    return model
+
+
+def from_workers(gradient: Floats, offset: Floats) -> Floats:
+    """Return the gradient of a point, given that of its `to_workers` matrix."""
+    centred = gradient.copy()
+    centred[:-1] -= offset[:, None] * gradient[-1]
+    return centred.ravel()
+
+
+class _Sums(Travelling):
+    def __init__(
+        self,
+        frame: Frame,
+        loss: Loss,
+        width: float,
+        models: Floats,
+        outputs: int,
+        curvature: Curvature | None,
+        rider: Rider | None,
+    ) -> None:
+        self._frame, self._loss, self._width, self._models = frame, loss, width, models
+        self._outputs, self.curvature, self.rider = outputs, curvature, rider
+        self.totals, self.gradients = np.zeros((4, models.shape[1] // outputs)), np.zeros(models.shape)
+
+    def update(self, block: Block) -> None:
+        rows = self._frame.examples(block)
+        with np.errstate(all="ignore"):  # A point that overflows is rejected by the driver.
+            margins = margins_of(rows.x, self._models).reshape(len(block), -1, self._outputs)
+            totals, slopes, curvatures = self._loss.score(margins, rows.y, rows.weights, self._width)
+            self.totals += totals
+            add_gradients(self.gradients, rows.x, slopes.reshape(len(block), -1))
+            if self.curvature is not None:
+                self.curvature.add(rows, margins[:, 0], curvatures)
+            if self.rider is not None:
+                self.rider.add(rows)
+
+    def merge(self, other: "_Sums") -> "_Sums":
+        with np.errstate(all="ignore"):
+            self.totals, self.gradients = self.totals + other.totals, self.gradients + other.gradients
+            if self.curvature is not None and other.curvature is not None:
+                self.curvature = self.curvature.merge(other.curvature)
+            if self.rider is not None:
+                self.rider = self.rider.merge(other.rider)
+        return self

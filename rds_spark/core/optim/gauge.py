@@ -1,0 +1,71 @@
+"""How far a point is from the optimum. Every method is judged by this one measure."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.optim.curvature import Curvature
+from rds_spark.core.optim.evaluation import Evaluation, Measured, Rider, evaluate
+from rds_spark.core.optim.metric import Metric, Secant
+from rds_spark.core.optim.preconditioner import Preconditioner, plan_curvature, rank_of
+from rds_spark.core.optim.problem import Problem
+
+RATIO, SHRINK = 0.3, 0.25
+
+
+class Gauge:
+    """Makes the passes, and keeps the latest curvature and the width of the loss's rounded corner."""
+
+    def __init__(self, table: Passes, problem: Problem, width: float, tol: float, seed: int) -> None:
+        self.objective, self.is_wide = problem.objective, problem.head is not None
+        self.width, self.tol = width, tol
+        self.effort = 1.0  # multiplies the rows that are drawn for the curvature
+        self._table, self._head, self._seed = table, problem.head, seed
+        self._plan = plan_curvature(self.objective, self._head, self.effort)
+        self._curvature: Curvature | None = None
+        self._preconditioner: Preconditioner | None = None
+
+    @property
+    def rank(self) -> int | None:
+        if self.is_wide or self._curvature is None:
+            return None
+        return rank_of(self.objective, self._plan, self._curvature)
+
+    def target(self, at: Measured) -> float:
+        """Return the gap that counts as converged."""
+        return self.tol * at.objective + self.objective.resolution
+
+    def measure(
+        self,
+        points: Sequence[Floats],
+        *,
+        with_curvature: bool = True,
+        rider: Callable[[int], Rider] | None = None,
+        rider_size: int = 0,
+    ) -> Evaluation:
+        self._plan = plan_curvature(self.objective, self._head, self.effort)
+        plan, seed = self._plan if with_curvature else None, (self._seed, self._table.passes)
+        return evaluate(self._table, self.objective, points, self.width, plan, seed, rider, rider_size)
+
+    def adopt(self, found: Evaluation) -> None:
+        """Use from now on the curvature that the latest pass gathered, unless it overflowed."""
+        with np.errstate(all="ignore"):
+            preconditioner = Preconditioner(self.objective, self._plan, found.curvature)
+        if preconditioner.is_finite:
+            self._preconditioner, self._curvature = preconditioner, found.curvature
+
+    def metric(self, secants: Sequence[Secant] = ()) -> Metric:
+        known = self._preconditioner or Preconditioner(self.objective, self._plan, None)
+        return Metric(known.diagonal, known.blocks, secants)
+
+    def sharpen(self, at: Measured, fall: float) -> bool:
+        """Narrow the corner if it has become the main error. Return whether that changed the objective."""
+        target = self.target(at)
+        if at.slack <= 0.5 * target or fall > RATIO * at.slack:
+            return False
+        # With many rows the slack goes as the square of the width.
+        self.width *= min(max(math.sqrt(max(0.4 * target, fall) / at.slack), SHRINK), 0.7)
+        return True

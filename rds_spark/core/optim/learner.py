@@ -1,0 +1,235 @@
+"""Projected online gradient descent: predict, pay, update."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rds_spark.core.matrix import records
+from rds_spark.core.matrix.blocks import Block, Floats
+from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.optim import constraints, descent
+from rds_spark.core.optim.descent import Descent
+from rds_spark.core.optim.examples import Examples, class_indices, plain_labels
+from rds_spark.core.optim.losses import MULTINOMIAL, Loss
+from rds_spark.core.optim.objective import weights_of
+from rds_spark.core.optim.options import Options
+from rds_spark.core.optim.survey import require_counts
+from rds_spark.errors import DataError, IncompatibleError, ParameterError
+
+_HINDSIGHT_TOL = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Regret:
+    """How much more a learner paid than the best fixed model would have."""
+
+    value: float
+    bound: float
+    """What the theory allows against that model, given the steps taken and the gradients seen."""
+    best_loss: float
+    coefficients: Floats
+    intercept: Any
+
+
+@dataclass
+class Learner:
+    """A `Descent` with its labels and its step rule. As a summary, it learns the blocks of one partition."""
+
+    loss: Loss
+    intercept: bool
+    l2: float
+    constraint: constraints.Constraint | None
+    radius: float | None
+    lipschitz: float | None
+    horizon: int | None
+    step_size: float | None
+    classes: list[Any] | None
+    infers_classes: bool
+    start: Floats | None = None
+    descent: Descent | None = None
+    weight: float = 0.0  # of the rows so far
+    uses_intercept: bool = False  # `follow` never moves it
+
+    def begin(self, features: int, start: Floats | None = None) -> Descent:
+        """Return the descent, which is set up once the number of features is known."""
+        if self.descent is None:
+            outputs = len(self.classes or ()) if self.loss.code == MULTINOMIAL else 1
+            shape = (features,) if outputs == 1 else (outputs, features)
+            point = np.zeros((features + 1) * outputs)
+            if start is not None and start.shape != shape:
+                raise ParameterError(f"start has the shape {start.shape}, where {shape} is needed.")
+            first = np.zeros(shape) if start is None else start
+            weights_of(point, shape)[...] = (
+                first if self.constraint is None else self.constraint.project(first)
+            )
+            self.start = point.copy()
+            self.descent = self._descent(shape, point=point, **Descent.blank(len(point)))
+        if features != self.descent.shape[-1]:
+            raise DataError(
+                f"The learner has {self.descent.shape[-1]:,} features, and these rows {features:,}."
+            )
+        return self.descent
+
+    def copy(self) -> "Learner":
+        return dataclasses.replace(self, descent=self.descent and self.descent.copy())
+
+    def require_same_settings(self, saved: "Learner") -> None:
+        names = "loss", "intercept", "l2", "constraint", "radius", "lipschitz", "horizon", "step_size"
+        then, now = saved.to_record(), self.to_record()
+        for name in names:
+            if records.pack({name: then[name]}) != records.pack({name: now[name]}):
+                raise IncompatibleError(
+                    f"The saved learner has {name}={getattr(saved, name)!r}, not {getattr(self, name)!r}. "
+                    "Pass the same settings, or give another path."
+                )
+
+    def update(self, block: Block) -> None:
+        rows = self.examples(block)
+        self.begin(block.x.shape[1]).learn(rows)
+        self.weight += float(rows.weights.sum())
+        self.uses_intercept = self.intercept
+        self.require_finite()
+
+    def merge(self, other: "Learner") -> "Learner":
+        return max(self, other, key=lambda it: it.descent.steps if it.descent else 0)
+
+    def examples(self, block: Block) -> Examples:
+        weights = np.ones(len(block)) if block.weights is None else block.weights
+        assert block.label is not None
+        if not self.loss.classifies:
+            if pa.types.is_string(plain_labels(block.label.slice(0, 1)).type):
+                raise DataError(
+                    f"The {self.loss.name} loss needs numeric labels, not {block.label[0].as_py()!r}."
+                )
+            require_counts(self.loss, block.y)
+            return Examples(block.x, block.y, weights)
+        if self.infers_classes:
+            self._infer_classes(plain_labels(block.label))
+        assert self.classes is not None
+        return Examples(block.x, class_indices(block.label, self.classes), weights)
+
+    def require_finite(self) -> None:
+        if self.descent is not None and not self.descent.is_finite:
+            raise DataError(
+                "The model or its loss overflowed, so nothing of this batch was learned. "
+                "Scale the features down, or pass a smaller step_size or a constraint."
+            )
+
+    @property
+    def reach(self) -> float:
+        """R: how far from the start the models lie with which the learner is compared."""
+        if self.radius or self.descent is None or self.start is None:
+            return self.radius or 1.0
+        farthest = self._farthest(self.descent.shape)
+        if math.isfinite(farthest) and not self.uses_intercept:
+            return farthest
+        return max(self.descent.farthest, farthest if math.isfinite(farthest) else 1.0)
+
+    def bound(self, distance: float) -> float:
+        """Bound the regret against any feasible model within `distance` of the start."""
+        if self.descent is None or self.start is None:
+            return 0.0
+        diameter = float(np.linalg.norm(self.start)) + distance + self.descent.farthest
+        if self.constraint is not None and not self.uses_intercept:
+            diameter = min(diameter, self.constraint.diameter(self.descent.shape))
+        return self.descent.regret_bound(distance, diameter)
+
+    def regret(self, table: Passes) -> Regret:
+        """Fit the best fixed model to the rows that were learned, and compare."""
+        from rds_spark.core.optim.loop import rounds
+        from rds_spark.core.optim.problem import pose
+
+        if self.descent is None or self.start is None or not self.weight:
+            raise ParameterError(
+                "The learner has seen no rows, so there is no hindsight. Call partial_fit first."
+            )
+        options = Options(
+            loss=self.loss.name,
+            huber_delta=self.loss.delta,
+            intercept=self.intercept,
+            l2=self.l2 * self.descent.steps / self.weight,
+            constraint=self.constraint,
+            tol=_HINDSIGHT_TOL,
+        )
+        problem = pose(table, options, self.classes)
+        objective = problem.objective
+        if (objective.rows, objective.shape) != (self.descent.steps, self.descent.shape):
+            raise DataError(
+                f"The learner took {self.descent.steps:,} steps on {self.descent.shape[-1]:,} features, "
+                f"not {objective.rows:,} on {objective.features:,}. Pass all the rows that it learned."
+            )
+        for last in rounds(table, problem, options):  # noqa: B007
+            pass
+        coefficients, intercept = objective.to_model(last.point)
+        distance = float(np.linalg.norm(objective.spread(coefficients, intercept) - self.start))
+        best = last.objective * objective.weight
+        return Regret(self.descent.paid - best, self.bound(distance), best, coefficients, intercept)
+
+    def to_record(self) -> dict[str, Any]:
+        names = "shape", "point", "total", "tallies"
+        return vars(self) | {
+            "loss": vars(self.loss),
+            "constraint": constraints.to_record(self.constraint),
+            "descent": self.descent and {name: getattr(self.descent, name) for name in names},
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Learner":
+        revived: dict[str, Any] = {
+            "loss": Loss(**record["loss"]),
+            "constraint": constraints.from_record(record["constraint"]),
+        }
+        revived["descent"] = None
+        learner = cls(**record | revived)
+        if stored := record["descent"]:
+            learner.descent = learner._descent(**stored | {"shape": tuple(stored["shape"])})
+            sizes = {stored[name].shape for name in ("point", "total")} | {record["start"].shape}
+            *outputs, features = stored["shape"]
+            if sizes != {((features + 1) * math.prod(outputs),)} or stored["tallies"].shape != (8,):
+                raise ParameterError("its arrays do not fit together.")
+        return learner
+
+    def _descent(self, shape: tuple[int, ...], **arrays: Floats) -> Descent:
+        schedule, scale = self._step_rule(shape)
+        return Descent(
+            self.loss, self.l2, 0.0, self.constraint, self.intercept, shape, schedule, scale, **arrays
+        )
+
+    def _step_rule(self, shape: tuple[int, ...]) -> tuple[int, float]:
+        if self.step_size:
+            return descent.FIXED, self.step_size
+        radius = self.radius or self._farthest(shape)
+        diameter = (
+            min(math.inf if self.constraint is None else self.constraint.diameter(shape), 2 * radius) or 1.0
+        )
+        if not math.isfinite(radius):
+            if self.lipschitz:
+                raise ParameterError(
+                    "A step from lipschitz needs a distance. Pass radius=, or a bounded constraint."
+                )
+            return descent.GROWING, math.sqrt(0.5)
+        if self.lipschitz and self.horizon:
+            return descent.FIXED, (radius or 1.0) / (self.lipschitz * math.sqrt(self.horizon))
+        if self.lipschitz:
+            return descent.DECAYING, diameter / self.lipschitz
+        return descent.ADAPTIVE, diameter * math.sqrt(0.5)
+
+    def _farthest(self, shape: tuple[int, ...]) -> float:
+        assert self.start is not None
+        return (
+            math.inf if self.constraint is None else self.constraint.farthest(weights_of(self.start, shape))
+        )
+
+    def _infer_classes(self, labels: pa.Array) -> None:
+        """Settle on 0/1, -1/+1 or booleans. Until a negative label comes, it may yet be either number."""
+        seen = labels.unique().to_pylist()
+        if not set(seen) <= {-1, 0, 1} or {-1, 0} <= set(seen):
+            raise DataError(
+                f"The labels {sorted(seen)[:5]} are not 0/1, -1/+1 or booleans. Name them with classes=."
+            )
+        kind = type(seen[0])
+        self.classes, self.infers_classes = [kind(min(*seen, 0)), kind(1)], seen == [1]

@@ -1,0 +1,120 @@
+"""The fitting loop, on anything that can fold."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.optim.classical import Classical
+from rds_spark.core.optim.evaluation import Measured
+from rds_spark.core.optim.examples import InMemory
+from rds_spark.core.optim.gauge import Gauge
+from rds_spark.core.optim.newton import Newton
+from rds_spark.core.optim.objective import Objective
+from rds_spark.core.optim.options import Options
+from rds_spark.core.optim.problem import Problem
+from rds_spark.errors import DataError
+
+_LOCAL_TOL, _LOCAL_CORNER_TOL = 1e-14, 1e-9  # where passes cost next to nothing, go on past `tol`
+_LOCAL_ROUNDS = 10  # in memory, for each pass that is allowed
+_SAMPLE_ROWS_PER_PARAMETER = 8  # with fewer, the fit of the sample is mostly noise
+_SAMPLE_ROUNDS = 25
+_SEPARATED_LOSS = 1e-2
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """Where the fit stands after a round."""
+
+    point: Floats
+    objective: float
+    gap: float  # an estimate of the objective less its optimum
+    move: str
+    status: str  # "running", or why the fit ends here
+    method: Newton | Classical
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        return {"objective": self.objective, "gap": self.gap, "move": self.move}
+
+
+def rounds(
+    table: Passes,
+    problem: Problem,
+    options: Options,
+    start: Floats | None = None,
+    state: dict[str, Any] | None = None,
+) -> Iterator[Round]:
+    """Yield every round; the last has a status other than "running". `state` resumes an earlier fit.
+
+    If the survey's sample holds the whole table, the rounds run on that, and make no pass.
+    """
+    objective, sample, tol = problem.objective, problem.sample, options.tol
+    is_local = sample is not None and len(sample) == objective.rows
+    source = InMemory([sample]) if sample is not None and is_local else table
+    if is_local and options.method == "auto" and problem.head is None:
+        tol = min(tol, _LOCAL_CORNER_TOL if objective.loss.has_corner else _LOCAL_TOL)
+    gauge = Gauge(source, problem, state["width"] if state else problem.width, tol, options.seed)
+    method: Newton | Classical
+    if options.method != "auto":
+        method = Classical(source, gauge, options, start, state)
+    elif start is not None:
+        method = Newton(gauge, [objective.project(start), problem.baseline], is_local=is_local)
+    elif is_local or (guess := _fit_sample(problem, options.seed)) is None:
+        method = Newton(gauge, [problem.baseline], is_local=is_local)
+    else:
+        gauge.width, point = guess.gauge.width, guess.current.point
+        method = Newton(gauge, [point, problem.baseline], is_local=False)
+
+    most_local = options.max_passes * (_LOCAL_ROUNDS if options.method == "auto" else 1)
+    for count in itertools.count(1):
+        method.advance()
+        current = method.current
+        if not math.isfinite(current.objective):
+            raise DataError("The loss overflows at the first feasible model. Scale the features down.")
+        is_spent = (
+            count >= most_local and not options.steps if is_local else table.passes >= options.max_passes
+        )
+        ending = method.ending or ("max_passes" if is_spent else None)
+        enough = options.tol * current.objective + objective.resolution if ending else gauge.target(current)
+        if _separates(objective, current):
+            ending = "separable"
+        elif method.is_trusted and method.gap <= enough:
+            ending = "converged"
+        yield Round(current.point, current.objective, method.gap, method.move, ending or "running", method)
+        if ending:
+            return
+
+
+def _fit_sample(problem: Problem, seed: int) -> Newton | None:
+    """Fit the sample to about its own statistical precision."""
+    sample, whole = problem.sample, problem.objective
+    if sample is None or problem.head is not None or len(sample) < _SAMPLE_ROWS_PER_PARAMETER * whole.size:
+        return None
+    assert sample.weights is not None
+    rows, entries = len(sample), whole.entries * len(sample) // whole.rows
+    part = dataclasses.replace(whole, rows=rows, weight=float(sample.weights.sum()), entries=entries)
+    tol = 0.1 * whole.size / rows
+    gauge = Gauge(InMemory([sample]), dataclasses.replace(problem, objective=part), problem.width, tol, seed)
+    method = Newton(gauge, [problem.baseline], is_local=True)
+    for _ in range(_SAMPLE_ROUNDS):
+        method.advance()
+        current = method.current
+        if not math.isfinite(current.objective):
+            return None
+        if method.gap <= gauge.target(current) or (whole.loss.has_probabilities and not current.mistakes):
+            break
+    return method
+
+
+def _separates(objective: Objective, current: Measured) -> bool:
+    """Say whether the loss has no minimum: every row is right, so a longer model is always better."""
+    if not objective.loss.has_probabilities or objective.l2 or objective.l1 or current.mistakes:
+        return False
+    return current.objective <= (
+        _SEPARATED_LOSS if objective.constraint is None else 1e3 * objective.resolution
+    )

@@ -1,0 +1,197 @@
+"""The losses, as compiled functions of a row's margin and label.
+
+Class labels are indices 0, 1, .... Absolute, hinge and Huber loss have little or no curvature to go by, so
+the solver rounds their corner off over a `width` that it shrinks. What that costs is the slack: the Fenchel
+gap between the loss and the slope of the rounded loss.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rds_spark.core.buffers import frozen
+from rds_spark.core.jit import kernel
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.parameters import one_of
+
+NAMES = ("squared", "absolute", "huber", "poisson", "logistic", "hinge", "multinomial")
+SQUARED, ABSOLUTE, HUBER, POISSON, LOGISTIC, HINGE, MULTINOMIAL = range(len(NAMES))
+UNROUNDED = 1e-300  # the width at which a slope is a subgradient of the loss itself
+
+_LONGEST_MOVE = 50.0  # a saturated row keeps enough curvature to ask for no greater change of its margin
+_LEAK = 0.05  # curvature lent to rows outside a rounded corner, so that their sum is never singular
+
+
+@dataclass(frozen=True)
+class Loss:
+    name: str
+    delta: float = 1.0  # where Huber loss turns from quadratic to linear
+
+    def __post_init__(self) -> None:
+        one_of("loss", self.name, NAMES)
+
+    @property
+    def code(self) -> int:
+        return NAMES.index(self.name)
+
+    @property
+    def classifies(self) -> bool:
+        return self.code in (LOGISTIC, HINGE, MULTINOMIAL)
+
+    @property
+    def has_probabilities(self) -> bool:
+        return self.code in (LOGISTIC, MULTINOMIAL)
+
+    @property
+    def has_corner(self) -> bool:
+        return self.code in (ABSOLUTE, HUBER, HINGE)
+
+    def score(
+        self, margins: Floats, labels: Floats, weights: Floats, width: float = UNROUNDED
+    ) -> tuple[Floats, Floats, Floats]:
+        """Score margins of shape (rows, models, outputs).
+
+        Return four totals for each model, the weighted slopes in the shape of the margins, and the weighted
+        curvatures (rows, outputs) of the first model. The totals are the loss, the rounded loss, the slack,
+        and the count of rows that are not strictly on the side of their class.
+        """
+        rows, models, outputs = margins.shape
+        totals, slopes = np.zeros((4, models)), np.empty(margins.shape)
+        curvatures = np.empty((rows, outputs))
+        inputs = frozen(margins), frozen(labels), frozen(weights)
+        if self.code == MULTINOMIAL:
+            _score_classes(*inputs, totals, slopes, curvatures)
+        else:
+            _score(self.code, self.delta, width, *inputs, totals, slopes, curvatures)
+        return totals, slopes, curvatures
+
+    def predict(self, margins: Floats) -> NDArray[Any]:
+        """Return the predicted value or class index for margins of shape (rows, outputs)."""
+        if self.code == MULTINOMIAL:
+            return margins.argmax(axis=1)
+        if self.classifies:
+            return (margins[:, 0] > 0).astype(np.int64)
+        with np.errstate(over="ignore"):
+            return np.exp(margins[:, 0]) if self.code == POISSON else margins[:, 0]
+
+
+def probabilities(margins: Floats) -> Floats:
+    """Return each class's probability. A single margin is the log-odds of the second of two classes."""
+    if margins.shape[1] == 1:
+        margins = np.hstack([np.zeros_like(margins), margins])
+    odds = np.exp(margins - margins.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)
+
+
+@kernel(inline="always")
+def _corner(distance: float, width: float) -> tuple[float, float, float]:
+    """Return the value, slope and curvature of |distance|, rounded off by a parabola within `width`."""
+    if abs(distance) <= width:
+        slope = distance / width
+        return 0.5 * slope * distance, slope, 1.0 / width
+    nearness = width / abs(distance)
+    return (
+        abs(distance) - 0.5 * width,
+        math.copysign(1.0, distance),
+        _LEAK * nearness * nearness / abs(distance),
+    )
+
+
+@kernel(inline="always")
+def pointwise(
+    code: int, delta: float, width: float, margin: float, label: float
+) -> tuple[float, float, float, float, float]:
+    """Return the loss, the rounded loss, its slope and curvature, and the slack."""
+    residual, side = margin - label, 2.0 * label - 1.0
+    if code == SQUARED:
+        value = 0.5 * residual * residual
+        return value, value, residual, 1.0, 0.0
+    if code == LOGISTIC:
+        odds = math.exp(-abs(margin))
+        likelier = 1.0 / (1.0 + odds)
+        miss = odds * likelier if side * margin > 0 else likelier
+        value = math.log1p(odds) + max(-side * margin, 0.0)
+        return value, value, -side * miss, max(odds * likelier * likelier, miss / _LONGEST_MOVE), 0.0
+    if code == POISSON:
+        rate = math.exp(margin)
+        value = rate - label + (label * (math.log(label) - margin) if label > 0 else 0.0)
+        return value, value, rate - label, max(rate, label / _LONGEST_MOVE), 0.0
+    if code == HINGE:
+        shortfall = 1.0 - side * margin
+        rounded, slope, curvature = _corner(shortfall, width)
+        value, pull = max(shortfall, 0.0), 0.5 * (1.0 + slope)
+        return value, 0.5 * (rounded + shortfall), -side * pull, 0.5 * curvature, value - pull * shortfall
+    if code == ABSOLUTE:
+        rounded, slope, curvature = _corner(residual, width)
+        return abs(residual), rounded, slope, curvature, abs(residual) - slope * residual
+    rounded, slope, curvature = _corner(residual, max(width, delta))
+    value, slope = delta * _corner(residual, delta)[0], delta * slope
+    slack = value - slope * (residual - 0.5 * slope) if width > delta else 0.0
+    return value, delta * rounded, slope, delta * curvature, slack
+
+
+@kernel(inline="always")
+def cross_entropy(margins: Floats, label: int, slopes: Floats) -> float:
+    """Return the multinomial loss of one row, and write its slopes."""
+    top = 0
+    for output in range(len(margins)):
+        if margins[output] > margins[top]:
+            top = output
+    others = 0.0
+    for output in range(len(margins)):
+        slopes[output] = math.exp(margins[output] - margins[top])
+        others += slopes[output] if output != top else 0.0
+    for output in range(len(margins)):
+        slopes[output] /= 1.0 + others
+    slopes[label] -= 1.0
+    return math.log1p(others) + (margins[top] - margins[label])
+
+
+@kernel
+def _score(
+    code: int,
+    delta: float,
+    width: float,
+    margins: Floats,
+    labels: Floats,
+    weights: Floats,
+    totals: Floats,
+    slopes: Floats,
+    curvatures: Floats,
+) -> None:
+    for row in range(margins.shape[0]):
+        label, weight = labels[row], weights[row]
+        for model in range(margins.shape[1]):
+            margin = margins[row, model, 0]
+            value, rounded, slope, curvature, slack = pointwise(code, delta, width, margin, label)
+            totals[0, model] += weight * value
+            totals[1, model] += weight * rounded
+            totals[2, model] += weight * slack
+            totals[3, model] += (2.0 * label - 1.0) * margin <= 0
+            slopes[row, model, 0] = weight * slope
+            if model == 0:
+                curvatures[row, 0] = weight * curvature
+
+
+@kernel
+def _score_classes(
+    margins: Floats, labels: Floats, weights: Floats, totals: Floats, slopes: Floats, curvatures: Floats
+) -> None:
+    rows, models, outputs = margins.shape
+    for row in range(rows):
+        label, weight = int(labels[row]), weights[row]
+        for model in range(models):
+            value = cross_entropy(margins[row, model], label, slopes[row, model])
+            totals[0, model] += weight * value
+            totals[1, model] += weight * value
+            level = 0
+            for output in range(outputs):
+                level += margins[row, model, output] >= margins[row, model, label]
+                miss = abs(slopes[row, model, output])
+                slopes[row, model, output] *= weight
+                if model == 0:
+                    curvatures[row, output] = weight * miss * max(1.0 - miss, 1.0 / _LONGEST_MOVE)
+            totals[3, model] += level > 1

@@ -1,0 +1,179 @@
+"""The default method: preconditioned rounds that need no tuning.
+
+A round is one pass. It measures a few candidates exactly, moves to the best if that is an improvement, and
+gathers the curvature for the next. The candidates are the minimum of the quadratic model, other lengths of
+that step, and, for as long as it wins, the average of the workers' minibatch steps.
+"""
+
+import math
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.optim.evaluation import Measured
+from rds_spark.core.optim.gauge import Gauge
+from rds_spark.core.optim.minibatch import StepPlan
+from rds_spark.core.optim.secants import Secants
+from rds_spark.core.optim.subproblem import model_step
+
+_LOOKBACK = 2  # rounds whose progress is added to the gap of a wide problem
+_AGED = 1e-2  # the fall of the objective after which a wide problem's curvature is gathered anew
+_PATIENCE = 25  # rounds without progress, after which the fit has stalled
+
+
+class Newton:
+    """Call `advance` for each round. `current` is the best point so far, and `gap` estimates how much lower
+    the objective can go. `is_local` says that passes are cheap, so that one more beats a guess."""
+
+    done = 0.0
+
+    def __init__(self, gauge: Gauge, starts: list[Floats], *, is_local: bool) -> None:
+        self.gauge, self._objective = gauge, gauge.objective
+        self._remeasures = is_local and not gauge.is_wide
+        self.gap, self.move, self.is_trusted = math.inf, "start", False
+        self.ending: str | None = None
+        self.current: Measured
+        self._base: Measured | None = None  # where the step began: `current`, or a better guess
+        self._candidates = {f"start {at}" if at else "start": start for at, start in enumerate(starts)}
+        self._reach = self._shortest = 1.0  # lengths of the next step, as fractions of the model's
+        self._idle, self._lowest, self._curved_at = 0, math.inf, math.inf
+        self._secants = Secants(self._objective)
+        self._recent: deque[float] = deque(maxlen=_LOOKBACK + 1)
+        self._steps: StepPlan | None = None
+        self._takes_steps = self._objective.is_smooth and not gauge.is_wide and not is_local
+
+    def state(self) -> dict[str, Any]:
+        return {"width": self.gauge.width}
+
+    def advance(self) -> None:
+        gauge, base = self.gauge, self._base
+        # Secants do most of the work on a wide problem, so there the curvature is renewed only as it ages.
+        has_aged = (
+            base is None
+            or "stay" in self._candidates
+            or self._curved_at - base.rounded > _AGED * base.objective
+        )
+        found = gauge.measure(
+            list(self._candidates.values()),
+            with_curvature=has_aged or not gauge.is_wide,
+            rider=self._steps.begin if self._steps else None,
+            rider_size=8 * self._objective.size * bool(self._steps),
+        )
+        measured, main = dict(zip(self._candidates, found.points, strict=True)), found.points[0]
+        if base is None:
+            self.current = self._base = min(found.points, key=lambda it: it.rounded)
+            before = found.points[-1]
+        else:
+            before = self._choose(main, measured, base)
+        if not math.isfinite(self.current.objective):
+            return
+
+        is_fresh = main.rounded <= self.current.rounded + gauge.target(self.current)
+        tolerable = before.rounded + before.objective * (0.1 if self._objective.loss.has_corner else 1e-9)
+        if self._remeasures and not is_fresh:
+            gauge.adopt(gauge.measure([self.current.point]))
+        elif found.curvature is not None and main.rounded <= tolerable:
+            gauge.adopt(found)
+            self._curved_at = main.rounded
+        self._plan(is_fresh or self._remeasures or gauge.is_wide, found.rider)
+
+    def _choose(self, main: Measured, measured: dict[str, Measured], base: Measured) -> Measured:
+        """Move to the best candidate, and return where the fit stood before."""
+        before = measured.pop("stay", self.current)
+        base = base if before is self.current else before
+        name = min(measured, key=lambda name: measured[name].rounded)
+        # The model's own minimum wins a tie, because it alone has exact zeros.
+        target = self.gauge.target(before)
+        tie = target if not self._objective.is_smooth and self.gap <= target else 1e-14 * before.objective
+        if main.rounded <= min(measured[name].rounded, before.rounded) + tie:
+            name = next(iter(measured))
+        has_improved = measured[name].rounded <= before.rounded + tie
+        self.current, self.move = (measured[name], name) if has_improved else (before, "backed off")
+        if "minibatch" in measured:
+            self._takes_steps = self.move == "minibatch"
+
+        guess, has_overshot = None, main.rounded > before.rounded + tie
+        if self.gauge.is_wide:
+            guess = self._secants.add(base, main)
+        elif has_overshot and not self._remeasures:  # The drawn rows may have missed a direction.
+            self._secants.add(before, main)
+            self.gauge.effort *= 2
+        else:
+            self._secants.pairs.clear()
+        self._base = guess if guess is not None and guess.rounded < self.current.rounded else self.current
+        if has_improved or self._base is guess:
+            self._reach = min(1.0, 10 * self._reach)
+        else:
+            self._reach = self._shortest * _interpolate(base, measured[_name(self._shortest)])
+        return before
+
+    def _plan(self, is_fresh: bool, chain: Any) -> None:
+        """Judge the current point, and choose the next round's candidates."""
+        gauge, objective, current, base = self.gauge, self._objective, self.current, self._base
+        assert base is not None
+        metric, width = gauge.metric(self._secants.pairs), gauge.width
+        goal, fall = model_step(objective, metric, base.point, base.gradient)
+        self._judge(current.rounded - base.rounded + fall, base.objective - fall, is_fresh)
+
+        reach = self._reach
+        lengths = [reach]
+        if not gauge.is_wide:
+            lengths += [1.0, reach / 3]
+            if (
+                self.move not in ("newton", "minibatch")
+                or fall > 0.03 * base.objective
+                or objective.loss.has_corner
+            ):
+                lengths += [2.0] * (objective.is_smooth and reach == 1) + [reach / 12]
+        self._shortest = lengths[-1]
+        self._candidates = {
+            _name(length): goal if length == 1 else base.point + length * (goal - base.point)
+            for length in lengths
+        }
+        if chain is not None and self._takes_steps and np.isfinite(chain.total).all():
+            self._candidates["minibatch"] = chain.average
+        if gauge.sharpen(current, fall):
+            self._candidates["stay"] = base.point
+
+        self._steps = None
+        if self._takes_steps and fall > 100 * gauge.target(current):  # Any nearer, and they come too late.
+            self._steps = StepPlan(
+                loss=objective.loss,
+                width=width,
+                ridge=objective.spread(objective.l2, 0.0),
+                offset=objective.offset,
+                mean_weight=objective.weight / objective.rows,
+                inverse=metric.solve_base(np.eye(objective.size), objective.movable),
+                start=next(iter(self._candidates.values())),
+                anchor=current.point,
+                anchor_gradient=current.gradient,
+            )
+
+    def _judge(self, fall: float, forecast: float, is_fresh: bool) -> None:
+        current = self.current
+        self._recent.append(forecast)
+        if self.gauge.is_wide and fall > 1e-3 * self.gauge.target(current):
+            # The metric knows few directions of a wide problem, so recent progress must be small as well.
+            fall += max(self._recent) - min(self._recent) if len(self._recent) > _LOOKBACK else math.inf
+        self.gap = min(fall + max(current.slack, 0.0), current.objective)
+        merit = current.objective + self.gap
+        self._idle = 0 if merit < self._lowest * (1 - 1e-13) else self._idle + 1
+        self._lowest = min(self._lowest, merit)
+        has_exact_zeros = self._objective.is_smooth or self.move in ("start", "newton")
+        self.is_trusted = is_fresh and (has_exact_zeros or self._idle > 2)
+        self.ending = "stalled" if self._idle > _PATIENCE else None
+
+
+def _name(length: float) -> str:
+    return "newton" if length == 1 else f"newton x {length:.3g}"
+
+
+def _interpolate(start: Measured, end: Measured) -> float:
+    """Return where on the way to a worse point the objective is least, by a parabola."""
+    if not math.isfinite(end.rounded):
+        return 0.01
+    slope = min(float(start.gradient @ (end.point - start.point)), 0.0)
+    bend = end.rounded - start.rounded - slope
+    return min(max(-slope / (2 * bend), 0.01), 0.5) if bend > 0 else 0.5

@@ -1,0 +1,99 @@
+"""What is minimised, and in which coordinates.
+
+A point is a flat (features + 1, outputs) matrix. Its coefficients are in the user's units. Its last row is
+the margin at the mean of the features, not the intercept, which keeps the two from being nearly collinear.
+"""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from rds_spark.core.matrix.blocks import Floats, Mask
+from rds_spark.core.optim.constraints import Constraint
+from rds_spark.core.optim.examples import Frame
+from rds_spark.core.optim.losses import Loss
+
+
+def weights_of(point: Floats, shape: tuple[int, ...]) -> Floats:
+    """Return a view of a point's coefficients, in the shape in which users see them."""
+    return point[: math.prod(shape)].reshape(shape[::-1]).T
+
+
+@dataclass(frozen=True, eq=False)
+class Objective:
+    """mean(loss) + l2/2 |w|^2 + l1 |w|_1 over the constraint, with what a first pass learned of the rows."""
+
+    loss: Loss
+    l2: float
+    l1: float
+    constraint: Constraint | None
+    intercept: bool
+    outputs: int
+    frame: Frame
+    mean: Floats  # of each feature; zero without an intercept
+    variance: Floats  # around `mean`
+    rows: int
+    weight: float
+    entries: int
+    resolution: float  # differences of the objective below this are rounding
+
+    @property
+    def features(self) -> int:
+        return len(self.mean)
+
+    @property
+    def size(self) -> int:
+        return (self.features + 1) * self.outputs
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The shape in which users see the coefficients."""
+        return (self.features,) if self.outputs == 1 else (self.outputs, self.features)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether there is neither an L1 term nor a constraint."""
+        return self.constraint is None and not self.l1
+
+    @functools.cached_property
+    def movable(self) -> Mask:
+        return self.spread(1.0, self.intercept) > 0
+
+    @functools.cached_property
+    def offset(self) -> Floats:
+        """The mean of the features as the workers see them."""
+        offset = self.mean.copy()
+        offset[self.frame.far] -= self.frame.shift
+        return offset
+
+    def weights(self, point: Floats) -> Floats:
+        return weights_of(point, self.shape)
+
+    def spread(self, weights: ArrayLike, intercept: ArrayLike) -> Floats:
+        """Return the point that has these values in the places of the coefficients and of the intercept."""
+        point = np.empty(self.size)
+        self.weights(point)[...], point[-self.outputs :] = weights, intercept
+        return point
+
+    def from_model(self, coefficients: Floats, intercept: Any) -> Floats:
+        return self.spread(coefficients, intercept + coefficients @ self.mean if self.intercept else 0.0)
+
+    def to_model(self, point: Floats) -> tuple[Floats, Any]:
+        """Return the coefficients and the intercept, which is a float for a single output."""
+        coefficients = self.weights(point) + 0.0  # A copy, and without negative zeros.
+        intercept = point[-self.outputs :] - coefficients @ self.mean
+        return coefficients, intercept - intercept.mean() if self.outputs > 1 else float(intercept[0])
+
+    def project(self, point: Floats) -> Floats:
+        if self.constraint is None:
+            return point
+        return self.spread(self.constraint.project(self.weights(point)), point[-self.outputs :])
+
+    def penalty(self, point: Floats) -> float:
+        weights = point[: -self.outputs]
+        ridge = 0.5 * self.l2 * float(weights @ weights) if self.l2 else 0.0
+        return ridge + (self.l1 * float(np.abs(weights).sum()) if self.l1 else 0.0)

@@ -1,0 +1,105 @@
+"""Choosing how much curvature to gather, and turning what was gathered into a metric."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import lapack
+
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
+from rds_spark.core.optim.metric import Block
+from rds_spark.core.optim.objective import Objective
+
+FULL_SIZE = 2100  # up to this many parameters, the metric is one dense matrix
+_HEAD_ENTRIES = 1 << 20  # beyond, this many numbers go to the most frequent features
+_DRAWS_PER_PARAMETER = 30  # a round divides the gap by about this much, at the least
+_PRODUCTS_PER_ENTRY = 8  # what a pass can afford on top of reading an entry, with BLAS ten times as many
+_FREE_PRODUCTS = 3e8
+_DAMPING = 1e-11  # of each diagonal entry: collinear features get a finite, nearly least-norm answer
+
+
+def choose_head(objective: Objective, sample: Any) -> NDArray[np.intp] | None:
+    """Return the features that get a dense matrix, or None if all parameters share one."""
+    if objective.size <= FULL_SIZE:
+        return None
+    count = min(objective.features, int((_HEAD_ENTRIES / objective.outputs) ** 0.5))
+    if hasattr(sample, "indices"):
+        frequency = np.bincount(sample.indices, minlength=objective.features)
+        seen = np.flatnonzero(frequency > 1)
+        return np.sort(seen[np.argsort(-frequency[seen], kind="stable")[:count]])
+    return np.flatnonzero(objective.variance)[:count]
+
+
+def plan_curvature(objective: Objective, head: NDArray[np.intp] | None, effort: float) -> CurvaturePlan:
+    """Draw enough rows for a good step, and more while that adds little to the cost of the pass."""
+    covered: Any = slice(None) if head is None else head
+    variance, per_row = objective.variance[covered], objective.entries / objective.rows + 1
+    side = objective.size if head is None else len(head) + 1
+    products = side**2 / 20 * (1 if head is None else objective.outputs)
+    if per_row < objective.features / 2 and (head is not None or objective.outputs == 1):
+        products = per_row**2 / 2 * objective.outputs
+    affordable = (_FREE_PRODUCTS / 10 + _PRODUCTS_PER_ENTRY / 8 * per_row * objective.rows) / products
+    fraction = effort * max(affordable, _DRAWS_PER_PARAMETER * side) / objective.rows
+    precision = np.divide(1.0, variance, np.zeros(len(variance)), where=variance > 0)
+    return CurvaturePlan(
+        objective.features,
+        objective.outputs,
+        head,
+        1.0 if fraction > 0.6 else fraction,
+        objective.offset[covered],
+        precision,
+    )
+
+
+class Preconditioner:
+    """The Hessian of the objective without its L1 term: a `diagonal`, overridden by dense `blocks`."""
+
+    def __init__(self, objective: Objective, plan: CurvaturePlan, found: Curvature | None) -> None:
+        outputs, self._objective = objective.outputs, objective
+        scales = np.repeat(np.append(objective.variance, 1.0), outputs)
+        self.blocks: list[Block] = []
+        self.diagonal = scales.copy()
+        if found is not None and plan.head is None:
+            self.blocks = [(np.arange(objective.size), _centred(found.matrices[0], plan.offset, outputs))]
+        elif found is not None and plan.head is not None:
+            second_moments = np.append(objective.variance + objective.offset**2, 1.0)
+            central = scales / np.repeat(np.where(second_moments > 0, second_moments, 1.0), outputs)
+            self.diagonal = found.diagonal.ravel() * central / objective.weight
+            places = np.append(plan.head, objective.features) * outputs
+            self.blocks = [
+                (places + at, _centred(it, plan.offset, 1)) for at, it in enumerate(found.matrices)
+            ]
+        for places, matrix in self.blocks:
+            matrix /= objective.weight
+            self.diagonal[places] = np.diag(matrix)
+        level = float(self.diagonal[-outputs:].mean()) or 1.0
+        least = float(scales.min(where=scales > 0, initial=1.0))
+        self._added = _DAMPING * (np.abs(self.diagonal) + level * np.maximum(scales, least))
+        self._added[:-outputs] += objective.l2
+        self.diagonal = np.maximum(self.diagonal, 0.0) + self._added
+        for places, matrix in self.blocks:
+            matrix[np.diag_indices_from(matrix)] = self.diagonal[places]
+
+    @property
+    def is_finite(self) -> bool:
+        return bool(np.isfinite(self.diagonal).all()) and all(np.isfinite(it).all() for _, it in self.blocks)
+
+
+def rank_of(objective: Objective, plan: CurvaturePlan, found: Curvature) -> int:
+    """Return the numerical rank of the drawn rows' features, with the intercept's column if there is one."""
+    outputs = objective.outputs
+    matrix = _centred(found.matrices[0][::outputs, ::outputs], plan.offset, 1)
+    kept = np.append(objective.variance > 0, objective.intercept) & (np.diag(matrix) > 0)
+    if not kept.any():
+        return 0
+    spreads = np.sqrt(np.diag(matrix)[kept])
+    return int(lapack.dpstrf(matrix[np.ix_(kept, kept)] / np.outer(spreads, spreads), tol=_DAMPING)[2])
+
+
+def _centred(matrix: Floats, offset: Floats, outputs: int) -> Floats:
+    """Return the Hessian for features that have lost their mean."""
+    centred = matrix.reshape(len(offset) + 1, outputs, len(offset) + 1, outputs).copy()
+    centred[:-1] -= offset[:, None, None, None] * centred[-1]
+    centred[:, :, :-1] -= offset[:, None] * centred[:, :, -1:]
+    return centred.reshape(matrix.shape)

@@ -1,0 +1,54 @@
+"""What earlier steps have shown of the curvature, for problems too wide to measure it in full."""
+
+import dataclasses
+import math
+from collections import deque
+
+import numpy as np
+
+from rds_spark.core.optim.evaluation import Measured
+from rds_spark.core.optim.metric import Secant
+from rds_spark.core.optim.objective import Objective
+
+_NUMBERS = 32_000_000  # bounds the driver's memory
+_MOST = 30
+_MISFIT = 0.05  # of the curvature along a step: how far from a parabola the objective may be
+
+
+class Secants:
+    def __init__(self, objective: Objective) -> None:
+        self._objective = objective
+        self.pairs: deque[Secant] = deque(maxlen=min(max(_NUMBERS // (2 * objective.size), 3), _MOST))
+
+    def add(self, start: Measured, end: Measured) -> Measured | None:
+        """Remember a step. If the objective was close to a parabola along it, return its lowest point.
+
+        That point is interpolated, not measured. Starting the next step there is an exact line search that
+        costs no pass, and it makes the steps conjugate.
+        """
+        objective = self._objective
+        if not end.rounded - start.rounded < 100 * start.objective:
+            return None
+        move, change = end.point - start.point, end.gradient - start.gradient
+        bend = float(move @ change)
+        if not 1e-3 * objective.resolution < bend < math.inf:
+            return None
+        self.pairs.append((move / math.sqrt(bend), change / math.sqrt(bend)))
+        slope = float(start.gradient @ move)
+        if objective.l1:
+            weights = objective.weights
+            slope += objective.l1 * float((np.abs(weights(end.point)) - np.abs(weights(start.point))).sum())
+        misfit = end.rounded - (start.rounded + slope + bend / 2)
+        if slope >= 0 or abs(misfit) > _MISFIT * bend + 1e-14 * start.objective:
+            return None
+        length = min(-slope / bend, 2.0 if objective.is_smooth else 1.0)
+        if length == 1:
+            return end
+        saved = (1 - length) * slope + (1 - length**2) * bend / 2 + (1 - min(length, 1.0) ** 2) * misfit
+        return dataclasses.replace(
+            end,
+            point=start.point + length * move,
+            gradient=start.gradient + length * change,
+            objective=end.objective - saved,
+            rounded=end.rounded - saved,
+        )

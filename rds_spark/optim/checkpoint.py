@@ -1,0 +1,64 @@
+"""A fit's checkpoint: the model so far, with what its method needs to go on."""
+
+import dataclasses
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from rds_spark.core import storage
+from rds_spark.core.optim.objective import Objective
+from rds_spark.errors import IncompatibleError, StorageError
+from rds_spark.optim.model import SgdFit
+
+_MAY_CHANGE = ("tol", "max_passes")
+
+
+def load_if_present(path: str | os.PathLike[str]) -> Any:
+    """Return what is saved at `path`, or None if there is no file. One that cannot be read is an error."""
+    try:
+        return storage.load(path)
+    except StorageError as error:
+        if isinstance(error.__context__, FileNotFoundError):
+            return None
+        raise
+
+
+class Checkpoint:
+    def __init__(self, path: str | os.PathLike[str], options: dict[str, Any]) -> None:
+        self._path = os.fspath(path)
+        self.saved: SgdFit | None = None
+        if (saved := load_if_present(path)) is None:
+            return
+        if not isinstance(saved, SgdFit) or "rows" not in saved.state:
+            raise StorageError(f"{self._path!r} exists and is not a checkpoint. Give another path.")
+        self.saved = saved
+        for name, value in options.items():
+            if name not in _MAY_CHANGE and saved.options.get(name, value) != value:
+                raise self._mismatch(f"with {name}={saved.options[name]!r}, not {value!r}")
+
+    def require_same_rows(self, objective: Objective, names: list[str]) -> None:
+        saved = self.saved
+        if saved is None:
+            return
+        if saved.feature_names != names or saved.classes != objective.frame.classes:
+            raise self._mismatch("of other features or classes")
+        pairs = zip(saved.state["rows"], _signature(objective), strict=True)
+        if not all(math.isclose(then, now, rel_tol=1e-9) for then, now in pairs):
+            raise self._mismatch("of other rows")
+
+    def write(self, fit: SgdFit, objective: Objective, state: dict[str, Any]) -> None:
+        state = {**state, "rows": _signature(objective)}
+        dataclasses.replace(fit, state=state).save(self._path, overwrite=True)
+
+    def _mismatch(self, what: str) -> IncompatibleError:
+        return IncompatibleError(
+            f"The checkpoint {self._path!r} belongs to a fit {what}. "
+            "Give another path, and to begin from that model pass start=rds.load(...)."
+        )
+
+
+def _signature(objective: Objective) -> list[float]:
+    spreads = np.sqrt(objective.variance + objective.mean**2)
+    return [objective.rows, objective.weight, float(np.log1p(spreads).sum())]

@@ -1,0 +1,177 @@
+"""Linear models by stochastic optimization."""
+
+import dataclasses
+import os
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pyspark.sql import DataFrame
+
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.optim.constraints import Constraint
+from rds_spark.core.optim.loop import Round, rounds
+from rds_spark.core.optim.objective import Objective
+from rds_spark.core.optim.options import Options
+from rds_spark.core.optim.problem import pose
+from rds_spark.engine import ColumnLike
+from rds_spark.errors import IncompatibleError, ParameterError
+from rds_spark.linalg.features import Features
+from rds_spark.linalg.model import LinearModel
+from rds_spark.linalg.table import Table
+from rds_spark.optim import display
+from rds_spark.optim.checkpoint import Checkpoint
+from rds_spark.optim.model import ConvergenceWarning, SgdFit
+
+_ADVICE = {
+    "separable": "The classes separate, so no finite model is best and the probabilities mean little. "
+    "Pass l2= to make one best.",
+    "max_passes": "It ran out of passes. Raise max_passes, or go on with start=.",
+    "steps": "It took all of its steps. Pass more steps, or a larger tol.",
+    "stalled": "It makes no more progress. Pass a larger tol, or some l2.",
+}
+
+
+def sgd(
+    df: DataFrame,
+    features: Features,
+    label: ColumnLike,
+    *,
+    loss: Literal["squared", "absolute", "huber", "poisson", "logistic", "hinge", "multinomial"] = "squared",
+    intercept: bool = True,
+    l2: float = 0.0,
+    l1: float = 0.0,
+    weight: ColumnLike | None = None,
+    constraint: Constraint | Callable[[Floats], Any] | None = None,
+    missing: Literal["error", "drop", "impute"] = "error",
+    huber_delta: float = 1.0,
+    tol: float = 1e-6,
+    max_passes: int = 200,
+    method: Literal["auto", "gd", "constant", "averaged", "adagrad"] = "auto",
+    step_size: float | None = None,
+    steps: int | None = None,
+    radius: float | None = None,
+    lipschitz: float | None = None,
+    batch_size: int | None = None,
+    sampling: Literal["uniform", "lipschitz", "leverage"] = "uniform",
+    start: LinearModel | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    progress: bool | None = None,
+    seed: int = 0,
+) -> SgdFit:
+    """Fit a linear model to within `tol` of its optimal objective, in a few passes and with nothing to tune.
+
+    It minimises ``mean(loss) + l2/2 * |w|^2 + l1 * |w|_1`` in the data's own units, whatever the scale of the
+    features and the order of the rows. A fit that ends short of `tol` warns, and says why in `status`.
+
+    >>> rows = [(float(x), 0.1 * x + 0.3) for x in range(100)]
+    >>> fit = rds.sgd(spark.createDataFrame(rows, "x double, y double"), ["x"], "y")
+    >>> fit.coefficients.round(6).tolist(), round(fit.intercept, 6), fit.converged
+    ([0.1], 0.3, True)
+
+    Args:
+        df: The rows.
+        features: Numeric, string or boolean columns, or one array or Vector column.
+        label: What to predict. Classes may be numbers, booleans or strings.
+        loss: Logistic and hinge loss take two classes, and multinomial loss any number.
+        intercept: Whether to fit an intercept, which is neither penalised nor constrained.
+        l2: The ridge penalty.
+        l1: The lasso penalty, which makes coefficients exactly zero.
+        weight: A column of row weights.
+        constraint: Ball, Box, NonNegative, Simplex, L1Ball, or a function that returns the nearest point
+            of a convex set.
+        missing: What to do with a null, NaN or infinity.
+        huber_delta: The residual at which Huber loss turns from quadratic to linear.
+        tol: The gap to the optimal objective at which to stop, as a fraction of the objective.
+        max_passes: The most passes over the rows.
+        method: "auto" is the fast one. The others are the classical methods, without preconditioning:
+            full-batch gradient descent, and SGD with a constant step, with the step R / (G sqrt(T)) and
+            averaging, or with AdaGrad-Norm.
+        step_size: The step of a classical method. By default it follows from the rows.
+        steps: How many steps a classical method takes at most: T.
+        radius: A bound on the distance from the start to the best model: R.
+        lipschitz: A bound on the root mean square of a stochastic gradient's norm: G.
+        batch_size: The rows in each step of classical SGD.
+        sampling: How classical SGD draws rows. All three ways are reweighted to be unbiased.
+        start: An earlier model of the same features to begin from.
+        checkpoint: A file that holds the fit after each round. If it exists, the fit resumes from it.
+        progress: Whether to draw a bar on stderr after each round. By default only a slow fit does, rarely.
+        seed: Fixes the rows that are drawn.
+    """
+    given = locals()
+    options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
+    asked = {**vars(options), "constraint": options.constraint and repr(options.constraint)}
+    asked |= {"label": str(label), "weight": None if weight is None else str(weight)}
+    if start is not None and not isinstance(start, LinearModel):
+        raise ParameterError(f"start must be a fitted model, not {type(start).__name__}.")
+    saving = None if checkpoint is None else Checkpoint(checkpoint, asked)
+    resumed = saving.saved if saving else None
+    history = list(resumed.history) if resumed else []
+    earlier_passes, began = (resumed.passes, -history[-1]["seconds"]) if resumed else (0, 0.0)
+    began += time.monotonic()
+
+    text_label = options.as_loss.classifies
+    with Table(
+        df,
+        features,
+        label,
+        weight=weight,
+        missing=missing,
+        intercept=intercept,
+        text_label=text_label,
+        title="sgd",
+    ) as table:
+        table.progress.is_silent |= progress is not None
+        problem = pose(table, options)
+        objective = problem.objective
+        if saving:
+            saving.require_same_rows(objective, table.encoding.names)
+        first = _point_of(resumed or start, objective, table)
+
+        def result(latest: Round) -> SgdFit:
+            coefficients, constant = objective.to_model(latest.point)
+            return SgdFit(
+                encoding=table.encoding,
+                rows=table.rows,
+                dropped=table.dropped,
+                passes=history[-1]["passes"],
+                coefficients=coefficients,
+                intercept=constant,
+                loss=loss,
+                classes=objective.frame.classes,
+                objective=latest.objective,
+                gap=latest.gap,
+                status=latest.status,
+                rank=None if latest.status == "running" else latest.method.gauge.rank,
+                history=history,
+                options=asked,
+            )
+
+        for latest in rounds(table, problem, options, first, resumed.state if resumed else None):
+            is_last, passes = latest.status != "running", earlier_passes + table.passes
+            is_news = is_last or not history or passes > history[-1]["passes"]
+            history.append(latest.entry | {"passes": passes, "seconds": round(time.monotonic() - began, 3)})
+            table.progress.note = display.bar(history[-1], tol, max(latest.method.done, is_last))
+            if progress and is_news:
+                display.show(f"sgd: pass {passes} {table.progress.note}", is_last)
+            if saving and is_news:
+                saving.write(result(latest), objective, latest.method.state())
+        fit = result(latest)
+    if not fit.converged:
+        warnings.warn(f"{fit!r} has not converged. {_ADVICE[fit.status]}", ConvergenceWarning, stacklevel=2)
+    return fit
+
+
+def _point_of(model: LinearModel | None, objective: Objective, table: Table) -> Floats | None:
+    if model is None:
+        return None
+    is_same = model.coefficients.shape == objective.shape and (
+        table.encoding.length or model.feature_names == table.encoding.names
+    )
+    if not is_same:
+        raise IncompatibleError(
+            f"start has coefficients of shape {model.coefficients.shape} for {model.feature_names[:5]}, and "
+            f"this fit {objective.shape} for {table.encoding.names[:5]}. Leave start out."
+        )
+    return objective.from_model(model.coefficients, model.intercept)

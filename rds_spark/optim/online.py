@@ -1,0 +1,333 @@
+"""Online learning on arrays, DataFrames and streams. It loads and runs on arrays without Spark."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from rds_spark.core import storage
+from rds_spark.core.envelope import Kind, seal
+from rds_spark.core.matrix import records
+from rds_spark.core.matrix.blocks import Floats, Matrix
+from rds_spark.core.matrix.encoding import Encoding
+from rds_spark.core.optim.arrays import as_block, as_matrix
+from rds_spark.core.optim.batches import Ledger, Lesson
+from rds_spark.core.optim.constraints import Constraint, as_constraint
+from rds_spark.core.optim.descent import Descent
+from rds_spark.core.optim.examples import InMemory
+from rds_spark.core.optim.learner import Learner, Regret
+from rds_spark.core.optim.losses import MULTINOMIAL, Loss
+from rds_spark.core.optim.objective import weights_of
+from rds_spark.core.parameters import non_negative, positive, whole_number
+from rds_spark.errors import FormatError, ParameterError, StorageError
+from rds_spark.optim.checkpoint import load_if_present
+from rds_spark.optim.scoring import Scorer
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+class OnlineLearner(storage.Stored):
+    """Predict, pay the loss, then update. On any sequence, the regret is at most `regret_bound`.
+
+    With gradients of norm at most G, models within R of the start, and a set of diameter D, the step is
+
+    - R / (G sqrt(T)), given `lipschitz` and `horizon`: the regret after T steps is at most R G sqrt(T);
+    - D / (G sqrt(t)), given `lipschitz` alone: at most 1.5 D G sqrt(t) at every t;
+    - otherwise AdaGrad-Norm: at most sqrt(2) D G sqrt(t), for the G that it meets.
+
+    >>> learner = OnlineLearner(1, radius=1000, lipschitz=1, horizon=100)
+    >>> for target in [1000, -1000] * 50:
+    ...     miss = learner.coefficients - target
+    ...     learner.step(np.sign(miss), loss=abs(miss[0]))
+    >>> learner.cumulative_loss - 100 * 1000, round(learner.regret_bound)
+    (5000.0, 10000)
+
+    Args:
+        dim: The number of features. By default the first rows tell.
+        loss: Any loss of `rds.sgd`, for `partial_fit`.
+        intercept: Whether `partial_fit` learns an intercept, which is not constrained.
+        l2: Each row also pays l2/2 * |w|^2.
+        constraint: As in `rds.sgd`.
+        radius: R. By default, the distance to the far end of the constraint.
+        lipschitz: G.
+        horizon: T.
+        step_size: A fixed step, in place of the rules above.
+        classes: A classifier's labels, the positive one last. 0/1, -1/+1 and booleans need not be given.
+        start: The first coefficients; by default zero.
+        huber_delta: As in `rds.sgd`.
+    """
+
+    def __init__(
+        self,
+        dim: int | None = None,
+        *,
+        loss: str = "squared",
+        intercept: bool = True,
+        l2: float = 0.0,
+        constraint: Constraint | Callable[[Floats], Any] | None = None,
+        radius: float | None = None,
+        lipschitz: float | None = None,
+        horizon: int | None = None,
+        step_size: float | None = None,
+        classes: Sequence[Any] | None = None,
+        start: ArrayLike | None = None,
+        huber_delta: float = 1.0,
+    ) -> None:
+        kind = Loss(loss, positive("huber_delta", huber_delta))
+        if (horizon is not None and lipschitz is None) or not (step_size is None or lipschitz is None):
+            raise ParameterError(
+                "Pass either step_size, or lipschitz with or without horizon, or none of them."
+            )
+        self._learner = Learner(
+            loss=kind,
+            intercept=bool(intercept),
+            l2=non_negative("l2", l2),
+            constraint=as_constraint(constraint),
+            radius=None if radius is None else positive("radius", radius),
+            lipschitz=None if lipschitz is None else positive("lipschitz", lipschitz),
+            horizon=None if horizon is None else whole_number("horizon", horizon),
+            step_size=None if step_size is None else positive("step_size", step_size),
+            classes=_checked_classes(kind, classes),
+            infers_classes=kind.classifies and classes is None,
+        )
+        self._ledger = Ledger()
+        self._encoding: Encoding | None = None
+        first = None if start is None else _finite("start", start)
+        if dim is not None or first is not None:
+            self._learner.begin(
+                first.shape[-1] if first is not None and dim is None else whole_number("dim", dim), first
+            )
+
+    @property
+    def coefficients(self) -> Floats:
+        """The model that will predict next."""
+        return weights_of(self._descent.point, self._descent.shape) + 0.0
+
+    @property
+    def intercept(self) -> Any:
+        intercepts = self._descent.point[math.prod(self._descent.shape) :]
+        return intercepts.copy() if len(intercepts) > 1 else float(intercepts[0])
+
+    @property
+    def average(self) -> Floats:
+        """The mean of the coefficients that have predicted so far."""
+        return weights_of(self._descent.average, self._descent.shape) + 0.0
+
+    @property
+    def classes(self) -> list[Any] | None:
+        return self._learner.classes
+
+    @property
+    def steps(self) -> int:
+        return self._learner.descent.steps if self._learner.descent else 0
+
+    @property
+    def cumulative_loss(self) -> float:
+        """The sum of the losses, each paid before its row was learned."""
+        return self._learner.descent.paid if self._learner.descent else 0.0
+
+    @property
+    def radius(self) -> float:
+        """R: as given, or else the far end of the constraint, or else as far as the learner has been."""
+        return self._learner.reach
+
+    @property
+    def regret_bound(self) -> float:
+        """The most that the regret can be, against any feasible model within `radius` of the start."""
+        return self._learner.bound(self.radius)
+
+    @property
+    def constraint(self) -> Constraint | None:
+        return self._learner.constraint
+
+    @constraint.setter
+    def constraint(self, constraint: Any) -> None:
+        self._learner.constraint = as_constraint(constraint)
+        if self._learner.descent:
+            self._learner.descent.constraint = self._learner.constraint
+
+    def step(self, gradient: ArrayLike, *, loss: float = 0.0) -> None:
+        """Update on any convex loss, given a subgradient at `coefficients` and, to count it, the value."""
+        checked, paid = _finite("gradient", gradient), float(_finite("loss", loss)[0])
+        learner = self._learner.copy()
+        descent = learner.begin(checked.shape[-1])
+        if checked.shape != descent.shape:
+            raise ParameterError(
+                f"The gradient has the shape {checked.shape}, and the model {descent.shape}."
+            )
+        descent.follow(checked, paid)
+        learner.require_finite()
+        self._learner = learner
+
+    def partial_fit(
+        self,
+        data: Any,
+        y: ArrayLike | None = None,
+        *,
+        features: Any = None,
+        label: Any = None,
+        order_by: Any = None,
+        weight: Any = None,
+        missing: str = "error",
+        batch_id: int | None = None,
+        stream: str = "default",
+    ) -> "OnlineLearner":
+        """Learn rows one by one: a dense or sparse matrix with labels `y`, or a DataFrame by `order_by`.
+
+        A `batch_id` no higher than the last of its `stream` is a replay, and is not learned again. If the
+        call fails, the learner is as it was.
+        """
+        number = None if batch_id is None else whole_number("batch_id", batch_id, 0)
+        is_replay = number is not None and self._ledger.has(stream, number)
+        if is_replay and number:
+            return self
+        lesson, encoding = Lesson(None if is_replay else self._learner.copy()), self._encoding
+        if hasattr(data, "mapInArrow"):
+            from rds_spark.optim.sequence import Columns
+
+            columns = Columns(features, label, weight, missing)
+            lesson, encoding = columns.teach(lesson, data, order_by, self._learner, encoding)
+        elif len(block := as_block(data, y, weight)):
+            lesson.update(block)
+        if lesson.learner is None:
+            self._ledger.require_replay(stream, lesson)
+            return self
+        self._learner, self._encoding = lesson.learner, encoding
+        if number is not None:
+            self._ledger.note(stream, number, lesson)
+        return self
+
+    def foreach_batch(
+        self,
+        features: Any,
+        label: Any,
+        *,
+        order_by: Any,
+        path: str | os.PathLike[str],
+        weight: Any = None,
+        missing: str = "error",
+        stream: str = "default",
+    ) -> Callable[["DataFrame", int], None]:
+        """Return a function for `foreachBatch` that learns each batch exactly once.
+
+        The learner and the batch's id are saved to `path` together after each batch. If `path` exists, as
+        after a restart, this learner first takes over what is there.
+        """
+        if (saved := load_if_present(path)) is not None:
+            if not isinstance(saved, OnlineLearner):
+                raise StorageError(f"{os.fspath(path)!r} exists and is not a learner. Give another path.")
+            self._learner.require_same_settings(saved._learner)
+            saved.constraint = self.constraint
+            vars(self).update(vars(saved))
+        columns = {"features": features, "label": label, "order_by": order_by, "weight": weight}
+
+        def learn(df: "DataFrame", batch_id: int) -> None:
+            self.partial_fit(df, **columns, missing=missing, batch_id=batch_id, stream=stream)
+            self.save(path, overwrite=True)
+
+        return learn
+
+    def regret(
+        self,
+        data: Any,
+        y: ArrayLike | None = None,
+        *,
+        features: Any = None,
+        label: Any = None,
+        weight: Any = None,
+        missing: str = "error",
+    ) -> Regret:
+        """Return the regret against the best feasible model in hindsight. Pass all rows that were learned."""
+        if not hasattr(data, "mapInArrow"):
+            return self._learner.regret(InMemory([as_block(data, y, weight)]))
+        from rds_spark.optim.sequence import Columns
+
+        with Columns(features, label, weight, missing).table(data, self._learner, repeat=True) as table:
+            return self._learner.regret(table)
+
+    def predict(self, x: Any) -> NDArray[Any]:
+        """Return the value or class for each row of a dense or sparse matrix."""
+        return self._scorer.predict(self._matrix(x))
+
+    def predict_probability(self, x: Any) -> Floats:
+        return self._scorer.probability(self._matrix(x))
+
+    def transform(
+        self, df: "DataFrame", *, output: str = "prediction", probability: str = "probability"
+    ) -> "DataFrame":
+        """Return `df` with predictions from the columns that were learned, as `SgdFit.transform` does."""
+        if self._encoding is None:
+            raise ParameterError("This learner has seen no DataFrame, so it knows no columns. Call predict.")
+        return self._scorer.transform(df, self._encoding, output, probability)
+
+    def to_bytes(self) -> bytes:
+        record = {"learner": self._learner.to_record(), "ledger": vars(self._ledger)}
+        return seal(
+            Kind.ONLINE_LEARNER,
+            records.pack(record | {"encoding": self._encoding and dataclasses.asdict(self._encoding)}),
+        )
+
+    @classmethod
+    def _from_body(cls, body: memoryview) -> "OnlineLearner":
+        record, revived = records.unpack(body), cls()
+        try:
+            revived._learner, revived._ledger = (
+                Learner.from_record(record["learner"]),
+                Ledger(**record["ledger"]),
+            )
+            revived._encoding = record["encoding"] and Encoding(**record["encoding"])
+        except (KeyError, TypeError, AttributeError) as error:
+            raise FormatError(f"The stored learner has other fields than this release's: {error}.") from None
+        return revived
+
+    def __repr__(self) -> str:
+        return (
+            f"OnlineLearner({self._learner.loss.name}, {self.steps:,} steps, "
+            f"cumulative loss {self.cumulative_loss:.6g}, regret at most {self.regret_bound:.6g})"
+        )
+
+    @property
+    def _descent(self) -> Descent:
+        if self._learner.descent is None:
+            raise ParameterError(
+                "The learner has no model before it knows how many features there are. Pass dim."
+            )
+        return self._learner.descent
+
+    @property
+    def _scorer(self) -> Scorer:
+        classes = self.classes or ([0, 1] if self._learner.loss.classifies else None)
+        return Scorer(self._learner.loss, classes, self.coefficients, self.intercept)
+
+    def _matrix(self, x: Any) -> Matrix:
+        matrix = as_matrix(x)
+        self._learner.begin(matrix.shape[1])
+        return matrix
+
+
+def _finite(name: str, value: Any) -> Floats:
+    try:
+        array = np.atleast_1d(np.asarray(value, np.float64))
+    except (TypeError, ValueError):
+        array = np.array([math.nan])
+    if not array.size or not np.isfinite(array).all():
+        raise ParameterError(f"{name} must be finite numbers, not {value!r}.")
+    return array
+
+
+def _checked_classes(loss: Loss, classes: Sequence[Any] | None) -> list[Any] | None:
+    if classes is None and loss.code != MULTINOMIAL:
+        return None
+    labels = [] if classes is None else np.asarray(classes).tolist()
+    is_count_right = len(labels) >= 2 if loss.code == MULTINOMIAL else len(labels) == 2 * loss.classifies
+    if not is_count_right or len(set(labels)) < len(labels):
+        wanted = (
+            "all the labels" if loss.code == MULTINOMIAL else "two labels" if loss.classifies else "left out"
+        )
+        raise ParameterError(f"For the {loss.name} loss, classes must be {wanted}, not {classes!r}.")
+    return labels
