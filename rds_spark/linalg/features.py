@@ -12,7 +12,7 @@ from pyspark.sql import types as T
 from rds_spark import engine
 from rds_spark.core.matrix.blocks import Floats, Matrix
 from rds_spark.core.matrix.decoding import to_arrow
-from rds_spark.core.matrix.encoding import Encoding
+from rds_spark.core.matrix.encoding import Encoding, Gaps
 from rds_spark.engine.columns import require_table
 from rds_spark.errors import DataError, ParameterError
 
@@ -47,8 +47,8 @@ def describe(df: DataFrame, features: Features, *, categories: bool = True) -> E
     return Encoding(names, levels=levels)
 
 
-def inputs_of(encoding: Encoding) -> dict[str, engine.ColumnLike | engine.Input]:
-    return {f"x{at}": name for at, name in enumerate(encoding.columns)}
+def inputs_of(encoding: Encoding, prefix: str = "x") -> dict[str, engine.ColumnLike | engine.Input]:
+    return {f"{prefix}{at}": name for at, name in enumerate(encoding.columns)}
 
 
 def require_encodable(df: DataFrame, encoding: Encoding) -> None:
@@ -72,15 +72,27 @@ def held_still(df: DataFrame, output: str) -> DataFrame:
 
 
 def with_values(
-    df: DataFrame, encoding: Encoding, function: RowFunction, output: str, data_type: T.DataType = DOUBLE
+    df: DataFrame,
+    encoding: Encoding,
+    function: RowFunction,
+    output: str,
+    data_type: T.DataType = DOUBLE,
+    *,
+    strict: bool = False,
 ) -> DataFrame:
-    """Return `df` with `function` of its features: a double or an array a row, null for an unusable row."""
+    """Return `df` with `function` of its features: a double or an array a row.
+
+    An unusable row gets null, or if `strict` fails the job that computes it.
+    """
     require_encodable(df, encoding)
     shared = engine.share(df.sparkSession, (encoding, function))
 
     def compute(batch: pa.RecordBatch) -> pa.Array:
         encoding, function = shared.get()
-        x, usable = encoding.encode(batch.columns)
+        gaps = Gaps()
+        x, usable = encoding.encode(batch.columns, gaps)
+        if strict and gaps:
+            raise DataError(f'{gaps} in one batch of rows. Fill them, or pass missing="drop".')
         return to_arrow(function(x), usable)
 
     return engine.with_column(df, inputs_of(encoding), lambda _: compute, output, data_type)

@@ -8,12 +8,12 @@ from pyspark.sql import DataFrame
 
 from rds_spark.core.matrix import approximate, precise
 from rds_spark.core.matrix.factoring import Problem
-from rds_spark.core.parameters import fraction, random_seed, whole_number
+from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ParameterError
 from rds_spark.linalg.features import Features
 from rds_spark.linalg.fit import LeastSquaresFit
-from rds_spark.linalg.options import EmbeddingKind, Missing, choice, non_negative
+from rds_spark.linalg.options import EmbeddingKind, Missing, choice
 from rds_spark.linalg.table import Table
 
 Method: TypeAlias = Literal["auto", "direct", "precondition", "sketch", "sample"]

@@ -6,9 +6,9 @@ from pyspark.sql import DataFrame
 
 from rds_spark.core.matrix.factoring import Problem
 from rds_spark.core.matrix.leverage import exact_leverage, sketched_leverage
-from rds_spark.core.parameters import fraction, random_seed
+from rds_spark.core.parameters import fraction, non_negative, random_seed
 from rds_spark.linalg.features import Features, held_still, with_values
-from rds_spark.linalg.options import EmbeddingKind, Missing, choice, non_negative
+from rds_spark.linalg.options import EmbeddingKind, Missing, choice
 from rds_spark.linalg.table import Table
 
 Method: TypeAlias = Literal["auto", "exact", "sketch"]

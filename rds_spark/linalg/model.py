@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from abc import abstractmethod
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -18,6 +19,8 @@ from rds_spark.errors import FormatError, ParameterError
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+    from rds_spark.linalg.features import RowFunction
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -37,6 +40,14 @@ class Model(Stored):
     def feature_names(self) -> list[str]:
         return self.encoding.names
 
+    def predict(self, data: Any) -> Floats:
+        """Score a pandas DataFrame, an Arrow table or a dict of columns. NaN stands for null."""
+        x, usable = self._encode(data)
+        predictions = self._function()(x)
+        if usable is not None:
+            predictions[~usable] = np.nan
+        return predictions
+
     def to_bytes(self) -> bytes:
         return seal(self.kind, records.pack({**_fields(self), "encoding": _fields(self.encoding)}))
 
@@ -47,6 +58,10 @@ class Model(Stored):
             return cls(**{**record, "encoding": Encoding(**record["encoding"])})
         except (KeyError, TypeError) as error:
             raise FormatError(f"The stored model has other fields than this release's: {error}.") from None
+
+    @abstractmethod
+    def _function(self) -> "RowFunction":
+        """Return what scores encoded rows. It travels to the workers, so it holds no more than it needs."""
 
     def _encode(self, data: Any) -> tuple[Matrix, Mask | None]:
         """Encode a pandas DataFrame, an Arrow table or a dict of columns."""
@@ -74,17 +89,10 @@ class LinearModel(Model):
         """Return `df` with the prediction, which is null for an unseen category or a missing feature."""
         from rds_spark.linalg.features import with_values
 
-        return with_values(
-            df, self.encoding, functools.partial(affine, self.coefficients, self.intercept), output
-        )
+        return with_values(df, self.encoding, self._function(), output)
 
-    def predict(self, data: Any) -> Floats:
-        """Score a pandas DataFrame, an Arrow table or a dict of columns. NaN stands for null."""
-        x, usable = self._encode(data)
-        predictions = affine(self.coefficients, self.intercept, x)
-        if usable is not None:
-            predictions[~usable] = np.nan
-        return predictions
+    def _function(self) -> "RowFunction":
+        return functools.partial(affine, self.coefficients, self.intercept)
 
 
 def affine(coefficients: Floats, intercept: Any, x: Matrix) -> Floats:

@@ -16,9 +16,9 @@ from rds_spark.core.matrix.factoring import Problem
 from rds_spark.core.matrix.importance import probabilities, sampling_rate
 from rds_spark.core.matrix.leverage import Leverage, exact_leverage
 from rds_spark.core.matrix.randomness import Coins
-from rds_spark.core.parameters import random_seed, whole_number
+from rds_spark.core.parameters import non_negative, random_seed, whole_number
 from rds_spark.linalg.features import DOUBLE, Features, held_still, inputs_of
-from rds_spark.linalg.options import Missing, choice, non_negative
+from rds_spark.linalg.options import Missing, choice
 from rds_spark.linalg.table import Table
 
 Method: TypeAlias = Literal["leverage", "norm", "uniform"]

@@ -38,19 +38,23 @@ class Table:
         missing: str = "error",
         intercept: bool = True,
         categories: bool = True,
+        baselines: bool = True,
+        partner: Features | None = None,
         text_label: bool = False,
         repeat: bool = True,
         title: str = "fit",
     ) -> None:
         self._missing = choice("missing", missing, Missing)
-        self._intercept = intercept
+        self._intercept, self._baselines = intercept, baselines
         self.label_type = _target_type(df, "label", label, text_label)
         _target_type(df, "weight", weight, False)
         encoding = describe(df, features, categories=categories)
-        self.reader = Reader(encoding, _name(label), _name(weight))
+        second = None if partner is None else describe(df, partner, categories=False)
+        self.reader = Reader(encoding, _name(label), _name(weight), second)
         self._needs_survey = bool(encoding.levels) or missing == "impute"
-        targets = {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
-        self._rows = engine.Rows(df, inputs_of(encoding) | targets, repeat=repeat or self._needs_survey)
+        inputs = inputs_of(encoding) | (inputs_of(second, "partner") if second else {})
+        inputs |= {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
+        self._rows = engine.Rows(df, inputs, repeat=repeat or self._needs_survey)
         self.spark = df.sparkSession
         self.progress = Progress(title)
         self.encoding, self.width = encoding, encoding.width
@@ -77,7 +81,8 @@ class Table:
         reader, strict = self.reader, self._missing == "error"
         reading = self._rows.fold(lambda partition: Reading(reader, zero(partition), strict), size=size)
         if strict and reading.dropped:
-            raise DataError(f'{reading.gaps}. Fill them, or pass missing="drop" or missing="impute".')
+            impute = "" if reader.partner else ' or missing="impute"'
+            raise DataError(f'{reading.gaps}. Fill them, or pass missing="drop"{impute}.')
         if not reading.rows and not allow_empty:
             why = f"{reading.gaps}" if reading.dropped else "The table is empty, or every weight is zero"
             raise DataError(f"There are no rows to use. {why}.")
@@ -95,7 +100,7 @@ class Table:
         reader, impute = self.reader, self._missing == "impute"
         size = 16 * self.width + _LEVELS_BYTES * len(reader.encoding.levels)
         survey = self._rows.fold(lambda _: Survey(reader, impute), size=size)
-        self.encoding = survey.encoding(intercept=self._intercept)
+        self.encoding = survey.encoding(intercept=self._intercept, baselines=self._baselines)
         self.reader, self.width = dataclasses.replace(reader, encoding=self.encoding), self.encoding.width
         self.progress.passed(self.passes)
 

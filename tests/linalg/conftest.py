@@ -13,9 +13,9 @@ from rds_spark.core.matrix.blocks import Block
 
 
 class LocalRows:
-    def __init__(self, x, y=None, weights=None, *, partitions=3, batch=1000):
+    def __init__(self, x, y=None, weights=None, *, partner=None, partitions=3, batch=1000):
         self.width, self.passes = x.shape[1], 0
-        self._whole = Block(x, None if y is None else pa.array(y), weights)
+        self._whole = Block(x, None if y is None else pa.array(y), weights, partner)
         self._partitions, self._batch = partitions, batch
 
     def fold(self, zero, *, size):

@@ -25,6 +25,8 @@ class Block:
     x: Matrix
     label: pa.Array | None = None
     weights: Floats | None = None
+    partner: Matrix = None
+    """For a product, the same rows of a second matrix."""
 
     def __len__(self) -> int:
         return self.x.shape[0]
@@ -42,8 +44,7 @@ class Block:
             return
         for piece in range(count):
             run = slice(piece * len(self) // count, (piece + 1) * len(self) // count)
-            label = None if self.label is None else self.label[run]
-            yield Block(self.x[run], label, None if self.weights is None else self.weights[run])
+            yield Block(*(None if part is None else part[run] for part in vars(self).values()))
 
 
 def is_sparse(x: Matrix) -> bool:

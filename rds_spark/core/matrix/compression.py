@@ -218,11 +218,14 @@ class Triangle(_Upper):
 class Sketch(Compression):
     """S Z, for a random S whose columns are drawn from the partition and the position of each row."""
 
-    def __init__(self, width: int, embedding: Embedding, *, centred: bool) -> None:
+    def __init__(self, width: int, embedding: Embedding, *, centred: bool, labelled: bool) -> None:
         run = max(_CACHED_ENTRIES // (width + 2), 256) if embedding.takes_sparse else embedding.run
         super().__init__(width, centred=centred, run=run, takes_sparse=embedding.takes_sparse)
         self.sketched = np.zeros((embedding.size, width + 2))
-        self._embedding, self._position = embedding, 0
+        self._embedding, self._labelled, self._position = embedding, labelled, 0
+
+    def update(self, block: Block) -> None:
+        super().update(block if self._labelled else Block(block.x, None, block.weights))
 
     def centred_rows(self) -> Floats:
         """Return S times the centred [x, y]."""

@@ -132,6 +132,11 @@ class Gaps:
         self.nulls[name] += array.null_count
         self.non_finite[name] += missing - array.null_count
 
+    def without(self, names: Sequence[str]) -> "Gaps":
+        for name in names:
+            del self.nulls[name], self.non_finite[name], self.elements[name]
+        return self
+
     def merge(self, other: "Gaps") -> "Gaps":
         self.nulls += other.nulls
         self.non_finite += other.non_finite

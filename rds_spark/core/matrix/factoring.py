@@ -86,14 +86,16 @@ def sketch_bytes(size: int, width: int) -> int:
     return 8 * size * (width + 2)
 
 
-def sketched(problem: Problem, size: int, kind: str, seed: int, nonzeros: int = 8) -> tuple[Floats, Centre]:
+def sketched(
+    problem: Problem, size: int, kind: str, seed: int, *, nonzeros: int = 8, labelled: bool = True
+) -> tuple[Floats, Centre]:
     """Return a sketch of the centred [x, y] that has `size` rows: one pass."""
     width, centred = problem.rows.width, problem.intercept
     require_rows_fit(size, width)
 
     def zero(partition: int) -> Sketch:
         embedding = EMBEDDINGS[kind](size, stream(seed, Purpose.ROW_SKETCH, partition), nonzeros)
-        return Sketch(width, embedding, centred=centred)
+        return Sketch(width, embedding, centred=centred, labelled=labelled)
 
     sketch = problem.rows.fold(zero, size=sketch_bytes(size, width))
     return sketch.centred_rows(), sketch.centre()

@@ -60,7 +60,8 @@ def sketched_leverage(problem: Problem, eps: float, delta: float, kind: str, see
     low = 1 / (1 + slack)
     freedom = 2 * math.log(2 * _MOST_ROWS / delta) / (low - 1 - math.log(low))
     size = math.ceil(max(width + freedom, width / slack if problem.l2 else 2 * width))
-    sketch, centre = factoring.sketched(problem, size, kind, seed, nonzeros=max(8, math.ceil(3 / eps)))
+    nonzeros = max(8, math.ceil(3 / eps))
+    sketch, centre = factoring.sketched(problem, size, kind, seed, nonzeros=nonzeros, labelled=False)
     factor = from_rows(sketch, centre, problem.ridge(centre))
     correction = 1 - max(factor.freedom(problem.ridge(centre)) - 1, 0) / size
     return Leverage(centre, np.ascontiguousarray(factor.basis), factor.is_triangular, correction)

@@ -15,15 +15,24 @@ from rds_spark.errors import DataError
 
 @dataclass(frozen=True)
 class Reader:
-    """Reads batches that hold the features first, and then "label" and "weight" if these have names."""
+    """Reads batches that hold the features, then the partner's, then "label" and "weight" if named."""
 
     encoding: Encoding
     label: str | None = None
     weight: str | None = None
+    partner: Encoding | None = None
 
     def read(self, batch: pa.RecordBatch, gaps: Gaps) -> tuple[Block, Mask | None, int]:
         """Return the usable rows, their mask (None for all), and how many rows lacked a value."""
         x, usable = self.encoding.encode(batch.columns, gaps)
+        partner = None
+        if self.partner is not None and self.partner.columns == self.encoding.columns:
+            partner = x
+        elif self.partner is not None:
+            of_partner = Gaps()
+            partner, complete = self.partner.encode(batch.columns[len(self.encoding.columns) :], of_partner)
+            usable = both(usable, complete)
+            gaps.merge(of_partner.without(self.encoding.columns))
         complete, weights = self.targets(batch, gaps)
         usable = both(usable, complete)
         incomplete = 0 if usable is None else int((~usable).sum())
@@ -32,7 +41,8 @@ class Reader:
         if usable is not None:
             x, weights = x[usable], None if weights is None else weights[usable]
             label = None if label is None else label.filter(pa.array(usable))
-        return Block(x, label, weights), usable, incomplete
+            partner = None if partner is None else partner[usable]
+        return Block(x, label, weights, partner), usable, incomplete
 
     def targets(self, batch: pa.RecordBatch, gaps: Gaps) -> tuple[Mask | None, Floats | None]:
         """Return which rows have their label and weight, and the weights."""

@@ -59,7 +59,7 @@ class Survey:
         self._require_few_levels()
         return self
 
-    def encoding(self, *, intercept: bool) -> Encoding:
+    def encoding(self, *, intercept: bool, baselines: bool = True) -> Encoding:
         """Return the encoding. Without an intercept, the first category has an indicator for every level."""
         blank = self._reader.encoding
         levels = {name: sorted(counts) for name, counts in self._levels.items()}
@@ -71,8 +71,8 @@ class Survey:
             fill = self._sums / (self._rows - self._absent)
             for name, counts in self._levels.items():
                 fill[blank.columns.index(name)] = np.argmax([counts[level] for level in levels[name]])
-        baselines = [name for name in levels if levels[name]][0 if intercept else 1 :]
-        return dataclasses.replace(blank, levels=levels, baselines=baselines, fill=fill)
+        reduced = [name for name in levels if levels[name] and baselines][0 if intercept else 1 :]
+        return dataclasses.replace(blank, levels=levels, baselines=reduced, fill=fill)
 
     def _require_few_levels(self) -> None:
         for name, counts in self._levels.items():

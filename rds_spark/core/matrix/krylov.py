@@ -1,0 +1,90 @@
+"""The largest eigenpairs of a symmetric operator that is costly to apply, by block Krylov iteration."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.errors import LimitError
+
+MAX_BYTES = 4 << 30
+_MOST_BLOCKS, _LEAST_BLOCKS = 12, 3
+_ROOMY_BYTES = 1 << 30
+_NEGLIGIBLE = 1e-13  # of the largest eigenvalue
+
+
+@dataclass(frozen=True)
+class Eigenpairs:
+    values: Floats
+    """In descending order."""
+    vectors: Floats
+    """Orthonormal columns."""
+    residual: float
+    """The largest |Av - value * v| / value. Some eigenvalue is within that fraction of each value."""
+
+
+def require_room(length: int, block: int) -> None:
+    if _LEAST_BLOCKS * 16 * length * block > MAX_BYTES:
+        raise LimitError(
+            f"Iterating on {block:,} vectors of length {length:,} needs over {MAX_BYTES >> 30} GiB "
+            "on the driver. Lower k."
+        )
+
+
+def largest_eigenpairs(
+    apply: Callable[[Floats], Floats],
+    start: Floats,
+    count: int,
+    *,
+    tolerance: float,
+    max_steps: int,
+    report: Callable[[str], None] = lambda state: None,
+) -> Eigenpairs:
+    """Return `count` eigenpairs of the operator `apply`, from a block of at least as many `start` columns.
+
+    Each step applies it to one block. The basis is kept together with its image, so residuals are exact
+    and cost no step. A full basis restarts from its best vectors.
+    """
+    length, block = start.shape
+    blocks = int(np.clip(_ROOMY_BYTES // (16 * length * block), _LEAST_BLOCKS, _MOST_BLOCKS))
+    basis, image = (np.empty((min(blocks * block, length), length)) for _ in range(2))  # a vector a row
+    fresh, used, projected = np.linalg.qr(start)[0].T, 0, np.empty((0, 0))
+    steps = 0
+    while True:
+        new = slice(used, used + len(fresh))
+        basis[new], image[new] = fresh, apply(np.ascontiguousarray(fresh.T)).T
+        used, steps = new.stop, steps + 1
+        projected = np.pad(projected, (0, len(fresh)))
+        projected[new] = image[new] @ basis[:used].T
+        values, rotation = np.linalg.eigh(projected)  # which reads the lower triangle
+        values, rotation = values[::-1], rotation[:, ::-1].T
+
+        vectors = rotation[:block] @ basis[:used]
+        misses = rotation[:block] @ image[:used] - values[:block, None] * vectors
+        distances, floor = np.linalg.norm(misses, axis=1), _NEGLIGIBLE * np.abs(values).max()
+        is_open = distances > floor
+        residual = float(
+            (distances / np.maximum(np.abs(values[:block]), floor or 1.0) * is_open)[:count].max()
+        )
+        report(f"residual {residual:.0e}")
+        if residual <= tolerance or steps >= max_steps or used == length:
+            return Eigenpairs(values[:count], vectors[:count].T, residual)
+
+        if used + block > len(basis) < length:
+            kept = (blocks // 2 + 1) * block
+            basis[:kept], image[:kept] = rotation[:kept] @ basis[:used], rotation[:kept] @ image[:used]
+            used, projected = kept, np.diag(values[:kept])
+        fresh = _orthonormal_beyond(basis[:used], misses[is_open] / distances[is_open, None])[: length - used]
+        if not len(fresh):
+            return Eigenpairs(values[:count], vectors[:count].T, residual)
+
+
+def _orthonormal_beyond(basis: Floats, rows: Floats) -> Floats:
+    """Return orthonormal rows that span what the unit `rows` add to `basis`. Twice is enough."""
+    for _ in range(2):
+        rows = rows - (rows @ basis.T) @ basis
+        squares, rotation = np.linalg.eigh(rows @ rows.T)
+        is_new = squares > 1e-12
+        rows = (rotation[:, is_new] / np.sqrt(squares[is_new])).T[::-1] @ rows
+    return rows

@@ -1,0 +1,112 @@
+"""The leading singular values and right singular vectors of the rows, centred or not."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import linalg
+
+from rds_spark.core.matrix import factoring, krylov
+from rds_spark.core.matrix.blocks import EPSILON, Block, Floats, is_sparse
+from rds_spark.core.matrix.embeddings import EMBEDDINGS
+from rds_spark.core.matrix.factoring import Problem
+from rds_spark.core.matrix.moments import Moments
+from rds_spark.core.matrix.passes import Travelling
+from rds_spark.core.matrix.randomness import Purpose, stream
+from rds_spark.errors import DataError
+
+_GRAM_RANGE = 1e-6  # a squared singular value this far below the largest keeps ten digits in a Gram matrix
+_OVERSAMPLING = 10
+_CACHED_ENTRIES = 1 << 17
+
+
+@dataclass(frozen=True)
+class Spectrum:
+    values: Floats
+    components: Floats
+    """Orthonormal rows."""
+    mean: Floats
+    total: float
+    """The squared Frobenius norm: the sum of all squared singular values."""
+    residual: float
+
+
+def exact_spectrum(problem: Problem, count: int) -> Spectrum:
+    """Decompose the Gram matrix: one pass. If the values span too wide a range for it, a QR takes another."""
+    width = problem.rows.width
+    factoring.require_square_fits(width, 'Pass method="krylov"')
+    if width > factoring.NARROW:
+        gram = factoring.fold_gram(problem)
+        products = gram.products()
+        upper, wanted = products.upper[:-1, :-1], (width - count, width - 1)
+        squares, vectors = linalg.eigh(upper, lower=False, subset_by_index=wanted, check_finite=False)
+        if squares[0] > _GRAM_RANGE * max(squares[-1], products.before[:-1].max()):
+            misses = linalg.blas.dsymm(1.0, upper, vectors) - vectors * squares
+            residual = float(np.max(np.linalg.norm(misses, axis=0) / squares))
+            values, components = np.sqrt(squares[::-1]), _signed(vectors.T[::-1])
+            return Spectrum(values, components, gram.centre().mean, float(np.trace(upper)), residual)
+    summary = factoring.fold_triangle(problem)
+    _, values, components = np.linalg.svd(summary.triangle()[:-1, :-1])
+    total = float(values @ values)
+    return Spectrum(values[:count], _signed(components[:count]), summary.centre().mean, total, EPSILON)
+
+
+def krylov_spectrum(
+    problem: Problem, count: int, kind: str, seed: int, tolerance: float, max_passes: int
+) -> Spectrum:
+    """Iterate on X'X without forming it: one pass for the means, and then one a step."""
+    rows, width = problem.rows, problem.rows.width
+    block = min(count + _OVERSAMPLING, width)
+    krylov.require_room(width, block)
+    moments = rows.fold(lambda _: Moments(width), size=16 * width)
+    mean = moments.mean * problem.intercept
+    total = float(moments.squares.sum() + moments.weight * np.sum((moments.mean - mean) ** 2))
+    if not math.isfinite(total):
+        raise DataError("The squares of a column lie outside the range of a double. Rescale it.")
+
+    def apply(vectors: Floats) -> Floats:
+        shared = rows.share((mean, vectors))
+        return rows.fold(lambda _: _Covariance(*shared.get()), size=vectors.nbytes).product(mean) / (
+            total or 1
+        )
+
+    start = EMBEDDINGS[kind](block, stream(seed, Purpose.PROBE)).transposed(width)
+    steps = max_passes - rows.passes
+    found = krylov.largest_eigenpairs(
+        apply, start, count, tolerance=tolerance, max_steps=steps, report=rows.report
+    )
+    values = np.sqrt(np.maximum(found.values, 0.0) * total)
+    return Spectrum(values, _signed(found.vectors.T), mean, total, found.residual)
+
+
+class _Covariance(Travelling):
+    """(X - mean)'(X - mean) V. Sparse rows are centred implicitly, through the sums of their images."""
+
+    def __init__(self, mean: Floats, vectors: Floats) -> None:
+        self._mean, self._vectors, self._image_of_mean = mean, vectors, mean @ vectors
+        self.sum, self.uncentred = np.zeros(vectors.shape), np.zeros(vectors.shape[1])
+
+    def update(self, block: Block) -> None:
+        if is_sparse(block.x):
+            images = block.x @ self._vectors - self._image_of_mean
+            self.sum += block.x.T @ images
+            self.uncentred += images.sum(axis=0)
+            return
+        for piece in block.pieces(max(_CACHED_ENTRIES // len(self._mean), 128)):
+            centred = piece.x - self._mean
+            self.sum += centred.T @ (centred @ self._vectors)
+
+    def merge(self, other: "_Covariance") -> "_Covariance":
+        self.sum += other.sum
+        self.uncentred += other.uncentred
+        return self
+
+    def product(self, mean: Floats) -> Floats:
+        return self.sum - np.outer(mean, self.uncentred)
+
+
+def _signed(components: Floats) -> Floats:
+    """Make each row's largest entry positive. Of entries that nearly tie, the first decides."""
+    sizes = np.abs(components)
+    leading = np.argmax(sizes >= 0.999 * sizes.max(axis=1, keepdims=True), axis=1)
+    return np.ascontiguousarray(components * np.sign(components[np.arange(len(sizes)), leading])[:, None])

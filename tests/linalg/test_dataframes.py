@@ -1,0 +1,85 @@
+"""`matmul`, `project`, `random_features`, `svd` and `pca` on Spark."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from pyspark.ml.linalg import Vectors
+
+import rds_spark as rds
+from rds_spark.engine import deliberate_cause
+
+
+@pytest.fixture(scope="module")
+def table(spark, tmp_path_factory):
+    x = np.random.default_rng(0).normal(size=(500, 40)) * 0.8 ** np.arange(40) + 3
+    path = str(tmp_path_factory.mktemp("linalg") / "rows.parquet")
+    pd.DataFrame({"id": range(500), "x": list(x), "y": np.sin(x[:, 0])}).to_parquet(path)
+    return spark.read.parquet(path), x
+
+
+def column(df, name):
+    return np.array([row[name] for row in df.select(name).collect()])
+
+
+def test_products_of_columns_and_arrays(table):
+    df, x = table
+    exact = x.T @ np.column_stack([np.arange(500), np.sin(x[:, 0])])
+    assert rds.matmul(df, "x", ["id", "y"]).value == pytest.approx(exact)
+    assert rds.matmul(df, "x", "x").value == pytest.approx(x.T @ x)
+    sampled = rds.matmul(df, "x", ["id", "y"], samples=100)
+    assert 0 < np.linalg.norm(sampled.value - exact) <= sampled.error_bound
+
+
+def test_a_product_drops_a_row_that_either_side_lacks(spark):
+    df = spark.createDataFrame([(1, 2), (None, 3), (4, None)], "a int, b int")
+    found = rds.matmul(df, ["a"], ["a", "b"], missing="drop")
+    assert (found.value.tolist(), found.dropped) == ([[1, 2]], 2)
+    with pytest.raises(rds.DataError, match="'a' has 1 null, 'b' has 1 null"):
+        rds.matmul(df, ["a"], ["a", "b"])
+
+
+def test_two_tables_projected_with_one_seed_are_comparable(spark, table):
+    df, x = table
+    other = spark.createDataFrame([(Vectors.sparse(40, dict(enumerate(x[7]))),), (None,)], ["v"])
+    same, absent = rds.project(other, "v", dim=9, missing="drop").collect()
+    assert same.projection == pytest.approx(column(rds.project(df, "x", dim=9), "projection")[7])
+    assert absent.projection is None
+
+
+def test_a_projection_names_a_missing_value(spark):
+    with pytest.raises(Exception, match="Column 'a' has 1 null") as caught:
+        rds.project(spark.createDataFrame([(None,)], "a double"), ["a"], dim=2).collect()
+    assert isinstance(deliberate_cause(caught.value), rds.DataError)
+
+
+def test_rows_narrower_than_eps_needs_are_kept_as_they_are(table):
+    df, x = table
+    assert np.array_equal(column(rds.project(df, "x"), "projection"), x)
+
+
+@pytest.mark.parametrize("method", ["exact", "krylov"])
+def test_pca_matches_scikit_learn_after_loading(table, method):
+    from sklearn.decomposition import PCA
+
+    df, x = table
+    found, peer = rds.from_bytes(rds.pca(df, "x", 3, method=method, tolerance=1e-9).to_bytes()), PCA(3).fit(x)
+    assert found.explained_variance == pytest.approx(peer.explained_variance_)
+    assert found.explained_variance_ratio == pytest.approx(peer.explained_variance_ratio_)
+    assert np.allclose(column(found.transform(df), "scores"), peer.transform(x), atol=1e-7)
+    assert found.reconstruction_error == pytest.approx(
+        np.linalg.norm(x - peer.inverse_transform(peer.transform(x)))
+    )
+
+
+def test_unfinished_iterations_warn_and_show_progress(table, monkeypatch, capsys):
+    monkeypatch.setattr("rds_spark.linalg.progress._QUIET_SECONDS", 0)
+    with pytest.warns(RuntimeWarning, match="svd stopped at a residual"):
+        assert not rds.svd(table[0], "x", 3, method="krylov", max_passes=3, tolerance=1e-12).converged
+    with pytest.warns(RuntimeWarning, match="short of full precision after 5 passes"):
+        assert "NOT CONVERGED" in rds.lstsq(table[0], "x", "y", method="precondition", max_passes=5).summary()
+    assert "lstsq: pass 5 done" in capsys.readouterr().err
+
+
+def test_more_components_than_columns_are_refused(table):
+    with pytest.raises(rds.ParameterError, match="k must be a whole number from 1 to 40, not 41"):
+        rds.pca(table[0], "x", 41)
