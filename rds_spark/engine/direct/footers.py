@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rds_spark.engine.direct.datatypes import is_bytes
 from rds_spark.engine.direct.model import Request, Stored
 from rds_spark.engine.source import ScanSurprise
 
 # From these moments on, Spark's legacy calendar and the Gregorian one agree in every time zone.
 _FIRST_SAFE_DAY = (datetime.date(1582, 10, 15) - datetime.date(1970, 1, 1)).days
 _FIRST_SAFE_SECOND = (datetime.date(1900, 1, 2) - datetime.date(1970, 1, 1)).days * 86_400
+_MOST_FOOTER_BYTES = 16 << 20
+_LARGE_FILE_BYTES = 2 * _MOST_FOOTER_BYTES  # smaller ones are spared the extra read
 _PER_SECOND = {"milliseconds": 10**3, "microseconds": 10**6}
 
 
@@ -20,11 +23,18 @@ _PER_SECOND = {"milliseconds": 10**3, "microseconds": 10**6}
 class Layout:
     """Where the requested columns lie in the files of one schema. A leaf is a column of Parquet's."""
 
-    leaves: list[int]
-    leaf_bytes: list[int]  # of one decoded value; 0 for strings and binary
-    position: dict[str, int]  # of each column in what is read. One that the file lacks is null
-    flat_leaf: dict[str, int]  # of each column that is not nested
-    temporal_leaves: list[int]
+    # For each column that the file has, its leaves and the bytes of one value: 0 for strings and binary.
+    leaves: dict[str, dict[int, int]]
+    flat_bytes: set[int]  # the leaves that are string or binary columns by themselves
+    temporal: set[int]
+
+
+def check_footer_size(source: pa.NativeFile) -> None:
+    """Refuse a footer that would fill a worker. Parsed, it takes several times its size."""
+    if source.size() > _LARGE_FILE_BYTES:
+        size = int.from_bytes(source.read_at(4, source.size() - 8), "little")
+        if size > _MOST_FOOTER_BYTES:
+            raise ScanSurprise(f"the footer takes {size:,} bytes")
 
 
 def match_columns(file: pq.ParquetFile, request: Request) -> Layout:
@@ -36,49 +46,46 @@ def match_columns(file: pq.ParquetFile, request: Request) -> Layout:
     for field in file.schema_arrow:
         fields_of[fold(field.name)].append(field)
 
-    schema, layout = file.schema, Layout([], [], {}, {}, [])
+    schema, layout = file.schema, Layout({}, set(), set())
     for column in request.columns:
-        if not isinstance(column, Stored) or column.name in layout.position:
+        if not isinstance(column, Stored) or column.name in layout.leaves:
             continue
         fields = fields_of[fold(column.name)]
         if len(fields) > 1:
             raise ScanSurprise(f"several columns are named {column.name!r}")
         for field in fields:
             leaves = leaves_of[field.name]
-            pending = [(leaf, schema.column(leaf)) for leaf in reversed(leaves)]
-            if not _reads_alike(field.type, column.type, pending, layout) or pending:
+            pairs = _leaf_types(field.type, column.type)
+            if len(pairs) != len(leaves) or not all(
+                _reads_alike(schema.column(leaf), *pair) for leaf, pair in zip(leaves, pairs, strict=True)
+            ):
                 raise ScanSurprise(f"column {column.name!r} is stored as {field.type}, not {column.type}")
-            layout.position[column.name] = len(layout.position)
-            if not pa.types.is_nested(column.type):
-                layout.flat_leaf[column.name] = leaves[0]
+            types = {leaf: wanted for leaf, (_, wanted) in zip(leaves, pairs, strict=True)}
+            layout.leaves[column.name] = {leaf: _width(wanted) for leaf, wanted in types.items()}
+            layout.temporal.update(leaf for leaf, wanted in types.items() if pa.types.is_temporal(wanted))
+            if is_bytes(column.type):
+                layout.flat_bytes.update(leaves)
     return layout
 
 
-def _reads_alike(
-    found: pa.DataType, wanted: pa.DataType, pending: list[tuple[int, pq.ColumnSchema]], layout: Layout
-) -> bool:
-    """Compare two types, moving their leaves from `pending` to the layout."""
-    if pa.types.is_list(wanted):
-        is_list = pa.types.is_list(found) or pa.types.is_large_list(found)
-        is_list = is_list or pa.types.is_fixed_size_list(found)
-        # Readers guess differently at the older ways to nest a list.
-        is_standard = is_list and ".list." in pending[-1][1].path
-        return is_standard and _reads_alike(found.value_type, wanted.value_type, pending, layout)
-    if pa.types.is_struct(wanted):
-        return (
-            pa.types.is_struct(found)
-            and [field.name for field in found] == [field.name for field in wanted]
-            and all(_reads_alike(a.type, b.type, pending, layout) for a, b in zip(found, wanted, strict=True))
-        )
-    number, leaf = pending.pop()
-    is_bytes = wanted in (pa.string(), pa.binary())
-    layout.leaves.append(number)
-    layout.leaf_bytes.append(0 if is_bytes else -(-wanted.bit_width // 8))
-    if is_bytes:
+def _leaf_types(found: pa.DataType, wanted: pa.DataType) -> list[tuple[pa.DataType, pa.DataType]]:
+    """Pair the parts of two types, down to where they are not nested in the same way."""
+    if pa.types.is_list(wanted) and isinstance(found, pa.ListType | pa.LargeListType | pa.FixedSizeListType):
+        return _leaf_types(found.value_type, wanted.value_type) if not pa.types.is_map(found) else []
+    if pa.types.is_struct(wanted) and pa.types.is_struct(found):
+        if [field.name for field in found] != [field.name for field in wanted]:
+            return []
+        return [pair for a, b in zip(found, wanted, strict=True) for pair in _leaf_types(a.type, b.type)]
+    return [(found, wanted)]
+
+
+def _reads_alike(leaf: pq.ColumnSchema, found: pa.DataType, wanted: pa.DataType) -> bool:
+    # Readers guess differently at the older ways to nest a list.
+    if leaf.max_repetition_level and leaf.path.count(".list.") < leaf.max_repetition_level:
+        return False
+    if is_bytes(wanted):
         found = found.value_type if pa.types.is_dictionary(found) else found
         return str(found).removeprefix("large_") == str(wanted)
-    if pa.types.is_temporal(wanted):
-        layout.temporal_leaves.append(number)
     if pa.types.is_timestamp(wanted) and pa.types.is_timestamp(found):
         if leaf.physical_type == "INT96":
             return wanted.tz is not None and found.unit == "us"
@@ -86,9 +93,13 @@ def _reads_alike(
     return found == wanted
 
 
+def _width(data_type: pa.DataType) -> int:
+    return 0 if is_bytes(data_type) else -(-data_type.bit_width // 8)
+
+
 def check_calendar(metadata: pq.FileMetaData, layout: Layout, request: Request) -> None:
     """Refuse dates and timestamps that Spark might move to another calendar, or reject."""
-    for number in layout.temporal_leaves:
+    for number in layout.temporal:
         leaf = metadata.schema.column(number)
         if _is_gregorian(metadata.metadata or {}, leaf.physical_type == "INT96", request):
             continue

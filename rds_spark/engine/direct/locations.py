@@ -40,7 +40,7 @@ def require_reachable(spark: SparkSession, uris: Iterable[str]) -> None:
         if scheme not in _SCHEMES:
             raise NotDirect(f"workers do not open {scheme}: paths themselves")
         hadoop = spark._jsparkSession.sessionState().newHadoopConf()
-        settings = jvm.fields(spark, hadoop.getValByRegex(_ACCESS_SETTINGS[_SCHEMES[scheme]]))
+        settings = jvm.fetch(spark, hadoop.getValByRegex(_ACCESS_SETTINGS[_SCHEMES[scheme]]))
         for key, value in sorted(settings.items()):
             if value and not (key.endswith("endpoint") and value.endswith(".amazonaws.com")):
                 raise NotDirect(f"access to the files is set by {key}, which only Spark reads")

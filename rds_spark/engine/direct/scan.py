@@ -5,7 +5,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StringType, StructField, StructType
 
 from rds_spark.engine.columns import Assembly, Inputs, lay_out, select
-from rds_spark.engine.direct import plan, splits, tables
+from rds_spark.engine.direct import listings, plan, splits, tables
 from rds_spark.engine.direct.locations import require_reachable
 from rds_spark.engine.direct.model import File, NotDirect, Request
 from rds_spark.engine.direct.reading import Reader
@@ -36,13 +36,16 @@ def direct_scan(df: DataFrame, inputs: Inputs) -> Source | str:
 
 def _planned(df: DataFrame, inputs: Inputs) -> "DirectScan":
     spark = df.sparkSession
-    plan.require_one_relation(df)
     if setting(spark, SWITCH, "true").strip().lower() != "true":
         raise NotDirect(f"{SWITCH} is off")
+    is_whole_delta = plan.is_whole_delta_table(df)
     columns, assembly = lay_out(inputs, native=False)
-    scan, projection = plan.physical_scan(select(df, columns))
+    selected = select(df, columns)
+    scan, projection = plan.physical_scan(listings.with_known_files(selected) if is_whole_delta else selected)
     relation = scan.relation()
-    version = tables.delta_version(relation)
+    version = tables.delta_version(spark, relation)
+    if is_whole_delta:
+        listings.remember(spark, relation.location())
     origins = plan.origins(spark, scan, relation, projection)
     if not origins or len(origins) != len(columns):
         raise NotDirect("the selection is not one column for each input")
@@ -80,7 +83,7 @@ class DirectScan:
         if self._verified:
             return
         if len(self._files) <= _DRIVER_FOOTERS and local_slots(self._spark):
-            Reader(self._request, frozenset()).check(splits.Piece(file, 0, 1) for file in self._files)
+            Reader(self._request).check(splits.Piece(file, 0, 1) for file in self._files)
         else:
             self._verify_on_workers()
         self._verified = True
@@ -92,7 +95,7 @@ class DirectScan:
         def check(_: int, batches: Batches) -> Batches:
             for number in _numbers(batches):
                 try:
-                    Reader(request, frozenset()).check(splits.unpack(shares[number]))
+                    Reader(request).check(splits.unpack(shares[number]))
                 except ScanSurprise as surprise:
                     yield pa.RecordBatch.from_pydict({"surprise": [str(surprise)]})
 

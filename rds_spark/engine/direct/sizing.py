@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import pyarrow.parquet as pq
 
 from rds_spark.engine.direct.footers import Layout
-from rds_spark.engine.source import ScanSurprise
 
-MAX_ROWS = 1 << 16  # narrow batches stay in the processor's cache
+_CACHED_ROWS = 1 << 16  # narrow batches stay in the processor's cache
+_MOST_ROWS = 1 << 19
 _LEAST_BATCH_BYTES = 8 << 20
 _MOST_BATCH_BYTES = 32 << 20
 _BATCH_BYTES_PER_VALUE = 64 << 10  # wide rows get larger batches, since each column of a batch costs time
 _PAGE_BYTES = 1 << 20  # where writers end a page, and give up on a dictionary
-_MOST_PAGES_BYTES = 300 << 20
+_OPEN_PAGES_BYTES = 280 << 20  # enough for any row group of Spark's default 128 MB
 _DICTIONARY_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
 
 
@@ -20,33 +20,49 @@ _DICTIONARY_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
 class Sizing:
     rows: int
     batch_bytes: int
+    sweeps: list[list[int]]  # the leaves, in sets whose open pages fit in memory together; nearly always one
     dictionary_leaves: frozenset[int]
     may_expand: bool  # some values take more room decoded than the footer tells
 
 
 def size_batches(group: pq.RowGroupMetaData, layout: Layout) -> Sizing:
-    """Return the size of a row group's batches. Refuse one whose open pages alone would fill a worker."""
-    decoded = values = pages = 0
-    dictionaries, may_expand = set(), False
-    flat = set(layout.flat_leaf.values())
-    for leaf, width in zip(layout.leaves, layout.leaf_bytes, strict=True):
-        chunk = group.column(leaf)
-        count, stored = chunk.num_values, chunk.total_uncompressed_size
-        values += count
-        decoded += count * width if width else count * 4 + stored
-        # A decoded page and a dictionary, and the page as it was read.
-        pages += min(stored, 2 * _PAGE_BYTES) + min(chunk.total_compressed_size, _PAGE_BYTES)
-        if not width and leaf in flat and _is_all_dictionary(chunk):
-            dictionaries.add(leaf)
-        elif not width:
-            may_expand |= chunk.has_dictionary_page or "DELTA_BYTE_ARRAY" in chunk.encodings
-    if pages > _MOST_PAGES_BYTES:
-        raise ScanSurprise(f"a row group is too large to read {len(layout.leaves):,} columns side by side")
-    budget = min(
-        max(values // group.num_rows * _BATCH_BYTES_PER_VALUE, _LEAST_BATCH_BYTES), _MOST_BATCH_BYTES
-    )
-    rows = min(max(budget * group.num_rows // max(decoded, 1), 1), MAX_ROWS)
-    return Sizing(rows, budget, frozenset(dictionaries), may_expand)
+    """Return the size of a row group's batches."""
+    decoded = values = 0
+    most_rows, may_expand = _CACHED_ROWS, False
+    dictionaries, pages = set(), []
+    for leaves in layout.leaves.values():
+        pages.append(0)
+        for leaf, width in leaves.items():
+            chunk = group.column(leaf)
+            count, stored = chunk.num_values, chunk.total_uncompressed_size
+            values += count
+            decoded += count * width if width else count * 4 + stored
+            # A decoded page, a dictionary, and the page as it was read.
+            pages[-1] += min(stored, 2 * _PAGE_BYTES) + min(chunk.total_compressed_size, _PAGE_BYTES)
+            if leaf in layout.flat_bytes and _is_all_dictionary(chunk):
+                dictionaries.add(leaf)
+                # Each batch comes with the whole dictionary, so it should have many more rows than that.
+                most_rows = max(most_rows, min(2 * _dictionary_bytes(chunk), _MOST_ROWS))
+            elif not width:
+                may_expand |= chunk.has_dictionary_page or "DELTA_BYTE_ARRAY" in chunk.encodings
+    wanted = values // group.num_rows * _BATCH_BYTES_PER_VALUE
+    budget = min(max(wanted, _LEAST_BATCH_BYTES), _MOST_BATCH_BYTES)
+    rows = min(max(budget * group.num_rows // max(decoded, 1), 1), most_rows)
+    sweeps = _sweeps(layout, pages)
+    return Sizing(rows, budget, sweeps, frozenset(dictionaries if len(sweeps) == 1 else ()), may_expand)
+
+
+def _sweeps(layout: Layout, pages: list[int]) -> list[list[int]]:
+    room = _OPEN_PAGES_BYTES if sum(pages) <= _OPEN_PAGES_BYTES else _OPEN_PAGES_BYTES // 4
+    sweeps: list[list[int]] = [[]]
+    used = 0
+    for leaves, size in zip(layout.leaves.values(), pages, strict=True):
+        if used and used + size > room:
+            sweeps.append([])
+            used = 0
+        sweeps[-1].extend(leaves)
+        used += size
+    return sweeps
 
 
 def _is_all_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
@@ -57,6 +73,9 @@ def _is_all_dictionary(chunk: pq.ColumnChunkMetaData) -> bool:
     if encodings <= _DICTIONARY_ENCODINGS:
         return True
     # Newer writers list PLAIN for the dictionary itself. Codes take under 3 bytes, and plain values over 4.
-    return (
-        "RLE_DICTIONARY" in encodings and chunk.total_uncompressed_size < _PAGE_BYTES + 3 * chunk.num_values
-    )
+    fits = chunk.total_uncompressed_size < _PAGE_BYTES + 3 * chunk.num_values
+    return fits and "RLE_DICTIONARY" in encodings
+
+
+def _dictionary_bytes(chunk: pq.ColumnChunkMetaData) -> int:
+    return chunk.data_page_offset - (chunk.dictionary_page_offset or chunk.data_page_offset)

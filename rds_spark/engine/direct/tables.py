@@ -49,7 +49,7 @@ _READER_FEATURES = {
 _NEWEST_READER_VERSION = 3
 
 
-def delta_version(relation: Any) -> int | None:
+def delta_version(spark: SparkSession, relation: Any) -> int | None:
     """Return the version of a Delta table, or None for Parquet files. Refuse any other table."""
     file_format, index = relation.fileFormat(), relation.location()
     kind = jvm.class_name(file_format)
@@ -57,7 +57,7 @@ def delta_version(relation: Any) -> int | None:
         raise NotDirect(f"the files are read by {kind}")
     if (lister := jvm.class_name(index)) not in _INDEXES[kind]:
         raise NotDirect(f"the files are listed by {lister}")
-    for option in jvm.texts(relation.options().keys()):
+    for option in jvm.fetch(spark, relation.options().keys()):
         if option.lower() not in _OPTIONS:
             raise NotDirect(f"the table is read with the option {option!r}")
     if kind == _PARQUET:
@@ -67,7 +67,7 @@ def delta_version(relation: Any) -> int | None:
     protocol = index.protocol()
     if protocol.minReaderVersion() > _NEWEST_READER_VERSION:
         raise NotDirect(f"the Delta table needs reader version {protocol.minReaderVersion()}")
-    if unknown := set(jvm.texts(protocol.readerFeatureNames())) - _READER_FEATURES:
+    if unknown := set(jvm.fetch(spark, protocol.readerFeatureNames())) - _READER_FEATURES:
         raise NotDirect(f"the Delta table has the feature {min(unknown)}")
     return index.version()
 
@@ -75,7 +75,7 @@ def delta_version(relation: Any) -> int | None:
 def list_files(spark: SparkSession, scan: Any, relation: Any, *, immutable: bool) -> list[File]:
     """Return the files that pass the partition filters, in the order of their paths."""
     files = []
-    for folder in jvm.fields(
+    for folder in jvm.fetch(
         spark, relation.location().listFiles(scan.partitionFilters(), scan.dataFilters())
     ):
         values = tuple(folder["values"]["values"])
