@@ -1,6 +1,6 @@
 """Arrow buffers seen as NumPy arrays, and back, without copying."""
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -46,16 +46,21 @@ def slices(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     return frozen(data), frozen(bounds[array.offset :].astype(np.int64, copy=False))
 
 
-def binary_array(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> pa.Array:
+def binary_array(
+    data: NDArray[np.uint8], offsets: NDArray[np.int64], valid: NDArray[np.bool_] | None = None
+) -> pa.Array:
     """Return the large binary array whose row i is ``data[offsets[i]:offsets[i + 1]]``."""
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
 def long_array(words: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
     """Return 64-bit words as longs, null where `valid` is false."""
-    bitmap = None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
-    return pa.Array.from_buffers(pa.int64(), len(words), [bitmap, pa.py_buffer(words)])
+    return pa.Array.from_buffers(pa.int64(), len(words), [_bitmap(valid), pa.py_buffer(words)])
+
+
+def _bitmap(valid: NDArray[np.bool_] | None) -> pa.Buffer | None:
+    return None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
@@ -63,3 +68,49 @@ def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
     return frozen(offsets)
+
+
+class Slices(NamedTuple):
+    """Byte strings, the i-th being ``data[starts[i]:ends[i]]``. Kernels take the three unpacked."""
+
+    data: NDArray[np.uint8]
+    starts: NDArray[np.int64]
+    ends: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> "Slices":
+        return cls(frozen(data), frozen(starts), frozen(ends))
+
+    @classmethod
+    def packed(cls, data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> "Slices":
+        return cls.of(data, offsets[:-1], offsets[1:])
+
+    @classmethod
+    def single(cls, data: Any) -> "Slices":
+        whole = np.frombuffer(data, np.uint8)
+        return cls.packed(whole, np.array([0, len(whole)], np.int64))
+
+    @property
+    def lengths(self) -> NDArray[np.int64]:
+        return self.ends - self.starts
+
+    def take(self, rows: NDArray[Any]) -> "Slices":
+        return Slices(self.data, frozen(self.starts[rows]), frozen(self.ends[rows]))
+
+    def at(self, row: int) -> NDArray[np.uint8]:
+        return self.data[self.starts[row] : self.ends[row]]
+
+
+def rows_of(offsets: NDArray[np.int64], runs: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Return the rows of the chosen runs, one run after another, and their new offsets."""
+    lengths = offsets[runs + 1] - offsets[runs]
+    packed = offsets_of(lengths)
+    return np.arange(packed[-1]) + np.repeat(offsets[runs] - packed[:-1], lengths), packed
+
+
+def run_sums(numbers: NDArray[Any], offsets: NDArray[np.int64], dtype: DTypeLike = np.int64) -> NDArray[Any]:
+    """Sum each run. The runs cover `numbers`, and may be empty."""
+    sums = np.zeros(len(offsets) - 1, dtype)
+    filled = offsets[1:] > offsets[:-1]
+    sums[filled] = np.add.reduceat(numbers, offsets[:-1][filled], dtype=dtype)
+    return sums

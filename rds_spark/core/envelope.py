@@ -3,9 +3,7 @@
 import enum
 import struct
 
-import numpy as np
-
-from rds_spark.core.buffers import frozen
+from rds_spark.core.buffers import Slices
 from rds_spark.core.hashing import hash_slices
 from rds_spark.errors import FormatError
 
@@ -30,9 +28,9 @@ def opening(kind: Kind) -> bytes:
     return OPENING.pack(MAGIC, FORMAT_VERSION, kind)
 
 
-def seal(kind: Kind, body: bytes) -> bytes:
-    """Wrap `body` in the envelope."""
-    content = opening(kind) + body
+def seal(kind: Kind, *body: bytes | memoryview) -> bytes:
+    """Wrap a body, given whole or in parts, in the envelope."""
+    content = b"".join([opening(kind), *body])
     return content + _checksum(memoryview(content))
 
 
@@ -68,5 +66,4 @@ def unseal(data: bytes | memoryview) -> tuple[Kind, memoryview]:
 
 
 def _checksum(content: memoryview) -> bytes:
-    bounds = frozen(np.array([0, len(content)], np.int64))
-    return hash_slices(frozen(np.frombuffer(content, np.uint8)), bounds[:1], bounds[1:]).tobytes()
+    return hash_slices(*Slices.single(content)).tobytes()

@@ -6,7 +6,7 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
-from rds_spark.core.intrinsics import load8, load32, load64
+from rds_spark.core.intrinsics import load8, load32, load64, signed
 from rds_spark.core.jit import kernel
 
 SPARK_SEED = u64(42)
@@ -107,7 +107,7 @@ def hash_ints(words: NDArray[np.uint32]) -> NDArray[u64]:
 def hash_slices(data: NDArray[np.uint8], starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[u64]:
     hashes = np.empty(len(starts), u64)
     for row in range(len(starts)):
-        hashes[row] = hash_bytes(data, np.int64(starts[row]), np.int64(ends[row]))  # type: ignore[arg-type]
+        hashes[row] = hash_bytes(data, signed(starts[row]), signed(ends[row]))
     return hashes
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -36,6 +37,8 @@ def _unaligned_store(bits: int) -> Any:
 
     return intrinsic(store)
 
+
+signed: Any = np.int64  # to Numba an int, which mypy cannot know
 
 # Little-endian integers at any position of a byte array, as uint64.
 load8, load16, load32, load64 = map(_unaligned_load, (8, 16, 32, 64))

@@ -1,5 +1,6 @@
 """Checks of user-given options, with one wording for all of them."""
 
+import math
 from collections.abc import Collection
 from numbers import Integral, Real
 
@@ -10,6 +11,18 @@ def fraction(name: str, value: object) -> float:
     """Return `value`, which must lie strictly between 0 and 1."""
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ParameterError(f"{name} must be a number between 0 and 1, both excluded, not {value!r}.")
+    return float(value)
+
+
+def positive(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise ParameterError(f"{name} must be a finite number above 0, not {value!r}.")
+    return float(value)
+
+
+def non_negative(name: str, value: object) -> float:
+    if not isinstance(value, Real) or not 0 <= float(value) < math.inf:
+        raise ParameterError(f"{name} must be a finite number of at least 0, not {value!r}.")
     return float(value)
 
 

@@ -1,10 +1,12 @@
 """Saving and loading sketches and models, on any filesystem that PyArrow reaches."""
 
+import contextlib
 import os
 import pkgutil
 import posixpath
 import uuid
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -14,10 +16,10 @@ from rds_spark.core.envelope import Kind, unseal
 from rds_spark.errors import FormatError, ParameterError, StorageError
 
 _CLASS_OF = {
-    Kind.BLOOM: "rds_spark.core.bloom:BloomFilter",
-    Kind.COUNT_MIN: "rds_spark.core.count_min:CountMinSketch",
-    Kind.MINHASH: "rds_spark.core.minhash:MinHash",
-    Kind.FREQUENT_ITEMS: "rds_spark.core.frequent:FrequentItems",
+    Kind.BLOOM: "rds_spark.core.sketches.bloom:BloomFilter",
+    Kind.COUNT_MIN: "rds_spark.core.sketches.count_min:CountMinSketch",
+    Kind.MINHASH: "rds_spark.core.sketches.minhash:MinHash",
+    Kind.FREQUENT_ITEMS: "rds_spark.core.sketches.frequent:FrequentItems",
     Kind.LEAST_SQUARES: "rds_spark.linalg.fit:LeastSquaresFit",
     Kind.SGD: "rds_spark.optim.model:SgdFit",
     Kind.DECOMPOSITION: "rds_spark.linalg.decomposition:Decomposition",
@@ -55,19 +57,19 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
 
 def load(path: str | os.PathLike[str]) -> Any:
     """Return the sketch or model that `save` wrote to `path`."""
-    try:
-        filesystem, location = _locate(path)
-        with filesystem.open_input_stream(location, compression=None) as stream:
-            data = stream.read()
-    except (OSError, pa.ArrowException) as error:
-        raise StorageError(f"Cannot read {os.fspath(path)!r}: {error}") from None
+    with _reported("read", path) as (filesystem, location), filesystem.open_input_file(location) as file:
+        data = file.read()
     return from_bytes(data)
+
+
+def exists(path: str | os.PathLike[str]) -> bool:
+    with _reported("read", path) as (filesystem, location):
+        return filesystem.get_file_info(location).type != fs.FileType.NotFound
 
 
 def write_file(path: str | os.PathLike[str], data: bytes, *, overwrite: bool) -> None:
     """Write `data` beside `path` and then move it there, so that readers never see half a file."""
-    try:
-        filesystem, location = _locate(path)
+    with _reported("write", path) as (filesystem, location):
         found = filesystem.get_file_info(location).type
         if found == fs.FileType.Directory:
             raise StorageError(f"{os.fspath(path)!r} is a folder. Give the path of a file.")
@@ -80,12 +82,16 @@ def write_file(path: str | os.PathLike[str], data: bytes, *, overwrite: bool) ->
         with filesystem.open_output_stream(draft, compression=None) as stream:
             stream.write(data)
         filesystem.move(draft, location)
-    except (OSError, pa.ArrowException) as error:
-        raise StorageError(f"Cannot write {os.fspath(path)!r}: {error}") from None
 
 
-def _locate(path: str | os.PathLike[str]) -> tuple[fs.FileSystem, str]:
+@contextlib.contextmanager
+def _reported(action: str, path: str | os.PathLike[str]) -> Iterator[tuple[fs.FileSystem, str]]:
+    """Yield the path's filesystem and its place there, and turn what goes wrong into a `StorageError`."""
     text = os.fspath(path)
-    if ":/" in text:
-        return fs.FileSystem.from_uri(text)
-    return fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
+    try:
+        if ":/" in text:
+            yield fs.FileSystem.from_uri(text)
+        else:
+            yield fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
+    except (OSError, pa.ArrowException) as error:
+        raise StorageError(f"Cannot {action} {text!r}: {error}") from None

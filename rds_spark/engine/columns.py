@@ -22,12 +22,12 @@ class Input:
 
     `convert` computes it in Python from their Arrow arrays; with `dictionaries`, these may arrive
     dictionary-encoded. `native`, if given, computes the very same values in the JVM, so that the bridge
-    sends only the result.
+    sends only the result; as a function, it is built only when needed.
     """
 
     columns: tuple[ColumnLike, ...]
     convert: Callable[..., pa.Array]
-    native: Column | None = None
+    native: Column | Callable[[], Column] | None = None
     dictionaries: bool = False
 
 
@@ -63,7 +63,8 @@ def lay_out(inputs: Inputs, *, native: bool) -> tuple[list[ColumnLike], Assembly
         if not isinstance(wanted, Input):
             sources, convert, dictionaries = (wanted,), None, False
         elif native and wanted.native is not None:
-            sources, convert, dictionaries = (wanted.native,), None, False
+            expression = wanted.native() if callable(wanted.native) else wanted.native
+            sources, convert, dictionaries = (expression,), None, False
         else:
             sources, convert, dictionaries = wanted.columns, wanted.convert, wanted.dictionaries
         places = []
@@ -79,6 +80,11 @@ def lay_out(inputs: Inputs, *, native: bool) -> tuple[list[ColumnLike], Assembly
         converters.append(convert)
     encodable = frozenset(range(len(selected))) - needs_plain
     return selected, Assembly(list(inputs), positions, converters, encodable)
+
+
+def is_column(value: object) -> bool:
+    """Say whether `value` is a name or a Column. Before Spark 4, Connect's Column is a class apart."""
+    return isinstance(value, str) or hasattr(type(value), "isNotNull")
 
 
 def quoted(name: str) -> str:

@@ -147,7 +147,9 @@ class _Checked:
 def explain(df: DataFrame, columns: ColumnLike | Sequence[ColumnLike] | None = None) -> Explanation:
     """Say which source would read these columns (all, by default), and why. It reads only file footers."""
     require_table(df)
-    wanted = df.columns if columns is None else columns if isinstance(columns, list | tuple) else [columns]
+    wanted: Any = (
+        df.columns if columns is None else columns if isinstance(columns, list | tuple) else [columns]
+    )
     found = direct_scan(df, {str(position): name for position, name in enumerate(wanted)})
     if isinstance(found, str):
         return Explanation("bridge", found)

@@ -58,7 +58,7 @@ def receive(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
         for last in np.flatnonzero(batch.column("remaining").to_numpy() == 0):
             parts.append(data[offsets[start] : offsets[last + 1]])
             yield batch.column("route")[last].as_py(), _load(parts)
-            start = last + 1
+            start = int(last) + 1
         if start < batch.num_rows:
             parts.append(data[offsets[start] : offsets[-1]])
 
@@ -70,6 +70,6 @@ def deliver(rows: DataFrame, tasks: int | None = None) -> DataFrame:
 
 
 def _load(parts: list[Any]) -> Any:
-    whole = parts[0] if len(parts) == 1 else np.concatenate(parts)
+    whole: Any = parts[0] if len(parts) == 1 else np.concatenate(parts)
     parts.clear()
     return pickle.loads(whole)

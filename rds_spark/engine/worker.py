@@ -1,7 +1,11 @@
 """Starting a Python task."""
 
+import contextlib
 import functools
 import gc
+import inspect
+import os
+import socket
 
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
@@ -14,10 +18,11 @@ def run_task(df: DataFrame, task: Task, schema: StructType) -> DataFrame:
     """Return the lazy output of `task` on each partition of `df`."""
 
     def start(batches: Batches) -> Batches:
+        _acknowledge()
         yield from task(partition_number(), batches)
-        _freeze_imports()
+        freeze_imports()
 
-    return df.mapInArrow(start, schema)  # type: ignore[arg-type]
+    return df.mapInArrow(start, schema)
 
 
 def partition_number() -> int:
@@ -26,8 +31,25 @@ def partition_number() -> int:
 
 
 @functools.cache
-def _freeze_imports() -> None:
+def freeze_imports() -> None:
     """Spark runs a full garbage collection after every task. Over the objects of NumPy, pandas and Numba
     that takes longer than a small task itself, so exempt those that are alive after a worker's first."""
     gc.collect()
     gc.freeze()
+
+
+def _acknowledge() -> None:
+    """Acknowledge what the JVM has sent so far, where the worker's socket can be found.
+
+    The JVM holds a task's last small packet back until the one before is acknowledged, and Linux delays that
+    by 40 ms: nearly half of a small job.
+    """
+    frame = inspect.currentframe()
+    while frame is not None and "infile" not in frame.f_code.co_varnames:
+        frame = frame.f_back
+    if frame is not None:
+        with (
+            contextlib.suppress(OSError, AttributeError, KeyError),
+            socket.socket(fileno=os.dup(frame.f_locals["infile"].fileno())) as connection,
+        ):
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)

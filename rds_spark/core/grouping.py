@@ -1,0 +1,57 @@
+"""Telling which rows have equal values, as SQL's GROUP BY does: nulls are equal, as are NaNs and zeros."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from rds_spark.core import hashing
+from rds_spark.core.buffers import Slices, binary_array, frozen, long_array, offsets_of, validity, values
+from rds_spark.core.keys import canonical, hash_keys
+
+
+def group_codes(columns: Sequence[pa.Array]) -> tuple[NDArray[np.int32], int]:
+    """Number the distinct rows from 0, exactly. Return each row's number, and how many there are."""
+    codes, count = _codes(columns[0])
+    for column in columns[1:]:
+        more, more_count = _codes(column)
+        codes, count = _codes(long_array(codes.astype(np.int64) * more_count + more))
+    return codes, count
+
+
+def group_hashes(columns: Sequence[pa.Array]) -> NDArray[np.uint64]:
+    """Hash each row, so that equal rows get equal hashes in every process."""
+    states = np.zeros(len(columns[0]), np.uint64)
+    for column in columns:
+        if pa.types.is_struct(column.type):
+            hashes = group_hashes(column.flatten())
+        elif pa.types.is_nested(column.type):
+            elements = group_hashes([column.flatten()])
+            hashes = hashing.hash_slices(*Slices.packed(elements.view(np.uint8), 8 * _list_offsets(column)))
+        else:
+            hashes = values(hash_keys(_comparable(column)).fill_null(0), np.uint64)
+        hashing.chain(states, frozen(hashes))
+    return states
+
+
+def _codes(column: pa.Array) -> tuple[NDArray[np.int32], int]:
+    if pa.types.is_struct(column.type):
+        return group_codes([column.is_valid(), *column.flatten()])
+    if pa.types.is_nested(column.type):
+        elements, _ = _codes(column.flatten())
+        column = binary_array(elements.view(np.uint8), 4 * _list_offsets(column), validity(column))
+    encoded = pc.dictionary_encode(_comparable(column), null_encoding="encode")
+    return values(encoded.indices, np.int32), len(encoded.dictionary)
+
+
+def _list_offsets(column: pa.Array) -> NDArray[np.int64]:
+    return offsets_of(pc.list_value_length(column).fill_null(0).to_numpy())
+
+
+def _comparable(column: pa.Array) -> pa.Array:
+    if pa.types.is_floating(column.type):
+        return long_array(canonical(column), validity(column))  # type: ignore[arg-type]
+    is_time_span = pa.types.is_duration(column.type) or pa.types.is_time64(column.type)
+    return column.cast(pa.int64()) if is_time_span or pa.types.is_null(column.type) else column

@@ -1,0 +1,1 @@
+"""Mergeable sketches, one at a time or a whole column at once."""

@@ -1,0 +1,203 @@
+"""What every sketch object can do: update, merge, store and show itself."""
+
+import html
+from abc import abstractmethod
+from typing import Any, ClassVar, Generic, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rds_spark.core import envelope
+from rds_spark.core.buffers import Slices, contiguous
+from rds_spark.core.keys import KeyType, as_keys, describe, unify
+from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads
+from rds_spark.core.storage import Stored
+from rds_spark.errors import DataError, IncompatibleError
+
+L = TypeVar("L", bound=Layout)
+S = TypeVar("S", bound="Sketch[Any]")
+
+
+class Sketch(Stored, Generic[L]):
+    """A mergeable summary of keys. Methods with one underscore serve the Spark side of this package."""
+
+    KIND: ClassVar[envelope.Kind]
+    layout: L
+    key_type: KeyType
+
+    @classmethod
+    def _empty(cls: type[S], layout: Layout) -> S:
+        sketch = cls.__new__(cls)
+        sketch._reset(layout)
+        return sketch
+
+    def _reset(self, layout: L) -> None:
+        self.layout, self.key_type = layout, ()
+
+    @abstractmethod
+    def _insert(self, additions: Additions) -> None:
+        """Add at least one key."""
+
+    @abstractmethod
+    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+        """Merge a sound payload, which is not empty, into this sketch."""
+
+    @abstractmethod
+    def _payload(self) -> NDArray[np.uint8]:
+        """Return the one payload that stands for these contents."""
+
+    @abstractmethod
+    def _facts(self) -> dict[str, str]:
+        """Return the parameters, the fill and the bound, for people."""
+
+    def _quick_payload(self) -> NDArray[np.uint8]:
+        """Return any sound payload of these contents, to be used before the next change."""
+        return self._payload()
+
+    def _finish(self, additions: Additions | None = None) -> None:
+        """End a change that the user asked for: raise if the sketch no longer keeps its promise."""
+
+    def update(self, keys: Any) -> None:
+        """Add a list, an array or a Series of keys; tuples for several columns. Nulls are skipped."""
+        self._update(keys, None)
+
+    def merge(self: S, other: S) -> S:
+        """Return a new sketch of the keys of both, which must have the same parameters and key type."""
+        merged = self._empty(self.layout)
+        merged._merge_in(self)
+        merged._merge_in(other)
+        merged._finish()
+        return merged
+
+    def to_bytes(self) -> bytes:
+        """Return the stored form. Equal contents give equal bytes."""
+        return envelope.seal(
+            self.KIND, self._header.to_bytes()[envelope.OPENING.size :], self._payload().data
+        )
+
+    @property
+    def _header(self) -> Header:
+        return Header(self.layout, self.key_type)
+
+    @classmethod
+    def _from_body(cls: type[S], body: memoryview) -> S:
+        header, payload = Header.read(cls.KIND, body)
+        header.require_sound(Slices.single(payload))
+        return restore(header, np.frombuffer(payload, np.uint8))
+
+    def _update(self, keys: Any, weights: Any) -> None:
+        found = as_keys(keys)
+        encoded = self.layout.encode(found)
+        if weights is not None:
+            weights = _weights_for(weights, len(encoded))
+        additions = Additions.of(encoded, weights)
+        self._add(additions, found.type)
+        self._finish(additions)
+
+    def _add(self, additions: Additions, key_type: KeyType) -> None:
+        if len(additions.keys):
+            unified = unify(self.key_type, key_type)
+            self._insert(additions)
+            self.key_type = unified
+
+    def _merge_in(self, other: "Sketch[Any]") -> None:
+        unified = self._joined(other).key_type
+        if other.key_type:
+            self._absorb(other._quick_payload())
+            self.key_type = unified
+
+    def _joined(self, other: object) -> Header:
+        if not isinstance(other, Sketch):
+            raise IncompatibleError(
+                f"Cannot combine a {self.layout.NAME} with {type(other).__name__}. "
+                "Stored bytes need rds.from_bytes."
+            )
+        return self._header.joined(other._header)
+
+    def _probes(self, keys: Any) -> pa.Array:
+        """Encode keys for a lookup, refusing those of another type."""
+        found = as_keys(keys)
+        unify(self.key_type, found.type)
+        return self.layout.encode(found)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return restore, (self._header, self._payload())
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Sketch):
+            return NotImplemented
+        return self._header == other._header and np.array_equal(self._payload(), other._payload())
+
+    __hash__ = None  # type: ignore[assignment]
+
+    def _shown(self) -> dict[str, str]:
+        size = len(self._header.to_bytes()) + len(self._payload()) + envelope.CHECKSUM_BYTES
+        unit = next(unit for unit in ((10**6, "MB"), (10**3, "kB"), (1, "bytes")) if size >= unit[0])
+        keys = describe(self.key_type) if self.key_type else "none yet"
+        return {"keys": keys, **self._facts(), "size": f"{size / unit[0]:.4g} {unit[1]}"}
+
+    def __repr__(self) -> str:
+        return "\n".join(
+            [type(self).__name__, *(f"  {name:<11}{text}" for name, text in self._shown().items())]
+        )
+
+    def _repr_html_(self) -> str:
+        cell = '<{0} style="text-align: left">{1}</{0}>'.format
+        rows = "".join(
+            f"<tr>{cell('th', name)}{cell('td', html.escape(text))}</tr>"
+            for name, text in self._shown().items()
+        )
+        return f"<table><caption>{type(self).__name__}</caption>{rows}</table>"
+
+
+class PayloadSketch(Sketch[L]):
+    """A sketch that is held as its payload. Keys wait until a fold over the whole payload is worth it."""
+
+    _PATIENCE: ClassVar[int]
+
+    def _reset(self, layout: L) -> None:
+        super()._reset(layout)
+        self._folded: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._waiting: list[Additions] = []
+        self._waiting_bytes = 0
+
+    def _insert(self, additions: Additions) -> None:
+        self._waiting.append(additions)
+        self._waiting_bytes += additions.keys.nbytes
+        if self._waiting_bytes > max(self._PATIENCE, 4 * len(self._folded)):
+            self._payload()
+
+    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+        self._fold(Additions.none(1), self._payload(), payload)
+
+    def _payload(self) -> NDArray[np.uint8]:
+        if self._waiting:
+            waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+            keys = pa.concat_arrays([part.keys for part in waiting]) if len(waiting) > 1 else waiting[0].keys
+            weights = np.concatenate([part.weights for part in waiting])
+            self._fold(Additions.of(keys, pa.array(weights) if len(weights) else None), self._folded)
+        return self._folded
+
+    def _fold(self, additions: Additions, *payloads: NDArray[np.uint8]) -> None:
+        self._folded = self.layout.fold(additions, Payloads.one_group(*payloads)).at(0).copy()
+
+
+def restore(header: Header, payload: NDArray[np.uint8]) -> Any:
+    sketch = header.layout.new()
+    if len(payload):
+        sketch._absorb(payload)
+        sketch.key_type = header.key_type
+    return sketch
+
+
+def _weights_for(weights: Any, keys: int) -> pa.Array:
+    try:
+        if np.isscalar(weights):
+            weights = np.full(keys, weights)
+        column = contiguous(weights if isinstance(weights, pa.Array | pa.ChunkedArray) else pa.array(weights))
+    except (pa.ArrowException, OverflowError) as error:
+        raise DataError(f"Weights must be whole numbers that fit in a long: {error}") from None
+    if len(column) != keys:
+        raise DataError(f"There are {keys:,} keys but {len(column):,} weights.")
+    return column

@@ -1,0 +1,177 @@
+"""The Bloom filter: was this key among them?"""
+
+import math
+import struct
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rds_spark.core.buffers import Slices, validity, values
+from rds_spark.core.envelope import Kind
+from rds_spark.core.parameters import fraction, random_seed, whole_number
+from rds_spark.core.sketches import bloom_kernels
+from rds_spark.core.sketches.bloom_sizing import MAX_ROUNDS, WORDS_PER_BLOCK, geometry
+from rds_spark.core.sketches.layout import MAX_BYTES, NO_WEIGHTS, Additions, salt
+from rds_spark.core.sketches.table import TableLayout, TableSketch
+from rds_spark.errors import LimitError, ParameterError
+
+MIN_FPP = 1e-9
+_BLOCK_BYTES = 8 * WORDS_PER_BLOCK
+
+
+class OverfullError(LimitError):
+    """A Bloom filter holds so many keys that its false-positive rate is over twice the one asked for."""
+
+
+@dataclass(frozen=True)
+class BloomLayout(TableLayout):
+    KIND, NAME, FIELDS, ADDS = Kind.BLOOM, "Bloom filter", struct.Struct("<IQdIB"), False
+
+    seed: int
+    capacity: int
+    fpp: float
+    blocks: int
+    rounds: int
+
+    @classmethod
+    def sized(cls, capacity: int, fpp: float, seed: int) -> "BloomLayout":
+        capacity, fpp = whole_number("capacity", capacity, high=2**63), fraction("fpp", fpp)
+        if fpp < MIN_FPP:
+            raise ParameterError(f"fpp must be at least {MIN_FPP}, not {fpp}.")
+        return cls(random_seed(seed), capacity, fpp, *geometry(capacity, fpp))
+
+    def __post_init__(self) -> None:
+        fraction("fpp", self.fpp)
+        whole_number("rounds", self.rounds, 1, MAX_ROUNDS)
+        if whole_number("blocks", self.blocks) * _BLOCK_BYTES > MAX_BYTES:
+            raise LimitError(
+                f"A Bloom filter of {self.capacity:,} keys at fpp={self.fpp:g} takes "
+                f"{self.blocks * _BLOCK_BYTES / 2**30:,.2f} GiB, and the limit is 1 GiB (2^33 bits). "
+                "Raise fpp, or split the keys among several filters with rds.aggregate."
+            )
+
+    @property
+    def cells(self) -> int:
+        return WORDS_PER_BLOCK * self.blocks
+
+    @property
+    def cells_per_key(self) -> int:
+        return WORDS_PER_BLOCK
+
+    def new(self) -> "BloomFilter":
+        return BloomFilter._empty(self)
+
+    def insert(
+        self, table: NDArray[np.uint64], hashes: NDArray[np.uint64], weights: NDArray[np.int64]
+    ) -> None:
+        bloom_kernels.visit(table, hashes, salt(self.seed), self.rounds, np.empty(0, np.bool_))
+
+    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], NDArray[np.uint64]]:
+        return bloom_kernels.changes(additions.hashes, salt(self.seed), self.blocks, self.rounds)
+
+    def contains(self, payloads: Slices, hashes: pa.Array) -> NDArray[np.bool_]:
+        """Say whether each row's filter might hold that row's key."""
+        indexes, masks = self.changes(Additions(hashes, NO_WEIGHTS, NO_WEIGHTS))
+        return (self.cells_of(payloads, indexes) & masks == masks).all(axis=1)
+
+    def loads(self, payloads: Slices) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+        """Return each filter's false-positive rate, its share of set bits, and about how many keys it has."""
+        rates, set_bits = bloom_kernels.loads(*payloads, self.blocks, self.rounds)
+        bits = 64 * self.cells
+        cleared_by_a_key = (1 - (63 / 64) ** self.rounds) / self.blocks
+        keys = np.log(np.maximum(bits - set_bits, 1) / bits) / math.log1p(-cleared_by_a_key)
+        return rates, set_bits / bits, np.abs(keys)
+
+    def require_within_bounds(self, payloads: Slices, additions: Additions) -> None:
+        rates, fills, keys = self.loads(payloads)
+        # A tiny filter can pass the rate by bad luck alone, with no more keys than it was promised.
+        overfull = np.flatnonzero((rates > min(2 * self.fpp, (1 + self.fpp) / 2)) & (keys > self.capacity))
+        if len(overfull):
+            worst = overfull[np.lexsort((np.diff(additions.offsets)[overfull], keys[overfull]))[-1]]
+            added = len(np.unique(additions.hashes[slice(*additions.offsets[worst : worst + 2])]))
+            raise self.overfull(max(keys[worst], added), is_floor=fills[worst] > 0.99)
+
+    def overfull(self, keys: float, *, is_floor: bool = False) -> OverfullError:
+        step = 10 ** max(0, int(math.log10(keys)) - 1)
+        return OverfullError(
+            f"A Bloom filter for {self.capacity:,} keys was given {'at least' if is_floor else 'about'} "
+            f"{keys:,.0f}, so it misses fpp={self.fpp:g}. Build it, and all that it merges with, with "
+            f"capacity={math.ceil(1.05 * keys / step) * step} or more."
+        )
+
+
+class BloomFilter(TableSketch[BloomLayout]):
+    """A set that never forgets a key, and claims a key that it never saw with probability at most `fpp`.
+
+    `capacity` is the number of distinct keys that it will hold, after all merges. An update or a merge that
+    takes the false-positive rate past twice `fpp` raises a `LimitError`, which names the capacity to use.
+
+    >>> seen = BloomFilter(1000, fpp=0.001)
+    >>> seen.update(["ada", "bo"])
+    >>> "ada" in seen, seen.contains(["bo", "cy", None]).tolist()
+    (True, [True, False, False])
+    """
+
+    KIND = Kind.BLOOM
+
+    def __init__(self, capacity: int, fpp: float = 0.01, *, seed: int = 0) -> None:
+        self._reset(BloomLayout.sized(capacity, fpp, seed))
+
+    def _reset(self, layout: BloomLayout) -> None:
+        super()._reset(layout)
+        self._room = layout.capacity  # keys that can be added before the rate is worth measuring again
+
+    @property
+    def capacity(self) -> int:
+        return self.layout.capacity
+
+    @property
+    def fpp(self) -> float:
+        return self.layout.fpp
+
+    @property
+    def false_positive_rate(self) -> float:
+        """The chance that a key which was never added is found, computed from the bits as they are now."""
+        return float(self.layout.loads(Slices.single(self._table.dense))[0][0])
+
+    def contains(self, keys: Any) -> NDArray[np.bool_]:
+        """Say for each key whether it might have been added. False is certain. A null is absent."""
+        return self._contains(self._probes(keys))
+
+    def __contains__(self, key: object) -> bool:
+        return bool(self.contains([key])[0])
+
+    def _contains(self, hashes: pa.Array) -> NDArray[np.bool_]:
+        found, valid = np.empty(len(hashes), np.bool_), validity(hashes)
+        layout = self.layout
+        bloom_kernels.visit(
+            self._table.cells, values(hashes, np.uint64), salt(layout.seed), layout.rounds, found
+        )
+        return found if valid is None else found & valid
+
+    def _insert(self, additions: Additions) -> None:
+        super()._insert(additions)
+        self._room -= len(additions.keys)
+
+    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+        super()._absorb(payload)
+        self._room = -1
+
+    def _finish(self, additions: Additions | None = None) -> None:
+        if self._room < 0:
+            payload = Slices.single(self._table.dense)
+            rates, _, keys = self.layout.loads(payload)
+            if rates[0] > self.fpp:
+                self.layout.require_within_bounds(payload, additions or Additions.none(1))
+            self._room = int(max(self.capacity - keys[0], self.capacity / 1000))
+
+    def _facts(self) -> dict[str, str]:
+        (rate,), (fill,), (keys,) = self.layout.loads(Slices.single(self._table.dense))
+        return {
+            "parameters": f"capacity={self.capacity}, fpp={self.fpp:g}, seed={self.layout.seed}",
+            "fill": f"about {keys:,.0f} keys; {fill:.1%} of {64 * self.layout.cells:,} bits are set",
+            "bound": f"no false negatives; false positives at a rate of {rate:.2g}",
+        }

@@ -1,0 +1,89 @@
+"""The compiled loops of the blocked Bloom filter. A key touches one cache line."""
+
+import numpy as np
+from numpy import uint64 as u64
+from numpy.typing import NDArray
+
+from rds_spark.core.hashing import GOLDEN_GAMMA, mix
+from rds_spark.core.intrinsics import popcount, prefetch
+from rds_spark.core.jit import kernel
+from rds_spark.core.sketches.cells import Bytes, Longs, entry, form
+
+Words = NDArray[u64]
+_TILE = 256
+_AHEAD = 24  # keys; about what it takes to fetch a line from memory
+
+
+@kernel(inline="always")
+def _bit(bits: u64, word: int) -> u64:
+    return u64(1) << ((bits >> u64(6 * word)) & u64(63))
+
+
+@kernel
+def _place(hashes: Words, salt: u64, blocks: int, firsts: Words, bits: NDArray[u64]) -> None:
+    """For each key, find its block's first word, and for each round 8 x 6 bits that say what it sets."""
+    for row in range(len(hashes)):
+        firsts[row] = mix(hashes[row] ^ salt)
+    for turn in range(len(bits)):
+        step = u64(turn + 1) * GOLDEN_GAMMA
+        for row in range(len(hashes)):
+            bits[turn, row] = mix(firsts[row] + step)
+    for row in range(len(hashes)):
+        firsts[row] = (((firsts[row] >> u64(32)) * u64(blocks)) >> u64(32)) << u64(3)
+
+
+@kernel
+def visit(table: Words, hashes: Words, salt: u64, rounds: int, found: NDArray[np.bool_]) -> None:
+    """Set the keys' bits or, if `found` is not empty, say there whether each key's bits are all set."""
+    firsts, bits = np.zeros(_TILE + _AHEAD, u64), np.empty((rounds, _TILE + _AHEAD), u64)
+    for start in range(0, len(hashes), _TILE):
+        _place(hashes[start : start + _TILE + _AHEAD], salt, len(table) // 8, firsts, bits)
+        for row in range(min(_TILE, len(hashes) - start)):
+            prefetch(table, firsts[row + _AHEAD])
+            first, missing = firsts[row], u64(0)
+            for turn in range(rounds):
+                drawn = bits[turn, row]
+                if len(found):
+                    for word in range(8):
+                        missing |= _bit(drawn, word) & ~table[first + u64(word)]
+                else:
+                    for word in range(8):
+                        table[first + u64(word)] |= _bit(drawn, word)
+            if len(found):
+                found[start + row] = missing == 0
+
+
+@kernel
+def changes(hashes: Words, salt: u64, blocks: int, rounds: int) -> tuple[NDArray[np.uint32], Words]:
+    firsts, bits = np.empty(len(hashes), u64), np.empty((rounds, len(hashes)), u64)
+    _place(hashes, salt, blocks, firsts, bits)
+    indexes, masks = np.empty((len(hashes), 8), np.uint32), np.zeros((len(hashes), 8), u64)
+    for row in range(len(hashes)):
+        for word in range(8):
+            indexes[row, word] = firsts[row] + u64(word)
+            for turn in range(rounds):
+                masks[row, word] |= _bit(bits[turn, row], word)
+    return indexes, masks
+
+
+@kernel
+def loads(
+    data: Bytes, starts: Longs, ends: Longs, blocks: int, rounds: int
+) -> tuple[NDArray[np.float64], Longs]:
+    """Return each payload's exact false-positive rate, and how many of its bits are set."""
+    rates, set_bits = np.zeros(len(starts)), np.zeros(len(starts), np.int64)
+    for row in range(len(starts)):
+        width, count, is_dense = form(data, starts[row], ends[row], 8 * blocks)
+        rate, total = 0.0, 0
+        for first in range(0, count - 7, 8):  # a key sets bits in all eight words, so blocks come whole
+            product = 1
+            for number in range(first, first + 8):
+                ones = popcount(entry(data, starts[row], width, count, is_dense, number)[1])
+                total += ones
+                product *= ones
+            chance = 1.0
+            for _ in range(rounds):
+                chance *= product / 64.0**8
+            rate += chance
+        rates[row], set_bits[row] = rate / blocks, total
+    return rates, set_bits

@@ -1,0 +1,180 @@
+"""A column of stored sketches: checked, merged by group and written, with no Python step per row."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rds_spark.core import envelope
+from rds_spark.core.buffers import Slices, binary_array, frozen, offsets_of, run_sums, slices, validity
+from rds_spark.core.hashing import hash_bytes
+from rds_spark.core.intrinsics import copy_bytes, load64, store64
+from rds_spark.core.jit import kernel
+from rds_spark.core.sketches.base import Sketch
+from rds_spark.core.sketches.cells import Bytes, Longs
+from rds_spark.core.sketches.layout import Additions, Header, Payloads, layout_class
+from rds_spark.core.storage import from_bytes
+from rds_spark.errors import ParameterError
+
+NULL = -1
+_CHECKSUM = envelope.CHECKSUM_BYTES
+
+
+@dataclass(frozen=True)
+class SketchColumn:
+    """Sound payloads, and for each the number of its header among `headers`, or NULL."""
+
+    headers: list[Header]
+    numbers: NDArray[np.int64]
+    payloads: Slices
+
+    @classmethod
+    def open(cls, array: pa.Array) -> "SketchColumn":
+        """Check every sketch. The work in Python grows only with the number of different headers."""
+        if pa.types.is_null(array.type):
+            array = array.cast(pa.binary())
+        if not (pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)):
+            raise ParameterError(f"Expected a column of stored sketches, which is binary, not {array.type}.")
+        stored, valid = Slices.packed(*slices(array)), validity(array)
+        numbers, starts = np.full(len(array), NULL, np.int64), stored.ends.copy()
+        headers: list[Header] = []
+        waiting = np.arange(len(array)) if valid is None else np.flatnonzero(valid)
+        while len(waiting):  # a damaged row matches no header, so it comes first at last, and raises here
+            first = stored.at(waiting[0]).data
+            header, _ = Header.read(*envelope.unseal(first))
+            opening = frozen(np.frombuffer(first, np.uint8, len(header.to_bytes())))
+            matches = _are_intact(*stored.take(waiting), opening)
+            rows, waiting = waiting[matches], waiting[~matches]
+            numbers[rows], starts[rows] = len(headers), stored.starts[rows] + len(opening)
+            headers.append(header)
+        ends = np.where(numbers == NULL, starts, stored.ends - _CHECKSUM)
+        column = cls(headers, numbers, Slices.of(stored.data, starts, ends))
+        for number, header in enumerate(headers):
+            header.require_sound(column.payloads.take(numbers == number))
+        return column
+
+    @classmethod
+    def repeating(cls, sketch: Sketch[Any], rows: int) -> "SketchColumn":
+        first = np.zeros(rows, np.int64)
+        return cls([sketch._header], first, Slices.single(sketch._payload()).take(first))
+
+
+def seal_column(header: Header, payloads: Slices) -> pa.Array:
+    """Return the stored form of each payload. An empty sketch has no key type."""
+    typed, untyped = (
+        frozen(np.frombuffer(h.to_bytes(), np.uint8)) for h in (header, Header(header.layout, ()))
+    )
+    lengths = payloads.lengths
+    offsets = offsets_of(lengths + np.where(lengths > 0, len(typed), len(untyped)) + _CHECKSUM)
+    out = np.empty(offsets[-1], np.uint8)
+    _seal(*payloads, typed, untyped, out, offsets)
+    return binary_array(out, offsets)
+
+
+def build_groups(
+    header: Header, additions: Additions, stored: pa.Array, offsets: NDArray[np.int64], *, final: bool
+) -> pa.Array:
+    """Return each group's sketch of its keys and of its stored sketches, which all have this layout."""
+    payloads = header.layout.fold(additions, Payloads(SketchColumn.open(stored).payloads, offsets))
+    if final:
+        header.layout.require_within_bounds(payloads, additions)
+    return seal_column(header, payloads)
+
+
+def merge_groups(stored: pa.Array, offsets: NDArray[np.int64], *, final: bool) -> pa.Array:
+    """Return the union of each run of stored sketches: null for a run of nulls. Runs may differ in kind."""
+    column, groups = SketchColumn.open(stored), len(offsets) - 1
+    held = np.array(
+        [run_sums(column.numbers == n, offsets) > 0 for n in range(len(column.headers))], np.int64
+    )
+
+    def merge(rows: NDArray[np.int64], present: list[int]) -> pa.Array:
+        headers = [header for header, is_held in zip(column.headers, present, strict=True) if is_held]
+        if not headers:
+            return pa.nulls(len(rows), pa.large_binary())
+        header, nothing = joined(headers), Additions.none(len(rows))
+        payloads = header.layout.fold(nothing, Payloads(column.payloads, frozen(offsets)).select(rows))
+        if final:
+            header.layout.require_within_bounds(payloads, nothing)
+        return seal_column(header, payloads)
+
+    return _for_each_alike(held.reshape(-1, groups), merge)
+
+
+def row_wise(
+    columns: Sequence[SketchColumn],
+    compute: Callable[..., pa.Array],
+    result_type: pa.DataType,
+    *,
+    skip_nulls: bool = False,
+) -> pa.Array:
+    """Return ``compute(header, rows, *payloads)`` over the rows' sketches.
+
+    A null sketch gives null. With `skip_nulls` it counts as empty, unless all in the row are null.
+    """
+
+    def compute_alike(rows: NDArray[np.int64], numbers: list[int]) -> pa.Array:
+        headers = [column.headers[n] for column, n in zip(columns, numbers, strict=True) if n != NULL]
+        if len(headers) < (1 if skip_nulls else len(columns)):
+            return pa.nulls(len(rows), result_type)
+        return compute(joined(headers), rows, *(x.payloads.take(rows) for x in columns)).cast(result_type)
+
+    traits = np.stack([column.numbers for column in columns])
+    return _for_each_alike(traits, compute_alike) if traits.size else pa.array([], result_type)
+
+
+def sketch_from_bytes(data: memoryview) -> Sketch[Any]:
+    """Like `from_bytes`, but refuses a model."""
+    layout_class(envelope.kind_of(data.cast("B")))
+    return from_bytes(data)
+
+
+def joined(headers: Sequence[Header]) -> Header:
+    result = headers[0]
+    for header in headers[1:]:
+        result = result.joined(header)
+    return result
+
+
+def _for_each_alike(
+    traits: NDArray[np.int64], compute: Callable[[NDArray[np.int64], list[int]], pa.Array]
+) -> pa.Array:
+    """Call `compute` once for all rows that share their traits (a column each), and restore their order."""
+    waiting, chosen, results = np.arange(traits.shape[1]), [], []
+    while len(waiting):
+        wanted = traits[:, waiting[0]]
+        alike = (traits[:, waiting] == wanted[:, None]).all(axis=0)
+        chosen.append(waiting[alike])
+        results.append(compute(chosen[-1], wanted.tolist()))
+        waiting = waiting[~alike]
+    if len(results) == 1:
+        return results[0]
+    return pa.concat_arrays(results).take(np.argsort(np.concatenate(chosen), kind="stable"))
+
+
+@kernel
+def _are_intact(data: Bytes, starts: Longs, ends: Longs, opening: Bytes) -> NDArray[np.bool_]:
+    """Say which rows start with `opening` and end with the right checksum."""
+    intact = np.zeros(len(starts), np.bool_)
+    for row in range(len(starts)):
+        start, end, same = starts[row], ends[row] - _CHECKSUM, 0
+        while same < min(len(opening), end - start) and data[start + same] == opening[same]:
+            same += 1
+        intact[row] = same == len(opening) and hash_bytes(data, start, end) == load64(data, end)
+    return intact
+
+
+@kernel
+def _seal(
+    data: Bytes, starts: Longs, ends: Longs, typed: Bytes, untyped: Bytes, out: Bytes, offsets: Longs
+) -> None:
+    for row in range(len(starts)):
+        at, size = offsets[row], ends[row] - starts[row]
+        opening = typed if size else untyped
+        copy_bytes(out, at, opening, 0, len(opening))
+        copy_bytes(out, at + len(opening), data, starts[row], size)
+        end = at + len(opening) + size
+        store64(out, end, hash_bytes(out, at, end))

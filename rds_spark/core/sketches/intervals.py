@@ -1,0 +1,30 @@
+"""Exact confidence intervals for counts, which stay honest when the count is small or zero."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Bounded: TypeAlias = tuple[Floats, Floats, Floats]
+"""Values, lower bounds and upper bounds."""
+
+
+def poisson_interval(counts: NDArray[Any], confidence: float) -> tuple[Floats, Floats]:
+    """Bound the mean behind each count (Garwood). For a binomial count it is wider than it need be."""
+    from scipy.special import gammainccinv, gammaincinv
+
+    tail = (1 - confidence) / 2
+    distinct, places = np.unique(counts, return_inverse=True)
+    lower = np.where(distinct > 0, gammaincinv(np.maximum(distinct, 1), tail), 0.0)
+    return lower[places], gammainccinv(distinct + 1, tail)[places]
+
+
+def share_interval(hits: NDArray[Any], trials: NDArray[Any], confidence: float) -> tuple[Floats, Floats]:
+    """Bound the chance of a hit (Clopper and Pearson). With no trials the interval is [0, 1]."""
+    from scipy.special import betaincinv
+
+    tail, misses = (1 - confidence) / 2, trials - hits
+    lower = np.where(hits > 0, betaincinv(np.maximum(hits, 1), misses + 1, tail), 0.0)
+    upper = np.where(misses > 0, 1 - betaincinv(np.maximum(misses, 1), hits + 1, tail), 1.0)
+    return lower, upper

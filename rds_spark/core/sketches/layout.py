@@ -1,0 +1,213 @@
+"""A sketch's parameters, and the header that stores them (docs/formats.md)."""
+
+import dataclasses
+import pkgutil
+import struct
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rds_spark.core import envelope
+from rds_spark.core.buffers import Slices, frozen, offsets_of, rows_of, run_sums, validity, values
+from rds_spark.core.envelope import Kind
+from rds_spark.core.keys import TYPE_NAMES, Keys, KeyType, type_name, unify
+from rds_spark.errors import DataError, FormatError, IncompatibleError, LimitError, ParameterError
+
+MAX_BYTES = 2**30
+MAX_TOTAL = 9.2e18  # just below 2^63, so that a sum in floating point can vouch for the exact one
+NO_WEIGHTS: NDArray[np.int64] = frozen(np.empty(0, np.int64))
+
+_LAYOUT_OF = {
+    Kind.BLOOM: "bloom:BloomLayout",
+    Kind.COUNT_MIN: "count_min:CountMinLayout",
+    Kind.MINHASH: "minhash:MinHashLayout",
+    Kind.FREQUENT_ITEMS: "frequent:FrequentLayout",
+}
+
+
+class Additions(NamedTuple):
+    """Keys to add, as `Layout.encode` gives them but without nulls, in a run for each group."""
+
+    keys: pa.Array
+    weights: NDArray[np.int64]
+    offsets: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, keys: pa.Array, weights: pa.Array | None = None, *, offsets: Any = None) -> "Additions":
+        """Drop the rows that add nothing: those with a null key, or a null or zero weight."""
+        offsets = np.array([0, len(keys)], np.int64) if offsets is None else offsets
+        keep, counts = validity(keys), NO_WEIGHTS
+        if weights is not None:
+            counts = _whole_weights(weights)
+            keep = counts > 0 if keep is None else keep & (counts > 0)
+        if keep is not None and not keep.all():
+            keys, offsets = keys.filter(pa.array(keep)), offsets_of(run_sums(keep, offsets))
+            counts = counts if weights is None else counts[keep]
+        return cls(keys, frozen(counts), frozen(offsets))
+
+    @classmethod
+    def none(cls, groups: int) -> "Additions":
+        return cls(pa.array([], pa.int64()), NO_WEIGHTS, frozen(np.zeros(groups + 1, np.int64)))
+
+    @property
+    def hashes(self) -> NDArray[np.uint64]:
+        return values(self.keys, np.uint64)
+
+    def totals(self) -> NDArray[np.float64]:
+        """Return each group's total weight, roughly."""
+        if len(self.weights):
+            return run_sums(self.weights, self.offsets, np.float64)
+        return np.diff(self.offsets).astype(np.float64)
+
+    def select(self, groups: NDArray[Any]) -> "Additions":
+        if len(groups) == len(self.offsets) - 1:
+            return self
+        rows, offsets = rows_of(self.offsets, groups)
+        weights = frozen(self.weights[rows]) if len(self.weights) else NO_WEIGHTS
+        return Additions(self.keys.take(rows), weights, offsets)
+
+
+class Payloads(NamedTuple):
+    """The payloads of stored sketches to merge, in a run for each group."""
+
+    slices: Slices
+    offsets: NDArray[np.int64]
+
+    @classmethod
+    def none(cls, groups: int) -> "Payloads":
+        nothing = Slices.packed(np.empty(0, np.uint8), np.zeros(1, np.int64))
+        return cls(nothing, frozen(np.zeros(groups + 1, np.int64)))
+
+    @classmethod
+    def one_group(cls, *payloads: NDArray[np.uint8]) -> "Payloads":
+        joined = Slices.packed(np.concatenate(payloads), offsets_of(np.array([len(x) for x in payloads])))
+        return cls(joined, offsets_of(np.array([len(payloads)])))
+
+    def sizes(self) -> NDArray[np.int64]:
+        return run_sums(self.slices.lengths, self.offsets)
+
+    def select(self, groups: NDArray[Any]) -> "Payloads":
+        rows, offsets = rows_of(self.offsets, groups)
+        return Payloads(self.slices.take(rows), offsets)
+
+
+@dataclass(frozen=True)
+class Layout(ABC):
+    """The parameters of one kind of sketch, and its mathematics on many payloads at once.
+
+    An empty sketch has an empty payload. Subclasses check their fields in `__post_init__`, since these
+    may come from stored bytes and kernels index by them.
+    """
+
+    KIND: ClassVar[Kind]
+    NAME: ClassVar[str]
+    FIELDS: ClassVar[struct.Struct]
+
+    @property
+    @abstractmethod
+    def max_bytes(self) -> int:
+        """About the most that a payload takes."""
+
+    @abstractmethod
+    def new(self) -> Any:
+        """Return an empty sketch."""
+
+    @abstractmethod
+    def is_sound(self, payloads: Slices) -> bool:
+        """Say whether kernels can read all these payloads safely."""
+
+    @abstractmethod
+    def fold(self, additions: Additions, stored: Payloads) -> Slices:
+        """Return, for each group, the payload of its keys merged with its stored payloads."""
+
+    def encode(self, keys: Keys) -> pa.Array:
+        """Return what the sketch needs to know of each key."""
+        return keys.hashed()
+
+    def require_within_bounds(self, payloads: Slices, additions: Additions) -> None:  # noqa: B027
+        """Raise if a finished sketch no longer keeps its promise."""
+
+    def require_same(self, other: "Layout") -> None:
+        if type(other) is not type(self):
+            raise IncompatibleError(f"Cannot combine a {self.NAME} with a {other.NAME}.")
+        for name, ours in vars(self).items():
+            if ours != (theirs := getattr(other, name)):
+                what = "seeds" if name == "seed" else f"values of {name}"
+                raise IncompatibleError(
+                    f"Cannot combine a {self.NAME} with another: they have different {what} "
+                    f"({ours} and {theirs}). Build both with the same {name}."
+                )
+
+
+class Header(NamedTuple):
+    layout: Layout
+    key_type: KeyType
+
+    def to_bytes(self) -> bytes:
+        """Return all that precedes the payload, the envelope's opening included."""
+        fields = self.layout.FIELDS.pack(*dataclasses.astuple(self.layout))
+        codes = bytes([len(self.key_type), *map(TYPE_NAMES.index, self.key_type)])
+        return envelope.opening(self.layout.KIND) + fields + codes
+
+    @classmethod
+    def read(cls, kind: Kind, body: memoryview) -> tuple["Header", memoryview]:
+        """Split an envelope's body into the header and the payload."""
+        layout = layout_class(kind)
+        size = layout.FIELDS.size
+        if len(body) <= size or len(body) <= size + body[size]:
+            raise FormatError(f"The header of the stored {layout.NAME} is truncated.")
+        end = size + 1 + body[size]
+        codes = list(body[size + 1 : end])
+        if any(code >= len(TYPE_NAMES) for code in codes):
+            raise FormatError(f"The stored {layout.NAME} has an unknown key type ({max(codes)}).")
+        try:
+            parameters = layout(*layout.FIELDS.unpack_from(body))
+        except (ParameterError, LimitError) as error:
+            raise FormatError(f"The stored {layout.NAME} has an impossible parameter: {error}") from None
+        return cls(parameters, tuple(TYPE_NAMES[code] for code in codes)), body[end:]
+
+    def joined(self, other: "Header") -> "Header":
+        """Return the header of a sketch made of both, or say why there can be none."""
+        self.layout.require_same(other.layout)
+        return Header(self.layout, unify(self.key_type, other.key_type))
+
+    def require_sound(self, payloads: Slices) -> None:
+        has_keys = payloads.lengths > 0
+        if (has_keys != bool(self.key_type)).any() or not self.layout.is_sound(payloads):
+            raise FormatError(f"The payload of a stored {self.layout.NAME} does not fit its header.")
+
+
+def layout_class(kind: Kind) -> Any:
+    if kind not in _LAYOUT_OF:
+        raise FormatError(f"The bytes hold a model ({kind.name.lower()}), not a sketch.")
+    return pkgutil.resolve_name(f"rds_spark.core.sketches.{_LAYOUT_OF[kind]}")
+
+
+def salt(seed: int) -> np.uint64:
+    """Return the word that a sketch with this seed mixes into every hash."""
+    return np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+
+
+def require_countable(totals: NDArray[np.float64] | float) -> None:
+    if np.any(totals > MAX_TOTAL):
+        raise LimitError(
+            f"The weights add up to {np.max(totals):.4g}, past the limit of {MAX_TOTAL}. Scale them down."
+        )
+
+
+def _whole_weights(weights: pa.Array) -> NDArray[np.int64]:
+    if type_name(weights.type) not in ("long", "double", "decimal", "boolean", "null"):
+        raise ParameterError(f"Weights must be whole numbers, not of type {weights.type}.")
+    try:
+        counts = values(weights.cast(pa.int64()).fill_null(0), np.int64)
+    except pa.ArrowInvalid as error:
+        raise DataError(
+            f"Weights must be whole numbers that fit in a long; scale and round them: {error}"
+        ) from None
+    if len(counts) and counts.min() < 0:
+        raise DataError(f"A weight is negative ({counts.min()}). Filter such rows out, or sketch them apart.")
+    return counts

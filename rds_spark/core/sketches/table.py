@@ -1,0 +1,127 @@
+"""What the Bloom filter and Count-Min share: a table of cells, of which each key changes a few."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rds_spark.core.buffers import Slices, frozen, offsets_of
+from rds_spark.core.sketches import cells
+from rds_spark.core.sketches.base import Sketch
+from rds_spark.core.sketches.layout import Additions, Layout, Payloads
+
+_CACHE_LINE = 64
+_SMALL_GROUP = 4096  # entries, below which a group is not worth a call from Python
+
+
+class Table:
+    """Zeroed cells that start on a cache line, behind a width byte that makes them a dense payload too."""
+
+    def __init__(self, size: int) -> None:
+        memory = np.zeros(8 * size + _CACHE_LINE, np.uint8)
+        start = _CACHE_LINE - memory.ctypes.data % _CACHE_LINE
+        memory[start - 1] = 8
+        self.cells = memory[start : start + 8 * size].view(np.uint64)
+        self.dense = frozen(memory[start - 1 : start + 8 * size])
+
+    def absorb(self, payload: NDArray[np.uint8], adds: bool) -> None:
+        cells.absorb(self.cells, frozen(payload), 0, len(payload), adds)
+
+    def smallest_payload(self) -> NDArray[np.uint8]:
+        count = int(np.count_nonzero(self.cells))
+        width, is_dense = cells.smallest_form(np.bitwise_or.reduce(self.cells), count, len(self.cells))
+        if is_dense and width == 8:
+            return self.dense
+        out = np.empty(1 + min(count * (4 + width), len(self.cells) * width), np.uint8)
+        if is_dense:
+            out[0] = width
+            out[1:].view(f"<u{width}")[:] = self.cells
+            return out
+        return out[: cells.write(out, 0, self.cells, np.flatnonzero(self.cells != 0).astype(np.int64))]
+
+
+@dataclass(frozen=True)
+class TableLayout(Layout):
+    ADDS: ClassVar[bool]  # whether cells combine by addition, or else by OR
+
+    @property
+    @abstractmethod
+    def cells(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def cells_per_key(self) -> int: ...
+
+    @abstractmethod
+    def insert(
+        self, table: NDArray[np.uint64], hashes: NDArray[np.uint64], weights: NDArray[np.int64]
+    ) -> None:
+        """Add keys to a table."""
+
+    @abstractmethod
+    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], NDArray[np.uint64]]:
+        """Return, with a row for each key, the cells that it changes and what it brings to each."""
+
+    @property
+    def max_bytes(self) -> int:
+        return 8 * self.cells + 1
+
+    def is_sound(self, payloads: Slices) -> bool:
+        return cells.are_sound(*payloads, self.cells)
+
+    def fold(self, additions: Additions, stored: Payloads) -> Slices:
+        entries = np.diff(additions.offsets) * self.cells_per_key + stored.sizes()
+        is_large = entries > max(self.cells // 8, _SMALL_GROUP)
+        small, large = np.flatnonzero(~is_large), np.flatnonzero(is_large)
+        table = Table(self.cells)
+        parts, lengths = [], np.zeros(len(entries), np.int64)
+        if len(small):
+            some, theirs = additions.select(small), stored.select(small)
+            touched = np.empty(entries[small].max() + 1, np.int64)
+            out = np.empty(np.minimum(12 * entries[small] + 1, self.max_bytes).sum(), np.uint8)
+            added: Any = *self.changes(some), some.offsets
+            held: Any = *theirs.slices, theirs.offsets
+            offsets = cells.fold_small_groups(table.cells, self.ADDS, *added, *held, touched=touched, out=out)
+            parts.append(out[: offsets[-1]])
+            lengths[: len(small)] = np.diff(offsets)
+        hashes = additions.hashes
+        for place, group in enumerate(large, len(small)):
+            rows = slice(*additions.offsets[group : group + 2])
+            self.insert(table.cells, hashes[rows], additions.weights[rows])
+            for row in range(*stored.offsets[group : group + 2]):
+                table.absorb(stored.slices.at(row), self.ADDS)
+            parts.append(payload := table.smallest_payload())
+            lengths[place] = len(payload)
+            if payload is table.dense:
+                table = Table(self.cells)
+            else:
+                table.cells[:] = 0
+        data = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return Slices.packed(data, offsets_of(lengths)).take(np.argsort(np.concatenate([small, large])))
+
+    def cells_of(self, payloads: Slices, indexes: NDArray[np.uint32]) -> NDArray[np.uint64]:
+        """Return the cells at each row's indexes in that row's payload, without decoding it."""
+        return cells.look_up(*payloads, self.cells, indexes)
+
+
+T = TypeVar("T", bound=TableLayout)
+
+
+class TableSketch(Sketch[T]):
+    def _reset(self, layout: T) -> None:
+        super()._reset(layout)
+        self._table = Table(layout.cells)
+
+    def _insert(self, additions: Additions) -> None:
+        self.layout.insert(self._table.cells, additions.hashes, additions.weights)
+
+    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+        self._table.absorb(payload, self.layout.ADDS)
+
+    def _payload(self) -> NDArray[np.uint8]:
+        return self._table.smallest_payload() if self.key_type else np.empty(0, np.uint8)
+
+    def _quick_payload(self) -> NDArray[np.uint8]:
+        return self._table.dense

@@ -1,0 +1,43 @@
+"""Sorting inside kernels. Numba's own sort takes seconds to compile, and allocates on every call."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from rds_spark.core.jit import kernel
+
+
+@kernel
+def sort_in_place(numbers: NDArray[np.int64]) -> None:
+    """Sort non-negative numbers. It takes linear time when they are spread evenly, as hashes are."""
+    count = len(numbers)
+    if count > 24:
+        union, shift = 0, 0
+        for number in numbers:
+            union |= number
+        while union >> shift >= 2 * count:
+            shift += 1
+        ends = np.zeros((union >> shift) + 2, np.int64)
+        unsorted = numbers.copy()
+        for number in unsorted:
+            ends[(number >> shift) + 1] += 1
+        for bucket in range(1, len(ends)):
+            ends[bucket] += ends[bucket - 1]
+        for number in unsorted:
+            numbers[ends[number >> shift]] = number
+            ends[number >> shift] += 1
+    for done in range(1, count):
+        number, at = numbers[done], done
+        while at and numbers[at - 1] > number:
+            numbers[at] = numbers[at - 1]
+            at -= 1
+        numbers[at] = number
+
+
+@kernel
+def order_by_code(codes: NDArray[np.int32], offsets: NDArray[np.int64]) -> NDArray[np.int32]:
+    """Return the stable order that puts the rows with code c at ``offsets[c]:offsets[c + 1]``."""
+    order, next_place = np.empty(len(codes), np.int32), offsets.copy()
+    for row in range(len(codes)):
+        order[next_place[codes[row]]] = row
+        next_place[codes[row]] += 1
+    return order

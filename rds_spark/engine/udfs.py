@@ -1,0 +1,139 @@
+"""Functions of Arrow arrays as Spark column functions, aggregates and SQL functions.
+
+They learn their arguments' types only when they run. From Spark 4.1 they are Arrow UDFs. Before that,
+a pandas UDF would turn longs beside a null into floats and timestamps into wall-clock times, so values travel
+as text.
+"""
+
+import json
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+from pyspark.sql import Column, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import BinaryType, DataType, StructType
+
+from rds_spark.engine.worker import freeze_imports
+from rds_spark.errors import ParameterError
+
+ArrayFunction: TypeAlias = Callable[..., pa.Array]
+
+_F: Any = F  # Spark's stubs admit only some result types
+_PARSED_AS = {
+    **dict.fromkeys(["tinyint", "smallint", "int", "bigint"], pa.int64()),
+    "float": pa.float32(),
+    "double": pa.float64(),
+    "boolean": pa.bool_(),
+    "string": pa.string(),
+    "timestamp_ntz": pa.timestamp("us"),
+}
+
+
+def has_arrow_udfs() -> bool:
+    return hasattr(F, "arrow_udf")
+
+
+def scalar_column(
+    name: str, function: ArrayFunction, arguments: Sequence[Column], result: DataType
+) -> Column:
+    """Return the column that `function` computes from a batch of each argument."""
+    if has_arrow_udfs():
+        return _F.arrow_udf(_hinted(name, function, pa.Array, pa.Array), result)(*arguments)
+    import pandas as pd
+
+    is_struct = isinstance(result, StructType)
+
+    def through_pandas(*series: Any) -> Any:
+        computed = function(*_from_text(series))
+        return (pa.RecordBatch.from_struct_array(computed) if is_struct else computed).to_pandas()
+
+    hinted = _hinted(name, through_pandas, pd.Series, pd.DataFrame if is_struct else pd.Series)
+    return _F.pandas_udf(hinted, result)(*_as_text(arguments))
+
+
+def aggregate_column(name: str, function: ArrayFunction, arguments: Sequence[Column]) -> Column:
+    """Return the binary aggregate whose value is the one element that `function` makes of a whole group."""
+    if has_arrow_udfs():
+        return _arrow_aggregate(name, function)(*arguments)
+    import pandas as pd
+
+    hinted = _hinted(name, lambda *series: function(*_from_text(series))[0].as_py(), pd.Series, bytes)
+    return _F.pandas_udf(hinted, BinaryType())(*_as_text(arguments))
+
+
+def register_scalar(spark: SparkSession, name: str, function: ArrayFunction, result: DataType) -> None:
+    """Register a SQL function. SQL's arguments cannot be wrapped, so before Spark 4.1 it goes row by row."""
+
+    def one_row(*values: Any) -> Any:
+        arrays = (pa.array([bytes(value) if isinstance(value, bytearray) else value]) for value in values)
+        return function(*arrays)[0].as_py()
+
+    if has_arrow_udfs():
+        spark.udf.register(name, _F.arrow_udf(_hinted(name, function, pa.Array, pa.Array), result))
+    else:
+        spark.udf.register(name, F.udf(one_row, result, useArrow=False))
+
+
+def register_aggregate(spark: SparkSession, name: str, function: ArrayFunction) -> None:
+    """Register a binary SQL aggregate, which needs `has_arrow_udfs`."""
+    spark.udf.register(name, _arrow_aggregate(name, function))
+
+
+def _arrow_aggregate(name: str, function: ArrayFunction) -> Any:
+    hinted = _hinted(name, lambda *arrays, **named: function(*arrays, **named)[0].as_py(), pa.Array, bytes)
+    return _F.arrow_udf(hinted, BinaryType())
+
+
+def _hinted(name: str, function: Callable[..., Any], takes: type, gives: type) -> Any:
+    """Spark reads a UDF's kind off its type hints, and its name off the function."""
+
+    def udf(*arrays: Any, **named: Any) -> Any:
+        freeze_imports()
+        return function(*arrays, **named)
+
+    udf.__name__, udf.__annotations__ = name, {"arrays": takes, "named": takes, "return": gives}
+    return udf
+
+
+def _as_text(arguments: Sequence[Column]) -> list[Column]:
+    """Return each argument's type name and exact text. The optimizer drops the unused branch."""
+    wrapped = []
+    for argument in arguments:
+        with_zone = F.to_json(
+            F.array(argument), {"timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS'Z'", "timeZone": "UTC"}
+        )
+        is_instant = (F.typeof(argument) == "timestamp") & argument.isNotNull()
+        wrapped += [
+            F.typeof(argument),
+            F.when(is_instant, with_zone).otherwise(argument.cast("string")).cast("binary"),
+        ]
+    return wrapped
+
+
+def _from_text(series: Sequence[Any]) -> list[pa.Array]:
+    pairs = zip(series[::2], series[1::2], strict=True)
+    return [
+        _parse(pa.array(text, pa.binary()), names.iloc[0]) if len(text) else pa.nulls(0)
+        for names, text in pairs
+    ]
+
+
+def _parse(raw: pa.Array, type_name: str) -> pa.Array:
+    if type_name in ("binary", "void"):
+        return raw if type_name == "binary" else pa.nulls(len(raw))
+    text = raw.view(pa.string())
+    if type_name in _PARSED_AS:
+        return text.cast(_PARSED_AS[type_name])
+    if type_name == "date":
+        return text.cast(pa.timestamp("s")).cast(pa.date32())
+    if type_name == "timestamp":
+        return pa.array([x and json.loads(x)[0] for x in text.to_pylist()], pa.string()).cast(
+            pa.timestamp("us", "UTC")
+        )
+    if decimal := re.fullmatch(r"decimal\(\d+,(\d+)\)", type_name):
+        return text.cast(pa.decimal128(38, int(decimal[1])))
+    raise ParameterError(
+        f"Before Spark 4.1 an argument cannot be of type {type_name}. Pass its fields as a list."
+    )

@@ -1,0 +1,173 @@
+"""Column functions and aggregates over sketches: ``from rds_spark import functions as S``.
+
+Wherever a function takes a sketch, it takes a sketch object, or the name or Column of stored sketches.
+An object is sent to each worker once; a column is read row by row. A null sketch gives null.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import Column
+from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
+
+from rds_spark.core.keys import Keys
+from rds_spark.core.parameters import fraction, whole_number
+from rds_spark.core.sketches.count_min import CountMinLayout
+from rds_spark.core.sketches.frequent import FrequentLayout
+from rds_spark.core.sketches.layout import Layout
+from rds_spark.core.sketches.minhash import CONFIDENCE, MinHashLayout
+from rds_spark.engine import ColumnLike, udfs
+from rds_spark.sketching import lookups, specs
+from rds_spark.sketching.expressions import SketchLike, as_column, key_columns, over_sketches, probe
+from rds_spark.sketching.keys import KeyColumns
+
+__all__ = [
+    "bloom_agg",
+    "containment",
+    "count_min_agg",
+    "difference",
+    "distinct_count",
+    "frequency",
+    "frequent_items_agg",
+    "intersection",
+    "jaccard",
+    "merge_agg",
+    "might_contain",
+    "minhash_agg",
+    "top_items",
+    "union",
+]
+_BOUNDS = from_arrow_type(lookups.BOUNDS)
+
+
+def might_contain(bloom: SketchLike, key: KeyColumns) -> Column:
+    """Say whether a Bloom filter might hold the key. False is certain; a null key is absent.
+
+    >>> seen = rds.sketch(spark.range(3), rds.bloom("id"))
+    >>> spark.range(2, 9).where(might_contain(seen, "id")).collect()
+    [Row(id=2)]
+    """
+    return probe(bloom, key)
+
+
+def frequency(count_min: SketchLike, key: KeyColumns, *, bounds: bool = False) -> Column:
+    """Return how often the key occurred, never too low; with `bounds`, struct(value, lower, upper)."""
+
+    def compute(operands: Any, _: int, *arrays: pa.Array) -> pa.Array:
+        return lookups.frequency(operands[0], Keys.of(*arrays), bounds=bounds)
+
+    result = _BOUNDS if bounds else T.LongType()
+    return over_sketches("frequency", CountMinLayout, [count_min], compute, result, key)
+
+
+def distinct_count(minhash: SketchLike, *, bounds: bool = False, confidence: float = CONFIDENCE) -> Column:
+    """Estimate the number of distinct keys; with `bounds`, as struct(value, lower, upper)."""
+    return _estimate("distinct_count", [minhash], bounds, confidence)
+
+
+def jaccard(a: SketchLike, b: SketchLike, *, bounds: bool = False, confidence: float = CONFIDENCE) -> Column:
+    """Estimate the share of all keys that are in both MinHash sketches."""
+    return _estimate("jaccard", [a, b], bounds, confidence)
+
+
+def containment(
+    a: SketchLike, b: SketchLike, *, bounds: bool = False, confidence: float = CONFIDENCE
+) -> Column:
+    """Estimate the share of the keys of `a` that are in `b`. Null, within [0, 1], if nothing can be told."""
+    return _estimate("containment", [a, b], bounds, confidence)
+
+
+def union(a: SketchLike, *others: SketchLike) -> Column:
+    """Return the sketch of the keys in any of these, which may be of any one kind. Nulls are skipped."""
+    return _combine("union", None, [a, *others])
+
+
+def intersection(a: SketchLike, *others: SketchLike) -> Column:
+    """Return the MinHash sketch of the keys in all of these.
+
+    >>> ids = spark.range(8).selectExpr("id AS a", "id + 4 AS b", "5 AS c")
+    >>> sets = rds.aggregate(ids, a=rds.minhash("a"), b=rds.minhash("b"), c=rds.minhash("c"))
+    >>> sets.select(distinct_count(difference(intersection("a", "b"), "c"))).first()[0]
+    3.0
+    """
+    return _combine("intersection", MinHashLayout, [a, *others])
+
+
+def difference(a: SketchLike, *others: SketchLike) -> Column:
+    """Return the MinHash sketch of the keys in `a` and in none of the others."""
+    return _combine("difference", MinHashLayout, [a, *others])
+
+
+def top_items(frequent: SketchLike, n: int = 10) -> Column:
+    """Return the `n` heaviest of `FrequentItems`, as an array of (item as text, value, lower, upper)."""
+    n = whole_number("n", n, 0)
+
+    def compute(operands: Any, rows: int) -> pa.Array:
+        return lookups.top_items(operands[0], rows, n)
+
+    return over_sketches("top_items", FrequentLayout, [frequent], compute, from_arrow_type(lookups.TOP_ITEMS))
+
+
+def bloom_agg(col: KeyColumns, capacity: int, fpp: float = 0.01, *, seed: int = 0) -> Column:
+    """The aggregate for `rds.bloom`, in `agg` or over a window. `rds.aggregate` is faster: see the docs."""
+    return _build("bloom_agg", specs.bloom(col, capacity, fpp, seed=seed))
+
+
+def count_min_agg(
+    col: KeyColumns,
+    eps: float = 1e-4,
+    delta: float = 0.01,
+    *,
+    weight: ColumnLike | None = None,
+    seed: int = 0,
+) -> Column:
+    """The aggregate for `rds.count_min`."""
+    return _build("count_min_agg", specs.count_min(col, eps, delta, seed=seed), weight)
+
+
+def minhash_agg(col: KeyColumns, k: int = 4096, *, seed: int = 0) -> Column:
+    """The aggregate for `rds.minhash`.
+
+    >>> sketches = spark.range(10).groupBy().agg(minhash_agg("id").alias("ids"))
+    >>> sketches.select(distinct_count("ids")).first()[0]
+    10.0
+    """
+    return _build("minhash_agg", specs.minhash(col, k, seed=seed))
+
+
+def frequent_items_agg(col: KeyColumns, eps: float = 1e-4, *, weight: ColumnLike | None = None) -> Column:
+    """The aggregate for `rds.frequent_items`."""
+    return _build("frequent_items_agg", specs.frequent_items(col, eps), weight)
+
+
+def merge_agg(col: ColumnLike) -> Column:
+    """The aggregate for `rds.merged`: the union of a group's stored sketches."""
+    return udfs.aggregate_column("merge_agg", lookups.merge_one, [as_column(col)])
+
+
+def _estimate(name: str, sketches: Sequence[SketchLike], bounds: bool, confidence: float) -> Column:
+    wanted = fraction("confidence", confidence) if bounds else None
+
+    def compute(operands: Any, rows: int) -> pa.Array:
+        return lookups.estimate(name, operands, rows, wanted)
+
+    return over_sketches(name, MinHashLayout, sketches, compute, _BOUNDS if bounds else T.DoubleType())
+
+
+def _combine(name: str, kind: type[Layout] | None, sketches: Sequence[SketchLike]) -> Column:
+    def compute(operands: Any, rows: int) -> pa.Array:
+        return lookups.combine(name, operands, rows)
+
+    return over_sketches(name, kind, sketches, compute, T.BinaryType())
+
+
+def _build(name: str, spec: specs.Spec, weight: ColumnLike | None = None) -> Column:
+    layout, width = specs.sized_layout(spec), len(spec.columns)
+
+    def compute(*arrays: pa.Array) -> pa.Array:
+        return lookups.build_one(layout, Keys.of(*arrays[:width]), *arrays[width:])
+
+    arguments = key_columns(spec.columns) + ([] if weight is None else [as_column(weight)])
+    return udfs.aggregate_column(name, compute, arguments)
