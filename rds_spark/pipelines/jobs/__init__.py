@@ -1,0 +1,1 @@
+"""The jobs: a module each, with one function of the same name."""

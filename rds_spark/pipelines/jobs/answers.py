@@ -1,0 +1,65 @@
+"""Reading the answers off a column of sketches, for the sketch and query jobs."""
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from rds_spark import functions as S
+from rds_spark.engine import column, quoted
+from rds_spark.errors import ParameterError
+from rds_spark.pipelines.job import Names, Summary
+from rds_spark.pipelines.run import Run
+
+TOP, LIMIT = 10, 100
+
+
+def columns_of(df: DataFrame, names: Names) -> list[str | Column]:
+    """Read each item as a column's name if it is one, and otherwise as a SQL expression."""
+    known = {name.lower() for name in df.columns}
+    return [name if name.lower() in known or name.isidentifier() else F.expr(name) for name in names]
+
+
+def distinct_counts(sketches: DataFrame) -> DataFrame:
+    """The last column of `sketches` holds MinHash sketches, and the others name their groups."""
+    return answered(sketches, F.array(F.struct(*bounded(S.distinct_count(last(sketches), bounds=True)))))
+
+
+def top_keys(sketches: DataFrame, top: int) -> DataFrame:
+    items = F.transform("answers", lambda it: F.struct(it["item"].alias("key"), *bounded(it)))
+    return answered(sketches, S.top_items(last(sketches), top), items)
+
+
+def answered(sketches: DataFrame, answers: Column, reshaped: Column | None = None) -> DataFrame:
+    """Return a row for each struct in the array `answers`, beside the group's columns."""
+    groups = [f"g{at}" for at in range(len(sketches.columns) - 1)]
+    computed = sketches.select(*map(quoted, sketches.columns[:-1]), answers).toDF(*groups, "answers")
+    rows = computed.select(*groups, F.inline(F.col("answers") if reshaped is None else reshaped))
+    for name in sketches.columns[:-1]:
+        if name.lower() in rows.columns[len(groups) :]:
+            raise ParameterError(
+                f"The answers have a column {name!r} too. Rename it: --by '{name} AS other'."
+            )
+    return rows.toDF(*sketches.columns[:-1], *rows.columns[len(groups) :])
+
+
+def deliver(run: Run, answers: DataFrame, groups: int, limit: int) -> Summary:
+    """Write the answers, or else return the first of them in the order of their groups."""
+    if run.output:
+        run.write(answers)
+        return {}
+    numbered = answers.toDF(*(f"c{at}" for at in range(len(answers.columns))))
+    numbered = numbered.withColumn("place", F.monotonically_increasing_id())
+    rows = numbered.orderBy(*numbered.columns[:groups], "place").drop("place").limit(limit + 1).collect()
+    results = [dict(zip(answers.columns, row, strict=True)) for row in rows[:limit]]
+    return {"results": results, "truncated": len(rows) > limit}
+
+
+def last(sketches: DataFrame) -> Column:
+    return column(sketches, sketches.columns[-1])
+
+
+def bounded(estimate: Column) -> list[Column]:
+    return [
+        estimate["value"].alias("estimate"),
+        estimate["lower"].alias("lower"),
+        estimate["upper"].alias("upper"),
+    ]

@@ -1,0 +1,107 @@
+"""The sketch job."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+from pyspark.sql import DataFrame
+
+import rds_spark as rds
+from rds_spark.core.parameters import one_of
+from rds_spark.engine import quoted
+from rds_spark.errors import ParameterError
+from rds_spark.pipelines.csv_input import require_clean_numbers
+from rds_spark.pipelines.job import Names, Summary, job, require_known
+from rds_spark.pipelines.jobs import answers
+from rds_spark.pipelines.run import Run
+from rds_spark.sketching.specs import Spec, UnsizedBloomSpec, sized_layout
+
+_OF_KEYS = (rds.bloom, rds.count_min, rds.minhash, rds.frequent_items)
+_KINDS: dict[str, Callable[..., Spec]] = {
+    it.__name__: it for it in (*_OF_KEYS, rds.merged, rds.count, rds.sum)
+}
+
+
+@job(*_OF_KEYS)
+def sketch(
+    run: Run,
+    *,
+    kind: Literal["bloom", "count_min", "minhash", "frequent_items", "merged", "count", "sum"] | None = None,
+    column: Names | None = None,
+    by: Names | None = None,
+    name: str = "sketch",
+    sketches: dict[str, dict[str, Any]] | None = None,
+    **options: Any,
+) -> Summary:
+    """Build sketches in one pass, and write a row for each group.
+
+    Without an output, it prints the distinct count of a minhash or the top of frequent_items.
+
+    Args:
+        kind: What to build.
+        column: The key: a column or a SQL expression, or several that make one key.
+        by: The columns or SQL expressions to group by. By default, all rows are one group.
+        name: What to call the column of sketches.
+        sketches: In YAML, several sketches by name, each with its kind, column and options.
+        capacity: bloom: the distinct keys of the largest roll-up. Without --by, they can be counted.
+        fpp: bloom: the rate of false positives.
+        eps: count_min and frequent_items: the most that a count is off, as a share of the total.
+        delta: count_min: the chance that a count is off by more.
+        weight: count_min and frequent_items: a column of whole numbers to count by.
+        k: minhash: how many keys to keep. The error is about 1 / sqrt(k).
+        seed: Only sketches of one seed can be merged.
+    """
+    single = {key: it for key, it in {"kind": kind, "column": column, **options}.items() if it is not None}
+    if sketches and single:
+        raise ParameterError(f"{next(iter(single))} is given beside sketches. Move it into one of them.")
+    wanted = sketches or {name: single}
+    for title, described in wanted.items():
+        spec = _spec(title, described, None)
+        if by and isinstance(spec, UnsizedBloomSpec):
+            sized_layout(spec)
+    kinds = [described["kind"] for described in wanted.values()]
+    if kinds not in (["minhash"], ["frequent_items"]):
+        run.require_output()
+
+    df = run.rows()
+    groups = answers.columns_of(df, by or Names())
+    built = _build(df, groups, {title: _spec(title, described, df) for title, described in wanted.items()})
+    if not run.output:
+        built = (
+            answers.distinct_counts(built) if kinds == ["minhash"] else answers.top_keys(built, answers.TOP)
+        )
+    return answers.deliver(run, built, len(groups), answers.LIMIT)
+
+
+def _spec(title: str, described: dict[str, Any], df: DataFrame | None) -> Spec:
+    """Return what a sketch's keys describe. Without `df` it only checks them."""
+    if not isinstance(title, str) or title == "by":
+        raise ParameterError(f"A sketch cannot be named {title!r}. Choose another name.")
+    options = dict(described)
+    if "kind" not in options:
+        raise ParameterError(f"Give the kind of {title!r}: one of {', '.join(_KINDS)}.")
+    kind = one_of("kind", str(options.pop("kind")), _KINDS)
+    names = Names.parse(options.pop("column", []))
+    require_known(_KINDS[kind], options, f"The kind {kind}")
+    takes_several = _KINDS[kind] in _OF_KEYS
+    if kind == "count" and not names:
+        return rds.count()
+    if not names or (len(names) > 1 and not takes_several):
+        raise ParameterError(f"Give the column of {title!r}{'' if takes_several else ': exactly one'}.")
+    columns = list(names) if df is None else answers.columns_of(df, names)
+    if df is not None:
+        require_clean_numbers(df, [str(options.get("weight")), *(names if kind == "sum" else ())])
+    return _KINDS[kind](columns if takes_several else columns[0], **options)
+
+
+def _build(df: DataFrame, groups: list[Any], specs: dict[str, Spec]) -> DataFrame:
+    if not any(isinstance(spec, UnsizedBloomSpec) for spec in specs.values()):
+        return rds.aggregate(df, groups, **specs)
+    # Only rds.sketch sizes a filter from the data, and it returns objects.
+    filters = {title: spec for title, spec in specs.items() if isinstance(spec, UnsizedBloomSpec)}
+    others = {title: spec for title, spec in specs.items() if title not in filters}
+    built = rds.sketch(df, *filters.values())
+    row = tuple(it.to_bytes() for it in (built if len(filters) > 1 else [built]))
+    result = df.sparkSession.createDataFrame([row], list(filters))
+    return (
+        result.crossJoin(rds.aggregate(df, None, **others)).select(*map(quoted, specs)) if others else result
+    )

@@ -1,0 +1,156 @@
+"""The command line itself: what it refuses before Spark starts, and the real launchers."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pyspark
+import pytest
+
+import rds_spark as rds
+from rds_spark.pipelines import report
+from rds_spark.pipelines.cli import JOBS, main
+from rds_spark.pipelines.delta_jars import delta_package
+from rds_spark.pipelines.flags import parse
+from rds_spark.pipelines.java import require_java
+from rds_spark.pipelines.jobs.sgd import sgd
+
+PROJECT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+LINE = "x;y\n1,5;4\n2,5;6\n4;9\n"  # y = 2 x + 1
+
+
+@pytest.fixture
+def before_spark(monkeypatch, tmp_path):
+    """Work in a folder with a CSV file, as if no session were running. Starting one fails the test."""
+    monkeypatch.chdir(tmp_path)
+    Path("in.csv").write_text(LINE)
+    monkeypatch.setattr("rds_spark.pipelines.run.starts_locally", lambda master: True)
+    monkeypatch.setattr("rds_spark.pipelines.run.job_session", lambda *_, **__: pytest.fail("Spark started"))
+
+
+@pytest.mark.parametrize(
+    ("command", "config", "status", "cause"),
+    [
+        ("lstsq", "", 2, "required: input"),
+        ("lstsq --input in.csv --lable y", "", 2, "--lable"),
+        ("lstsq --config job.yaml", "input: in.csv\nlable: y", 2, "'lable' is not accepted"),
+        ("lstsq --config job.yaml", "input: in.csv\nfeatures: [a, on]", 2, "in quotes"),
+        ("lstsq --config job.yaml", "input: [in.csv", 2, "job.yaml"),
+        ("lstsq --config absent.yaml", "", 2, "absent.yaml"),
+        ("lstsq --input in.csv --method sketch --eps -1", "", 2, "eps must be"),
+        ("lstsq --input in.csv --method fast", "", 2, "'direct'"),
+        ("lstsq --input in.csv --read header=true", "", 2, "no read option 'header'"),
+        ("lstsq --input in.csv --conf memory", "", 2, "KEY=VALUE"),
+        ("lstsq --input absent.csv", "", 1, "does not exist"),
+        ("lstsq --input in.csv --model job.yaml", "", 1, "--overwrite"),
+        ("sgd --input in.csv --l2 -1", "", 2, "l2 must be"),
+        ("sgd --input in.csv --constraint cube:1", "", 2, "ball:RADIUS"),
+        ("leverage --input in.csv", "", 2, "needs --output"),
+        ("leverage --input in.csv --output=", "", 2, "output is empty"),
+        ("leverage --input in.csv --output out --size 0", "", 2, "size must be"),
+        ("leverage --input in.csv --output out.parquet --append", "", 2, "need a Delta output"),
+        ("leverage --input in.csv --output in.csv --overwrite", "", 1, "overlaps the input"),
+        ("predict --input in.csv --output out --model in.csv", "", 1, "not an rds_spark"),
+        ("sketch --input in.csv --kind minhash --column x --fpp 0.1", "", 2, "no option 'fpp'"),
+        ("sketch --input in.csv --kind bloom --column x --by y --output out", "", 2, "needs a capacity"),
+        ("sketch --config job.yaml", "input: in.csv\nsketches: {a: {kind: minhash, colum: x}}", 2, "'colum'"),
+    ],
+)
+def test_a_bad_config_is_refused_in_one_line_before_spark_starts(
+    before_spark, capsys, command, config, status, cause
+):
+    Path("job.yaml").write_text(config)
+    with pytest.raises(SystemExit) as stop:
+        main(shlex.split(command))
+    printed = capsys.readouterr()
+    assert (stop.value.code, printed.out, printed.err.count("\n")) == (status, "", 1)
+    assert cause in printed.err
+
+
+def test_flags_override_the_file_and_defaults_stay_with_the_library(before_spark):
+    Path("job.yaml").write_text(
+        "input: a\nlabel: y\nl2: 1e-3\nmax_passes: 5\nconf: {spark.a.b: 1, spark.c: 2}"
+    )
+    flags = "--label 007 --config job.yaml --max-passes 1e2 --intercept false --conf spark.c=x=3 --overwrite"
+    run, options = parse("sgd", sgd, flags.split())
+    assert options == {"label": "007", "l2": 0.001, "max_passes": 100, "intercept": False}
+    assert (run.conf, run.overwrite) == ({"spark.a.b": 1, "spark.c": "x=3"}, True)
+
+
+@pytest.mark.parametrize("name", sorted(set(JOBS) - {"demo"}))
+def test_each_job_has_its_script_its_example_and_its_help(name, capsys):
+    assert f'main(["{name}"' in (PROJECT / "jobs" / f"{name}.py").read_text()
+    assert (PROJECT / "conf" / f"{name}.yaml").exists()
+    with pytest.raises(SystemExit, match="0"):
+        main([name, "--help"])
+    assert "--input" in capsys.readouterr().out
+
+
+def test_json_is_strict_and_text_cannot_steer_the_terminal():
+    summary = {"r": float("nan"), "results": [{"key": "\x1b[2J\n"}]}
+    assert json.loads(report.as_json(summary))["r"] is None
+    assert r"\x1b[2J\n" in report.as_text(summary)
+
+
+@pytest.mark.parametrize(
+    ("banner", "cause"), [(None, "there is none"), ('java version "1.8.0_392"', "not on Java 8")]
+)
+def test_a_missing_or_old_java_is_named(tmp_path, monkeypatch, banner, cause):
+    if banner:
+        (tmp_path / "bin").mkdir()
+        (tmp_path / "bin" / "java").write_text(f"#!/bin/sh\necho '{banner}' >&2\n")
+        (tmp_path / "bin" / "java").chmod(0o755)
+    monkeypatch.setenv("JAVA_HOME", str(tmp_path))
+    with pytest.raises(rds.RdsError, match=f"{cause}.*Install Java 17"):
+        require_java()
+
+
+def test_a_wheel_task_passes_named_parameters_and_keeps_its_session(spark, tmp_path, monkeypatch, capsys):
+    (tmp_path / "in.csv").write_text(LINE)
+    named = [f"--input={tmp_path}/in.csv", "--job=lstsq", "--features=X", "--label=y", "--json=true"]
+    monkeypatch.setattr(sys, "argv", ["task", *named])
+    main()
+    assert json.loads(capsys.readouterr().out)["coefficients"] == pytest.approx({"X": 2})
+    assert spark.range(3).count() == 3
+
+
+def test_rds_spark_starts_its_own_spark_and_prints_nothing_but_the_summary(tmp_path):
+    (tmp_path / "in.csv").write_text(LINE)
+    command = [BIN / "rds-spark", *shlex.split("lstsq --input in.csv --features x --label y --json")]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr, os.listdir(tmp_path)) == (0, "", ["in.csv"])
+    assert json.loads(done.stdout)["intercept"] == pytest.approx(1)
+
+
+def test_spark_submit_writes_delta_with_the_local_properties(spark, tmp_path):
+    (tmp_path / "in.csv").write_text(LINE)
+    properties = PROJECT / "conf" / "local.properties"
+    assert delta_package() in properties.read_text()
+    command = [BIN / "spark-submit", "--properties-file", properties]
+    if pyspark.__version__.startswith("3."):
+        command += ["--packages", delta_package()]
+    command += ["jobs/sketch.py", "--input", tmp_path / "in.csv", "--output", tmp_path / "out"]
+    command += ["--kind", "minhash", "--column", "y", "--json"]
+    activated = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+    done = subprocess.run(command, cwd=PROJECT, env=activated, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert json.loads(done.stdout.splitlines()[-1])["output_rows"] == 1
+    (stored,) = spark.read.format("delta").load(str(tmp_path / "out")).collect()
+    assert rds.from_bytes(stored.sketch).distinct_count().value == 3
+
+
+def test_the_demo_fits_a_terminal_and_its_ranges_hold_the_exact_answers(spark, capsys):
+    main(["demo"])
+    printed = capsys.readouterr().out
+    assert max(map(len, printed.splitlines())) <= 100
+    checked = 0
+    for line in printed.replace(",", "").splitlines():
+        for lower, upper in re.findall(r"([\d.]+) to ([\d.]+)", line):
+            assert float(lower) <= float(line.split()[-1]) <= float(upper), line
+            checked += 1
+    assert checked >= 20
