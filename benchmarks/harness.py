@@ -38,6 +38,10 @@ class Run:
     quality: str = field(default="", init=False)
     peak_bytes: int = field(default=0, init=False)
 
+    @property
+    def median(self) -> float:
+        return statistics.median(self.seconds)
+
 
 @dataclass
 class Bench:
@@ -80,28 +84,37 @@ class Bench:
         `floor` reads the same columns and does nothing. Each contender has a warm-up run and then up to
         `repeats` timed ones; it drops out when its timed runs have used up `budget` seconds.
         """
-        peers = peers if self.peers else []
-        reading = [Run("floor", floor)] if floor else []
+        self.compare_each(
+            data, [(run, [peer]) for run in ours for peer in peers] or [(x, []) for x in ours], floor
+        )
+
+    def compare_each(
+        self, data: str, pairs: Sequence[tuple[Run, Sequence[Run]]], floor: Callable[[], object] | None = None
+    ) -> None:
+        """Like `compare`, with a row for each of ours against the peers that together do the same work."""
+        pairs = pairs if self.peers else list({id(run): (run, []) for run, _ in pairs}.values())
+        reading = Run("floor", floor) if floor else None
+        everyone = [*(run for run, _ in pairs), *(peer for _, peers in pairs for peer in peers), reading]
         for turn in range(self.repeats + 1):
-            for run in [*ours, *peers, *reading]:
+            for run in {id(run): run for run in everyone if run}.values():
                 if sum(run.seconds) < self.budget:
                     _time(run, warming_up=turn == 0)
-        for run in ours:
-            for peer in peers or [None]:
-                self.on_row(
-                    Row(
-                        work=run.name,
-                        data=data,
-                        seconds=statistics.median(run.seconds),
-                        peer=peer.name if peer else "",
-                        peer_seconds=statistics.median(peer.seconds) if peer else None,
-                        target=run.target if peer and peer is peers[0] else None,
-                        accuracy=run.quality,
-                        peer_accuracy=peer.quality if peer else "",
-                        worker_bytes=run.peak_bytes,
-                        floor=statistics.median(reading[0].seconds) if reading else None,
-                    )
+        for number, (run, peers) in enumerate(pairs):
+            is_first = bool(peers) and all(run is not earlier for earlier, _ in pairs[:number])
+            self.on_row(
+                Row(
+                    work=run.name,
+                    data=data,
+                    seconds=run.median,
+                    peer=f"the {len(peers)} in turn" if len(peers) > 1 else "".join(x.name for x in peers),
+                    peer_seconds=sum(peer.median for peer in peers) or None,
+                    target=run.target if is_first else None,
+                    accuracy=run.quality,
+                    peer_accuracy=peers[0].quality if len(peers) == 1 else "",
+                    worker_bytes=run.peak_bytes,
+                    floor=reading.median if reading else None,
                 )
+            )
 
     def read_floor(self, df: DataFrame) -> Callable[[], object]:
         """Return a pass that delivers the columns of `df` to Python through the best source, and no more."""

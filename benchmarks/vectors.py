@@ -13,7 +13,7 @@ _INDICES, _ENTRIES = (pa.list_(pa.field("element", it, nullable=False)) for it i
 
 
 def write_vectors(path: str, x: Any, y: np.ndarray) -> None:
-    """Write the columns "features" and "label". An array gives dense Vectors, and a CSR matrix sparse ones."""
+    """Write the columns "features" and "label". An array gives dense Vectors, and CSR sparse ones."""
     (count, width), is_dense = x.shape, isinstance(x, np.ndarray)
     offsets, entries = (np.arange(count + 1) * width, x.ravel()) if is_dense else (x.indptr, x.data)
     indices = (

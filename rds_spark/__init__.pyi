@@ -4,6 +4,7 @@ from rds_spark.core.optim.constraints import Box as Box
 from rds_spark.core.optim.constraints import L1Ball as L1Ball
 from rds_spark.core.optim.constraints import NonNegative as NonNegative
 from rds_spark.core.optim.constraints import Simplex as Simplex
+from rds_spark.core.optim.learner import Regret as Regret
 from rds_spark.core.sketches.bloom import BloomFilter as BloomFilter
 from rds_spark.core.sketches.count_min import CountMinSketch as CountMinSketch
 from rds_spark.core.sketches.frequent import FrequentItems as FrequentItems
@@ -34,6 +35,13 @@ from rds_spark.optim.fit import sgd as sgd
 from rds_spark.optim.model import ConvergenceWarning as ConvergenceWarning
 from rds_spark.optim.model import SgdFit as SgdFit
 from rds_spark.optim.online import OnlineLearner as OnlineLearner
+from rds_spark.similarity.duplicates import drop_near_duplicates as drop_near_duplicates
+from rds_spark.similarity.duplicates import near_duplicates as near_duplicates
+from rds_spark.similarity.index import DuplicateIndex as DuplicateIndex
+from rds_spark.similarity.neighbors import nearest_neighbors as nearest_neighbors
+from rds_spark.similarity.pairs import similar_pairs as similar_pairs
+from rds_spark.similarity.report import search_report as search_report
+from rds_spark.similarity.signatures import minhash_signatures as minhash_signatures
 from rds_spark.sketching.build import aggregate as aggregate
 from rds_spark.sketching.build import sketch as sketch
 from rds_spark.sketching.joins import balanced_join as balanced_join

@@ -1,6 +1,7 @@
 """Which columns a pass reads, and how they become the columns of its Arrow batches."""
 
 import difflib
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -9,6 +10,7 @@ import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, UserDefinedType
 
 from rds_spark.errors import ParameterError
@@ -128,6 +130,12 @@ def arrow_ready(df: DataFrame, columns: Sequence[ColumnLike]) -> list[ColumnLike
         F.unwrap_udt(column(df, wanted)) if isinstance(data_type, UserDefinedType) else wanted
         for wanted, data_type in zip(columns, column_types(df, columns), strict=True)
     ]
+
+
+def arrow_type(data_type: DataType) -> pa.DataType:
+    """Return the Arrow type in which a task must hand back a column of this Spark type."""
+    asks_for_zone = "timezone" in inspect.signature(to_arrow_type).parameters
+    return to_arrow_type(data_type, timezone="UTC") if asks_for_zone else to_arrow_type(data_type)
 
 
 def require_table(df: object) -> None:

@@ -11,14 +11,13 @@ import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_schema
 from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructType, UserDefinedType
 
 from rds_spark.core.buffers import frozen, offsets_of
 from rds_spark.core.grouping import group_hashes
 from rds_spark.core.sorting import order_by_code
 from rds_spark.engine import wire
-from rds_spark.engine.columns import ColumnLike, Inputs, require_table, select
+from rds_spark.engine.columns import ColumnLike, Inputs, arrow_type, require_table, select
 from rds_spark.engine.pending import PARTIALS, ROWS, Aggregator, Pending
 from rds_spark.engine.rows import Rows
 from rds_spark.engine.session import local_slots
@@ -43,7 +42,7 @@ def fold_by(
     lowered = [name.lower() for name in schema.names]
     if repeated := [name for name in schema.names if lowered.count(name.lower()) > 1]:
         raise ParameterError(f"The result would have two columns named {repeated[0]!r}. Rename one.")
-    result_types = to_arrow_schema(schema)
+    result_types = pa.schema([(field.name, arrow_type(field.dataType)) for field in schema])
     keys, folders, held_bytes = list(by) or [F.lit(0)], list(aggregators.values()), HELD_BYTES
     key_count, is_grouped = len(keys), bool(by)
     slots = local_slots(df.sparkSession)
@@ -74,6 +73,8 @@ def fold_by(
 
     rows = Rows(df, {**{f"group {at}": key for at, key in enumerate(keys)}, **inputs})
     sent = rows.run(lambda partition, batches: wire.send(partition, messages(batches)), wire.SCHEMA)
+    if not is_grouped:  # Spark runs no task after an empty shuffle
+        sent = sent.union(wire.constant(df.sparkSession, (ROWS, pa.record_batch([], []))))
     return run_task(wire.deliver(sent, slots if by else 1), gather, schema)
 
 

@@ -1,41 +1,61 @@
 """Map: compute columns from batches, lazily."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, StructField, StructType
 
-from rds_spark.engine.columns import Inputs, arrow_ready, column, lay_out, quoted, require_new, select
+from rds_spark.engine.columns import (
+    Inputs,
+    arrow_ready,
+    arrow_type,
+    column,
+    lay_out,
+    quoted,
+    require_new,
+    select,
+)
 from rds_spark.engine.rows import Rows
 from rds_spark.engine.source import Batches, Task
-from rds_spark.engine.worker import partition_number, run_task
+from rds_spark.engine.udfs import has_arrow_udfs
+from rds_spark.engine.worker import freeze_imports, partition_number, run_task
 
 ColumnMaker: TypeAlias = Callable[[int], Callable[[pa.RecordBatch], pa.Array]]
 """From a partition's number to the function that is called on each of its batches, in order."""
 
 
 def with_column(
-    df: DataFrame, inputs: Inputs, make: ColumnMaker, output: str, data_type: DataType
+    df: DataFrame,
+    inputs: Inputs,
+    make: ColumnMaker,
+    output: str,
+    data_type: DataType,
+    *,
+    max_rows: int | None = None,
 ) -> DataFrame:
     """Return `df` with one more column. For several, return a struct and select its fields.
 
     Spark evaluates the column once per row, and moves no filter ahead of it, so `make` may draw from the
-    partition's number and the row's position.
+    partition's number and the row's position. `max_rows` cuts batches shorter, for a column of large values.
     """
     require_new(df, output)
     wanted, assembly = lay_out(inputs, native=True)
-    columns = arrow_ready(df, wanted)
-    arrow_type = to_arrow_type(data_type)
+    columns, result_type = arrow_ready(df, wanted), arrow_type(data_type)
 
-    if hasattr(F, "arrow_udf"):  # From Spark 4.1, only the inputs need to leave the JVM.
+    def pieces(batches: Iterator[Any]) -> Iterator[Any]:
+        for batch in batches:
+            step = max_rows or max(len(batch), 1)
+            yield from (batch.slice(start, step) for start in range(0, len(batch), step))
+
+    if has_arrow_udfs():  # Then only the inputs need to leave the JVM.
 
         def compute(structs: Iterator[pa.Array]) -> Iterator[pa.Array]:
             function = make(partition_number())
-            return (function(assembly(struct.flatten())).cast(arrow_type) for struct in structs)
+            yield from (function(assembly(struct.flatten())).cast(result_type) for struct in pieces(structs))
+            freeze_imports()
 
         arguments = F.struct(*(column(df, wanted).alias(f"c{at}") for at, wanted in enumerate(columns)))
         udf = F.arrow_udf(compute, data_type).asNondeterministic()  # type: ignore[call-overload]
@@ -46,8 +66,8 @@ def with_column(
 
     def append(partition: int, batches: Batches) -> Batches:
         function = make(partition)
-        for batch in batches:
-            added = function(assembly(batch.columns[kept:])).cast(arrow_type)
+        for batch in pieces(batches):
+            added = function(assembly(batch.columns[kept:])).cast(result_type)
             yield pa.RecordBatch.from_arrays([*batch.columns[:kept], added], schema.names)
 
     widened = select(df, [*(df[quoted(name)] for name in df.columns), *columns])

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from pyspark import cloudpickle
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import BinaryType, IntegerType, LongType, StructField, StructType
 
 from rds_spark.core.buffers import slices
@@ -49,6 +49,11 @@ def send(sender: int, messages: Iterable[tuple[int, object]]) -> Batches:
         place += count
 
 
+def constant(spark: SparkSession, message: object) -> DataFrame:
+    """Return the row of one small message from the driver, on route 0 and ahead of all others."""
+    return spark.range(0, 1, 1, 1).selectExpr("0", "-1L", "0", f"X'{pickle.dumps(message).hex()}'")
+
+
 def receive(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
     """Turn rows, in the order of `deliver`, back into (route, object) pairs, one at a time."""
     parts: list[Any] = []
@@ -65,7 +70,10 @@ def receive(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
 
 def deliver(rows: DataFrame, tasks: int | None = None) -> DataFrame:
     """Shuffle rows so that each route reaches one task, with its messages whole and in sender order."""
-    shuffled = rows.repartition("route") if tasks is None else rows.repartition(tasks, "route")
+    if tasks is None:
+        shuffled = rows.repartition("route")
+    else:  # From Spark 4.1 routes can be dealt out evenly, where a hash may leave tasks idle.
+        shuffled = getattr(rows, "repartitionById", rows.repartition)(tasks, "route")
     return shuffled.sortWithinPartitions("route", "place")
 
 

@@ -85,4 +85,4 @@ def test_what_cannot_work_is_refused_before_any_job(spark):
 
 def test_an_overfull_group_fails_the_job_and_names_a_capacity(spark):
     with pytest.raises(Exception, match="capacity=5300 or more"):
-        rds.aggregate(spark.range(5000), by=[F.lit(1)], seen=rds.bloom("id", 10)).collect()
+        rds.aggregate(spark.range(0, 5000, 1, 1), by=[F.lit(1)], seen=rds.bloom("id", 10)).collect()

@@ -19,6 +19,7 @@ from rds_spark.core.sketches.table import TableLayout, TableSketch
 from rds_spark.errors import LimitError, ParameterError
 
 MIN_FPP = 1e-9
+_SATURATED = 0.99
 _BLOCK_BYTES = 8 * WORDS_PER_BLOCK
 
 
@@ -85,21 +86,24 @@ class BloomLayout(TableLayout):
         keys = np.log(np.maximum(bits - set_bits, 1) / bits) / math.log1p(-cleared_by_a_key)
         return rates, set_bits / bits, np.abs(keys)
 
-    def require_within_bounds(self, payloads: Slices, additions: Additions) -> None:
+    def require_within_bounds(self, payloads: Slices, additions: Additions, *, final: bool = True) -> None:
         rates, fills, keys = self.loads(payloads)
         # A tiny filter can pass the rate by bad luck alone, with no more keys than it was promised.
-        overfull = np.flatnonzero((rates > min(2 * self.fpp, (1 + self.fpp) / 2)) & (keys > self.capacity))
+        is_overfull = (rates > min(2 * self.fpp, (1 + self.fpp) / 2)) & (keys > self.capacity)
+        # The finished filter tells the capacity to use, unless it saturates: then the keys at hand do.
+        overfull = np.flatnonzero(is_overfull & (final | (fills > _SATURATED)))
         if len(overfull):
             worst = overfull[np.lexsort((np.diff(additions.offsets)[overfull], keys[overfull]))[-1]]
             added = len(np.unique(additions.hashes[slice(*additions.offsets[worst : worst + 2])]))
-            raise self.overfull(max(keys[worst], added), is_floor=fills[worst] > 0.99)
+            raise self.overfull(max(keys[worst], added), is_floor=fills[worst] > _SATURATED)
 
     def overfull(self, keys: float, *, is_floor: bool = False) -> OverfullError:
         step = 10 ** max(0, int(math.log10(keys)) - 1)
         return OverfullError(
             f"A Bloom filter for {self.capacity:,} keys was given {'at least' if is_floor else 'about'} "
             f"{keys:,.0f}, so it misses fpp={self.fpp:g}. Build it, and all that it merges with, with "
-            f"capacity={math.ceil(1.05 * keys / step) * step} or more."
+            f"capacity={math.ceil(1.05 * keys / step) * step} or more"
+            + ("; rds.minhash counts the keys." if is_floor else ".")
         )
 
 

@@ -79,8 +79,7 @@ def build_groups(
 ) -> pa.Array:
     """Return each group's sketch of its keys and of its stored sketches, which all have this layout."""
     payloads = header.layout.fold(additions, Payloads(SketchColumn.open(stored).payloads, offsets))
-    if final:
-        header.layout.require_within_bounds(payloads, additions)
+    header.layout.require_within_bounds(payloads, additions, final=final)
     return seal_column(header, payloads)
 
 
@@ -97,8 +96,7 @@ def merge_groups(stored: pa.Array, offsets: NDArray[np.int64], *, final: bool) -
             return pa.nulls(len(rows), pa.large_binary())
         header, nothing = joined(headers), Additions.none(len(rows))
         payloads = header.layout.fold(nothing, Payloads(column.payloads, frozen(offsets)).select(rows))
-        if final:
-            header.layout.require_within_bounds(payloads, nothing)
+        header.layout.require_within_bounds(payloads, nothing, final=final)
         return seal_column(header, payloads)
 
     return _for_each_alike(held.reshape(-1, groups), merge)

@@ -128,8 +128,9 @@ class Layout(ABC):
         """Return what the sketch needs to know of each key."""
         return keys.hashed()
 
-    def require_within_bounds(self, payloads: Slices, additions: Additions) -> None:  # noqa: B027
-        """Raise if a finished sketch no longer keeps its promise."""
+    def require_within_bounds(self, payloads: Slices, additions: Additions, *, final: bool = True) -> None:
+        """Raise if a sketch no longer keeps its promise. Only a Bloom filter can fail to."""
+        return
 
     def require_same(self, other: "Layout") -> None:
         if type(other) is not type(self):
