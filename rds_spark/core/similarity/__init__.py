@@ -1,0 +1,1 @@
+"""Similarity search on arrays: shingles, signatures, buckets, verification, components and top k."""

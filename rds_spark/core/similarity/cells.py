@@ -1,0 +1,133 @@
+"""Cells of nearby vectors, found by k-means on a sample. A query searches only the cells nearest to it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from rds_spark.core.estimate import Estimate
+from rds_spark.core.matrix.blocks import squared_row_norms
+from rds_spark.core.similarity.items import Floats, Items, Longs
+from rds_spark.core.similarity.routing import Block, grouped, scrambled
+
+ROWS_PER_CELL = 32  # of the sample
+_ROUNDS = 8
+_TILE_BYTES = 4 << 20
+_TWO_SIDED_95 = 1.96
+_ONE_SIDED_99 = 2.33
+
+
+@dataclass
+class Sample:
+    """The rows that come first in a seeded order of refs, while they fit in `room` bytes, and totals.
+
+    Each row counts for `overhead` more bytes than its item takes.
+    """
+
+    room: int
+    overhead: int
+    seed: int
+    block: Block | None = None
+    rows: int = 0
+    nbytes: int = 0
+    is_dense: bool = True
+    _last: int = np.iinfo(np.int64).max  # A row that comes later has been displaced already.
+
+    @property
+    def is_complete(self) -> bool:
+        return self.block is None or len(self.block) == self.rows
+
+    def update(self, block: Block) -> None:
+        nbytes = block.items.nbytes + self.overhead * len(block)
+        self.merge(
+            Sample(self.room, self.overhead, self.seed, block, len(block), nbytes, block.items.width > 0)
+        )
+
+    def merge(self, other: "Sample") -> "Sample":
+        self.rows, self.nbytes = self.rows + other.rows, self.nbytes + other.nbytes
+        self.is_dense, self._last = self.is_dense and other.is_dense, min(self._last, other._last)
+        if other.block is None or not len(offered := np.flatnonzero(self._turns(other.block) <= self._last)):
+            return self
+        block = Block.concatenate([*filter(None, [self.block]), other.block.take(offered)])
+        turns = self._turns(block)
+        order = np.argsort(turns)
+        order = order[turns[order] <= self._last]
+        used = np.cumsum(8 * block.items.sizes[order] + self.overhead)
+        fitting = max(int(np.searchsorted(used, self.room, side="right")), 1)
+        if fitting < len(order):
+            self._last = int(turns[order[fitting]]) - 1
+        self.block = block.take(order[:fitting])
+        return self
+
+    def _turns(self, block: Block) -> Longs:
+        return scrambled(block.refs ^ self.seed << 1)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`centres` are relative to `origin`."""
+
+    origin: Floats
+    centres: Floats
+
+    @classmethod
+    def fit(cls, sample: Floats, count: int) -> "Cells":
+        """Run Lloyd's iterations from the first rows of a sample that is in random order."""
+        origin = sample.mean(axis=0)
+        cells = cls(origin, sample[:count] - origin)
+        for _ in range(_ROUNDS):
+            order, bounds = grouped(cells.nearest(Items.vectors(sample), 1).ravel().astype(np.int32), count)
+            filled = np.flatnonzero(np.diff(bounds))
+            sums = np.add.reduceat(sample[order] - origin, bounds[filled])
+            cells.centres[filled] = sums / np.diff(bounds)[filled, None]
+        return cells
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def nearest(self, vectors: Items, count: int) -> Longs:
+        """Return each vector's `count` nearest cells, in no order."""
+        return np.concatenate(
+            [
+                tile.argmin(axis=1)[:, None] if count == 1 else tile.argpartition(count - 1)[:, :count].copy()
+                for tile in self._distances(vectors)
+            ]
+        )
+
+    def turns(self, queries: Items, cells: Longs) -> Longs:
+        """Return how many cells query i must search to be sure to reach ``cells[i, j]``."""
+        ordered = ((row, np.sort(row)) for tile in self._distances(queries) for row in tile)
+        return np.array(
+            [
+                np.searchsorted(ranks, row[own], side="right")
+                for (row, ranks), own in zip(ordered, cells, strict=True)
+            ]
+        )
+
+    def _distances(self, vectors: Items) -> Iterator[Floats]:
+        """Yield squared distances to the centres, but for a constant in each row."""
+        norms, factors = squared_row_norms(self.centres), -2 * self.centres.T
+        step = max(_TILE_BYTES // (8 * len(self)), 16)
+        for start in range(0, len(vectors.matrix), step):
+            tile = (vectors.matrix[start : start + step] - self.origin) @ factors
+            tile += norms
+            yield tile
+
+
+def calibrate(turns: Longs, recall: float) -> tuple[int, Estimate]:
+    """Return how many cells to search, judged by half of the queries, and the other half's recall with that.
+
+    ``turns[i, j]`` is the number of cells that reaches the j-th true neighbour of query i.
+    """
+    for probes in np.unique(turns[::2]):
+        mean, error = _recall(turns[::2], probes)
+        if mean - _ONE_SIDED_99 * error >= recall:
+            break
+    mean, error = _recall(turns[1::2], probes)
+    margin = max(_TWO_SIDED_95 * error, 3 / len(turns[1::2]))  # the rule of three, where no miss was seen
+    return int(probes), Estimate(mean, max(mean - margin, 0), min(mean + margin, 1))
+
+
+def _recall(turns: Longs, probes: int) -> tuple[float, float]:
+    shares = (turns <= probes).mean(axis=1)
+    return float(shares.mean()), float(shares.std() / np.sqrt(len(shares)))

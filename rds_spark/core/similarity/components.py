@@ -1,0 +1,73 @@
+"""Connected components: by union-find where the edges fit in one task, and by stars where they do not.
+
+The star steps are those of Kiveris, Lattanzi, Mirrokni, Rastogi and Vassilvitskii (2014). Each keeps the
+components and adds no edge. In turn, they end with every node joined to the least of its component.
+"""
+
+import numpy as np
+
+from rds_spark.core.buffers import frozen
+from rds_spark.core.jit import kernel
+from rds_spark.core.similarity.items import Longs
+from rds_spark.core.similarity.routing import ranked, run_starts
+
+
+@kernel(inline="always")
+def find(parents: Longs, node: int) -> int:
+    while parents[node] != node:
+        parents[node] = parents[parents[node]]
+        node = parents[node]
+    return node
+
+
+@kernel
+def roots(edges: Longs, nodes: int) -> Longs:
+    """Return the least node of each node's component."""
+    parents = np.arange(nodes)
+    for edge in range(len(edges)):
+        a, b = find(parents, edges[edge, 0]), find(parents, edges[edge, 1])
+        parents[max(a, b)] = min(a, b)
+    for node in range(nodes):
+        parents[node] = parents[parents[node]]
+    return parents
+
+
+def labels(edges: Longs) -> Longs:
+    """Return (node, least node of its component) for each node that has an edge."""
+    nodes, codes = ranked(edges.ravel())
+    return np.column_stack([nodes, nodes[roots(frozen(codes.astype(np.int64).reshape(-1, 2)), len(nodes))]])
+
+
+def both_ways(edges: Longs) -> Longs:
+    return np.concatenate([edges, edges[:, ::-1]])
+
+
+def large_star(edges: Longs) -> tuple[Longs, int]:
+    """Join each node's larger neighbours to the least node that it sees. It needs all edges of a node.
+
+    Returns edges with the larger end first, and how many edges show that these are not stars yet.
+    """
+    nodes, neighbors, least, is_first = _neighborhoods(edges)
+    is_larger = neighbors > nodes
+    unsettled = int((~is_first & (least < nodes)).sum())
+    return np.column_stack([neighbors, np.minimum(least, nodes)])[is_larger], unsettled
+
+
+def small_star(edges: Longs) -> Longs:
+    """Join each node, and its smaller neighbours, to the least of them. Edges have the larger end first."""
+    nodes, neighbors, least, is_first = _neighborhoods(edges)
+    return np.column_stack([np.where(is_first, nodes, neighbors), least])
+
+
+def star_labels(edges: Longs) -> Longs:
+    """Return `labels` of a graph of stars, from all edges of some of its nodes."""
+    nodes, _, least, is_first = _neighborhoods(edges)
+    return np.column_stack([nodes, np.minimum(least, nodes)])[is_first]
+
+
+def _neighborhoods(edges: Longs) -> tuple[Longs, Longs, Longs, np.ndarray]:
+    nodes, neighbors = edges[np.lexsort((edges[:, 1], edges[:, 0]))].T
+    is_new = run_starts(nodes) | run_starts(neighbors)
+    nodes, neighbors = nodes[is_new], neighbors[is_new]
+    is_first = run_starts(nodes)
+    return nodes, neighbors, neighbors[is_first][np.cumsum(is_first) - 1], is_first

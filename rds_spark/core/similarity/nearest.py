@@ -1,0 +1,129 @@
+"""The k nearest rows of each query, as a summary that takes blocks of rows and merges."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from rds_spark.core.buffers import frozen
+from rds_spark.core.matrix.blocks import squared_row_norms
+from rds_spark.core.similarity.items import Floats, Items, Longs
+from rds_spark.core.similarity.ranking import SHRINK, Ranks, merge_ranks, rank_dense, rank_sparse
+from rds_spark.core.similarity.routing import Block, ranked
+
+BYTES_PER_RANK = 40
+_QUERIES_PER_TILE, _ROWS_PER_TILE = 256, 512  # their product stays in the processor's cache
+
+
+@dataclass
+class Nearest:
+    """A row of `scores`, `refs` and `places` for each query. A place points into `labels`, or is -1."""
+
+    query_refs: Longs
+    query_ids: pa.Array
+    scores: Floats
+    refs: Longs
+    places: Longs
+    labels: pa.Array | None = None
+
+    @classmethod
+    def empty(cls, query_refs: Longs, query_ids: pa.Array, k: int) -> "Nearest":
+        shape = len(query_refs), k
+        return cls(
+            query_refs, query_ids, np.full(shape, np.inf), np.zeros(shape, np.int64), np.full(shape, -1)
+        )
+
+    @classmethod
+    def combine(cls, parts: Sequence["Nearest"]) -> "Nearest":
+        """Merge what several tasks found, for the same queries or for others."""
+        query_refs, codes = ranked(np.concatenate([part.query_refs for part in parts]))
+        sources = np.empty(len(query_refs), np.int64)
+        sources[codes] = np.arange(len(codes))
+        ids = pa.concat_arrays([part.query_ids for part in parts]).take(sources)
+        whole, first_query, first_place = cls.empty(query_refs, ids, parts[0].scores.shape[1]), 0, 0
+        for part in parts:
+            queries = codes[first_query : first_query + len(part.query_refs)].astype(np.int64)
+            offered: Any = tuple(map(frozen, part._ranks))
+            merge_ranks(whole._ranks, queries, offered, first_place)
+            first_query += len(queries)
+            first_place += 0 if part.labels is None else len(part.labels)
+        labels = [part.labels for part in parts if part.labels is not None]
+        whole.labels = pa.concat_arrays(labels) if labels else None
+        return whole.take(np.arange(len(query_refs)))
+
+    def take(self, queries: NDArray[Any]) -> "Nearest":
+        """Return the part for some of the queries, with only the labels that it uses."""
+        places, labels = self.places[queries], None
+        if self.labels is not None:
+            used, places[places >= 0] = ranked(places[places >= 0])
+            labels = self.labels.take(used)
+        ids = self.query_ids.take(queries)
+        return Nearest(
+            self.query_refs[queries], ids, self.scores[queries], self.refs[queries], places, labels
+        )
+
+    def search(
+        self,
+        queries: Items,
+        block: Block,
+        meetings: Iterable[tuple[Longs, Longs]] | None = None,
+        label: Callable[[Block], pa.Array] = lambda found: found.ids,
+    ) -> "Nearest":
+        """Take in the block. Each meeting names queries and the rows to offer them: by default, all."""
+        items, first_place = block.items, 0 if self.labels is None else len(self.labels)
+        are_sets = len(queries.keys) > 0 and not len(queries.weights)
+        if queries.width != items.width:
+            queries, items = queries.as_sparse(), items.as_sparse()
+        everyone = np.arange(len(self.query_refs))
+        for asking, rows in [(everyone, np.arange(len(block)))] if meetings is None else meetings:
+            if items.width:
+                self._search_dense(queries, asking, block, rows, first_place)
+            else:
+                sides = _side(queries, self.query_refs, asking), _side(items, block.refs, rows)
+                rank_sparse(self._ranks, *sides, first_place, are_sets)
+        is_new = self.places >= first_place
+        if is_new.any():
+            found, codes = ranked(self.places[is_new] - first_place)
+            self.places[is_new] = first_place + codes
+            labels = label(block.take(found))
+            self.labels = labels if self.labels is None else pa.concat_arrays([self.labels, labels])
+        return self.take(everyone)
+
+    def table(self, metric: str) -> list[pa.Array]:
+        """Return the columns query, neighbour, rank, and similarity or distance."""
+        assert self.labels is not None
+        queries, ranks = np.nonzero(self.places >= 0)
+        scores = self.scores[queries, ranks]
+        if metric == "jaccard":
+            shown = -scores
+        else:
+            shown = np.sqrt(scores) if metric == "euclidean" else np.maximum(1 - scores / 2, -1)
+        neighbors = self.labels.take(self.places[queries, ranks])
+        return [self.query_ids.take(queries), neighbors, pa.array(ranks + 1, pa.int32()), pa.array(shown)]
+
+    @property
+    def _ranks(self) -> Ranks:
+        return self.scores, self.refs, self.places
+
+    def _search_dense(
+        self, queries: Items, asking: Longs, block: Block, rows: Longs, first_place: int
+    ) -> None:
+        centre = block.items.matrix[rows[:_ROWS_PER_TILE]].mean(axis=0)  # far from 0, products tell nothing
+        centred = queries.matrix[asking] - centre
+        own, factors = SHRINK * squared_row_norms(centred), -2 * centred
+        arrays, query_refs = queries.arrays, frozen(self.query_refs)
+        for start in range(0, len(rows), _ROWS_PER_TILE):
+            offered = _side(block.items, block.refs, rows[start : start + _ROWS_PER_TILE])
+            tile = block.items.matrix[offered[2]] - centre
+            norms = SHRINK * squared_row_norms(tile)
+            for first in range(0, len(asking), _QUERIES_PER_TILE):
+                run = slice(first, first + _QUERIES_PER_TILE)
+                side = arrays, query_refs, frozen(asking[run])
+                rank_dense(self._ranks, side, offered, first_place, factors[run] @ tile.T, own[run], norms)
+
+
+def _side(items: Items, refs: Longs, rows: Longs) -> Any:
+    return items.arrays, frozen(refs), frozen(rows)

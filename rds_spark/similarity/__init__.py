@@ -1,0 +1,1 @@
+"""Similar pairs, near-duplicates and nearest neighbours of DataFrames."""

@@ -1,0 +1,199 @@
+"""The two passes of a similarity join: band keys to buckets, then the rows of shared buckets to their groups.
+
+Only 16 bytes a band travel for a row that shares no bucket. No stage lists the pairs of a bucket.
+"""
+
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from rds_spark import engine
+from rds_spark.core.parameters import fraction, one_of, random_seed
+from rds_spark.core.similarity import buckets
+from rds_spark.core.similarity.banding import Banding, cosine_banding, hyperplane_agreement, jaccard_banding
+from rds_spark.core.similarity.buckets import Bitmap, Census, Memberships
+from rds_spark.core.similarity.items import Longs
+from rds_spark.core.similarity.routing import Block, buffered, by_route, scatter_pairs
+from rds_spark.engine.source import Batches
+from rds_spark.engine.tree import task_limit
+from rds_spark.errors import ParameterError
+from rds_spark.similarity.exchange import NOTE, Inboxes, Messages, emit, hold, relay, routes_for
+from rds_spark.similarity.report import PairReport
+from rds_spark.similarity.tables import Decoder, Table
+
+LISTED_BYTES = 32 << 20  # Memberships up to this size go to every task, as in a broadcast join.
+_ENTRIES_PER_ROUTE = 1 << 20
+_ITEM_BYTES_PER_ROUTE = 256 << 20
+_CANDIDATES_PER_ROUTE = 1 << 28
+_LOPSIDED = 8  # a table this many times larger sends only the band keys that the other one has
+_SIGNED_AT_ONCE = 1 << 20  # hashes
+
+
+@dataclass(frozen=True)
+class Goal:
+    """Which pairs to find, and how surely."""
+
+    metric: str
+    threshold: float
+    recall: float
+    seed: int
+
+    @classmethod
+    def of(cls, metric: str, threshold: object, recall: float, seed: int) -> "Goal":
+        if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 < float(threshold) <= 1:
+            raise ParameterError(f"threshold must be a number above 0 and at most 1, not {threshold!r}.")
+        one_of("metric", metric, ("jaccard", "cosine"))
+        goal = cls(metric, float(threshold), fraction("recall", recall), random_seed(seed))
+        goal.banding(1, 1)
+        return goal
+
+    @property
+    def agreement(self) -> float:
+        """The chance that one hash agrees for a pair at the threshold."""
+        return self.threshold if self.metric == "jaccard" else hyperplane_agreement(self.threshold)
+
+    def banding(self, rows: int, width: int) -> Banding:
+        if self.metric == "jaccard":
+            return jaccard_banding(self.threshold, self.recall)
+        return cosine_banding(self.threshold, self.recall, rows, width)
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """`parcels` are lazy messages over `routes` routes, or None if no two rows share a bucket."""
+
+    parcels: DataFrame | None
+    routes: int
+    report: PairReport
+
+
+def candidates(
+    tables: Sequence[Table], goal: Goal, *, listing: bool, banding: Banding | None = None
+) -> Candidates:
+    """Bring together the rows that share a bucket. If `listing`, they carry ids, and no bucket is cut."""
+    spark, rows = tables[0].df.sparkSession, sum(table.count for table in tables)
+    banding = banding or goal.banding(rows, tables[0].width)
+    routes, across = routes_for(rows * (banding.bands + 1), _ENTRIES_PER_ROUTE), len(tables) > 1
+    room = LISTED_BYTES // min(routes, task_limit(spark))
+
+    def no_census() -> Census:
+        return Census(Bitmap(rows), room)
+
+    def find_groups(inboxes: Inboxes) -> Messages:
+        census = no_census()
+        found = (
+            part
+            for inbox in inboxes
+            for part in buckets.memberships(
+                np.concatenate(list(inbox)), census, across=across, complete=listing
+            )
+        )
+        for memberships in map(np.concatenate, buffered(found)):
+            census.note(memberships)
+            yield from scatter_pairs(memberships, routes)
+        yield NOTE, census
+
+    entries = _union([_entries(table, tables, banding, goal.seed, routes) for table in tables])
+    grouped, census = hold(relay(entries, routes, find_groups), no_census, Bitmap.size_for(rows) + room)
+    for table in tables:
+        if len(suspects := census.repeated[census.repeated & 1 == table.decoder.side]):
+            table.require_unique(suspects)
+    report = PairReport(rows, *banding, banding.recall(goal.agreement), census.candidates)
+    if not census.memberships:
+        return Candidates(None, 1, report)
+    compared = census.candidates if listing else min(census.candidates, 1024 * census.memberships)
+    destinations = routes_for(max(census.nbytes / _ITEM_BYTES_PER_ROUTE, compared / _CANDIDATES_PER_ROUTE), 1)
+    return Candidates(_parcels(tables, grouped, census, routes, destinations, listing), destinations, report)
+
+
+def _entries(table: Table, tables: Sequence[Table], banding: Banding, seed: int, routes: int) -> DataFrame:
+    decoder, smallest, wanted = table.decoder, min(tables, key=lambda it: it.count), None
+    if table.count > _LOPSIDED * smallest.count:
+        capacity = smallest.count * banding.bands
+        keys = functools.partial(_BandKeys, smallest.decoder, banding, seed, capacity)
+        bitmap = smallest.rows(smallest.banded).fold(keys, size=Bitmap.size_for(capacity)).bitmap
+        wanted = engine.share(table.df.sparkSession, bitmap)
+
+    def produce(batches: Batches) -> Messages:
+        parts = (
+            buckets.entries(
+                decoder.refs(piece),
+                decoder.reader.banded(piece.column("item"), banding, seed),
+                None if wanted is None else wanted.get(),
+            )
+            for batch in batches
+            for piece in _pieces(batch, banding)
+        )
+        for entries in map(np.concatenate, buffered(parts)):
+            yield from scatter_pairs(entries, routes)
+
+    return emit(table.rows(table.banded), produce, decoder.side)
+
+
+def _parcels(
+    tables: Sequence[Table], grouped: DataFrame, census: Census, homes: int, routes: int, with_ids: bool
+) -> DataFrame:
+    """Address the rows where they are read, if memberships are few. Otherwise both meet at a ref's home."""
+    is_listed = census.listed is not None
+    lookup = Memberships(np.concatenate(census.listed)) if census.listed else census.marked
+    shared: engine.Shared[Any] = engine.share(grouped.sparkSession, (lookup, census.repeated))
+
+    def is_wanted(refs: Longs) -> Any:
+        lookup, repeated = shared.get()
+        return lookup.holds(refs) & ~np.isin(refs, repeated)  # Different ids with one ref are left alone.
+
+    def send(decoder: Decoder, batches: Batches) -> Messages:
+        for block in decoder.blocks(batches, is_wanted):
+            if is_listed:
+                yield from shared.get()[0].address(block).scatter(routes)
+            else:
+                yield from ((home, block.take(rows)) for home, rows in by_route(block.refs, homes))
+
+    def forward(inboxes: Inboxes) -> Messages:
+        for inbox in inboxes:
+            memberships = None
+            for side, run in itertools.groupby(
+                inbox, lambda it: it.refs[0] & 1 if isinstance(it, Block) else None
+            ):
+                if side is None:
+                    memberships = Memberships(np.concatenate(list(run)))
+                elif memberships is not None:
+                    for block in map(Block.concatenate, buffered(run)):
+                        yield from memberships.address(block).scatter(routes)
+
+    sent = [
+        emit(table.rows(with_ids=with_ids), functools.partial(send, table.decoder), table.decoder.side)
+        for table in tables
+    ]
+    return _union(sent) if is_listed else relay(_union([grouped, *sent]), homes, forward)
+
+
+def _union(messages: Sequence[DataFrame]) -> DataFrame:
+    return functools.reduce(lambda one, other: one.union(other), messages)
+
+
+def _pieces(batch: pa.RecordBatch, banding: Banding) -> Iterator[pa.RecordBatch]:
+    step = _SIGNED_AT_ONCE // (banding.bands * banding.per_band)
+    return (batch.slice(start, step) for start in range(0, batch.num_rows, step))
+
+
+class _BandKeys:
+    def __init__(self, decoder: Decoder, banding: Banding, seed: int, capacity: int, partition: int) -> None:
+        self.bitmap, self._reader, self._banding, self._seed = Bitmap(capacity), decoder.reader, banding, seed
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        for piece in _pieces(batch, self._banding):
+            self.bitmap.update(
+                self._reader.banded(piece.column("item"), self._banding, self._seed).keys.ravel()
+            )
+
+    def merge(self, other: "_BandKeys") -> "_BandKeys":
+        self.bitmap.merge(other.bitmap)
+        return self

@@ -1,0 +1,66 @@
+"""Connected components of edges that are spread over routes."""
+
+import itertools
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from rds_spark import engine
+from rds_spark.core.similarity import components
+from rds_spark.core.similarity.items import Longs
+from rds_spark.core.similarity.routing import scatter_pairs
+from rds_spark.core.similarity.verification import Effort
+from rds_spark.similarity.exchange import NOTE, Inboxes, Messages, conclude, hold, relay, routes_for
+
+REF, ROOT = "__rds_ref", "__rds_root"
+LABELS = T.StructType([T.StructField(REF, T.LongType()), T.StructField(ROOT, T.LongType())])
+EDGES_IN_ONE_TASK = 1 << 22
+_EDGES_PER_ROUTE = 1 << 20
+
+
+def send_edges(edges: Longs, routes: int) -> Messages:
+    """Return the messages that `connect` takes."""
+    return scatter_pairs(components.both_ways(edges), routes)
+
+
+def connect(messages: DataFrame, routes: int, edges: int) -> DataFrame:
+    """Return each ref that has an edge, with the least ref of its component."""
+
+    def at_once(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
+        parts = [part[part[:, 0] < part[:, 1]] for part in itertools.chain.from_iterable(inboxes)]
+        yield _columns(components.labels(np.concatenate(parts)))
+
+    def of_stars(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
+        return (_columns(components.star_labels(np.concatenate(list(inbox)))) for inbox in inboxes)
+
+    if edges <= EDGES_IN_ONE_TASK:
+        return engine.snapshot(conclude(messages, 1, at_once, LABELS))
+    wider = max(routes, routes_for(edges, _EDGES_PER_ROUTE))
+    return engine.snapshot(conclude(_stars(messages, routes, wider), wider, of_stars, LABELS))
+
+
+def _stars(messages: DataFrame, first_routes: int, routes: int) -> DataFrame:
+    """Take star steps until one finds nothing but stars. It takes O(log^2 n) of them, and usually log n."""
+
+    def large(inboxes: Inboxes) -> Messages:
+        for inbox in inboxes:
+            edges, unsettled = components.large_star(np.concatenate(list(inbox)))
+            yield from scatter_pairs(edges, routes)
+            yield NOTE, Effort(edges=unsettled)
+
+    def small(inboxes: Inboxes) -> Messages:
+        for inbox in inboxes:
+            yield from send_edges(components.small_star(np.concatenate(list(inbox))), routes)
+
+    while True:
+        held, unsettled = hold(relay(messages, first_routes, large), Effort, 1)
+        messages, first_routes = relay(held, routes, small), routes
+        if not unsettled.edges:
+            return messages
+
+
+def _columns(labels: Longs) -> list[pa.Array]:
+    return [pa.array(column) for column in labels.T]

@@ -1,0 +1,270 @@
+"""The k nearest rows of each query: by brute force where that is cheap, and otherwise by cells."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+from pyspark.sql import DataFrame
+from pyspark.sql import types as T
+
+from rds_spark import engine
+from rds_spark.core.parameters import fraction, one_of, random_seed, whole_number
+from rds_spark.core.similarity.cells import ROWS_PER_CELL, Cells, Sample, calibrate
+from rds_spark.core.similarity.items import Longs
+from rds_spark.core.similarity.nearest import BYTES_PER_RANK, Nearest
+from rds_spark.core.similarity.routing import FAMILY_SHIFT, Block, Parcel, buffered, by_route
+from rds_spark.core.similarity.shingles import Shingling
+from rds_spark.engine.source import Batches
+from rds_spark.errors import LimitError
+from rds_spark.similarity.exchange import Inboxes, Messages, conclude, emit, relay, routes_for
+from rds_spark.similarity.report import NeighborReport, reported
+from rds_spark.similarity.tables import Decoder, Table
+
+Placement: TypeAlias = Callable[[Block], Longs]
+"""Gives each row of a block a row of cell numbers."""
+
+MAX_K = 2048
+SHARED_BYTES = 32 << 20  # Queries up to this size go to every task, and the table is not shuffled.
+TILE_BYTES = 96 << 20
+CHEAP_PRODUCTS = 1e11  # queries x rows x width: a few seconds of one core
+_MOST_TILES = 1 << 16
+_PLACED_AT_ONCE = 1 << 13  # rows, each of which may go to thousands of cells
+_MOST_CELLS = 8192
+_TRIAL_QUERIES, _LEAST_TRIAL_QUERIES = 2000, 200
+_RANKS_PER_ROUTE = 1 << 19
+
+
+def nearest_neighbors(
+    df: DataFrame,
+    queries: DataFrame | None,
+    id: str,
+    col: engine.ColumnLike,
+    k: int = 10,
+    *,
+    metric: Literal["cosine", "euclidean", "jaccard"] = "cosine",
+    recall: float = 0.99,
+    query_id: str | None = None,
+    query_col: engine.ColumnLike | None = None,
+    unit: Literal["word", "char"] = "word",
+    ngram: int | None = None,
+    normalize: bool = True,
+    seed: int = 0,
+) -> DataFrame:
+    """Return each query's k nearest rows: `query`, `neighbor`, `rank`, and `similarity` or `distance`.
+
+    Scores are exact. A large search of dense vectors looks only at as much of the table as finds `recall` of
+    the true neighbours on a sample of the queries; `search_report` gives the recall measured on another.
+    Every other search finds all of them.
+
+    >>> rows = spark.createDataFrame([("a", [0.0]), ("b", [1.0]), ("c", [5.0])], "id string, x array<double>")
+    >>> sorted(map(tuple, rds.nearest_neighbors(rows, None, "id", "x", 1, metric="euclidean").collect()))
+    [('a', 'b', 1, 1.0), ('b', 'a', 1, 1.0), ('c', 'b', 1, 4.0)]
+
+    Args:
+        queries: The rows to find neighbours for. With None, each row of `df` among the others.
+        recall: The share of true neighbours to find. 1 asks for brute force.
+        query_id: The id of `queries`, if the name differs.
+        query_col: Their column to compare, if the name differs.
+    """
+    one_of("metric", metric, ("cosine", "euclidean", "jaccard"))
+    k, seed, shingling = (
+        whole_number("k", k, 1, MAX_K),
+        random_seed(seed),
+        Shingling.of(unit, ngram, normalize),
+    )
+    recall = 1 if recall == 1 else fraction("recall", recall)
+    table = asking = Table.of(df, id, col, metric, shingling)
+    rows = table.require_unique()
+    if queries is not None:
+        asking = Table.of(
+            queries, query_id or id, col if query_col is None else query_col, metric, shingling, side=1
+        )
+        table.require_comparable(asking)
+        asking.require_unique()
+    score = "distance" if metric == "euclidean" else "similarity"
+    types = {
+        "query": asking.id_type,
+        "neighbor": table.id_type,
+        "rank": T.IntegerType(),
+        score: T.DoubleType(),
+    }
+    schema = T.StructType([T.StructField(name, data_type) for name, data_type in types.items()])
+
+    asked = _sample(asking, SHARED_BYTES, BYTES_PER_RANK * k, seed)
+    if asked.block is None:
+        return reported(df.sparkSession.createDataFrame([], schema), NeighborReport())
+    homes = routes_for(asked.rows * k, _RANKS_PER_ROUTE)
+    is_cheap = asked.rows <= 2 * _TRIAL_QUERIES or asked.rows * rows * table.width <= CHEAP_PRODUCTS
+    wants_cells = asked.is_dense and recall < 1 and not is_cheap and len(asked.block) >= _LEAST_TRIAL_QUERIES
+    if asked.is_complete and not wants_cells:
+        found, report = _by_scan(table, asked.block, k, homes), NeighborReport()
+    else:
+        sample = _sample(table, SHARED_BYTES, 0, seed)
+        plan = _plan_cells(table, sample, asked, k, recall) if wants_cells and sample.is_dense else None
+        placements, routes, report = plan or _plan_tiles(sample, asked)
+        found = _by_cells(table, asking, placements, routes, k, homes)
+
+    def merge(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
+        for inbox in inboxes:
+            merged: list[Nearest] = []
+            for parts in buffered(inbox, lambda part: part.scores.size * BYTES_PER_RANK):
+                merged = [Nearest.combine(merged + parts)]
+            (nearest,) = merged
+            if nearest.labels is not None:
+                yield nearest.table(metric)
+
+    return reported(conclude(found, homes, merge, schema), report)
+
+
+def _by_scan(table: Table, queries: Block, k: int, homes: int) -> DataFrame:
+    """Offer each task's rows to all the queries."""
+    decoder, shared = table.decoder, engine.share(table.df.sparkSession, queries)
+
+    def search(batches: Batches) -> Messages:
+        asking = shared.get()
+        nearest = Nearest.empty(asking.refs, asking.ids, k)
+        for block in decoder.blocks(batches):
+            nearest = nearest.search(asking.items, block)
+        return _homeward(nearest, homes)
+
+    return emit(table.rows(with_ids=True), search, 0)
+
+
+def _by_cells(
+    table: Table, asking: Table, placements: tuple[Placement, Placement], routes: int, k: int, homes: int
+) -> DataFrame:
+    """Send rows and queries to their cells, and offer each cell's rows to its queries."""
+
+    def weigh(queries: Parcel) -> int:
+        return queries.block.nbytes + len(queries.block) * k * BYTES_PER_RANK
+
+    def send(role: int, decoder: Decoder, batches: Batches) -> Messages:
+        for block in (piece for whole in decoder.blocks(batches) for piece in whole.pieces(_PLACED_AT_ONCE)):
+            cells = placements[role](block)
+            parcel = Parcel(
+                block, np.repeat(np.arange(len(block)), cells.shape[1]), cells.ravel() << FAMILY_SHIFT
+            )
+            yield from ((route, (role, part)) for route, part in parcel.scatter(routes))
+
+    def search(inboxes: Inboxes) -> Messages:
+        for inbox in inboxes:
+            offered = None
+            for role, run in itertools.groupby(inbox, lambda message: message[0]):  # The rows come first.
+                parcels = (parcel for _, parcel in run)
+                if role == 0:
+                    offered = Parcel.concatenate(list(parcels))
+                elif offered is not None:
+                    rows = offered.members()
+                    for asked in map(Parcel.concatenate, buffered(parcels, weigh)):
+                        meetings = (
+                            (own, rows[cell]) for cell, own in asked.members().items() if cell in rows
+                        )
+                        nearest = Nearest.empty(asked.block.refs, asked.block.ids, k)
+                        yield from _homeward(
+                            nearest.search(asked.block.items, offered.block, meetings), homes
+                        )
+
+    rows, queries = (
+        emit(it.rows(with_ids=True), functools.partial(send, role, it.decoder), role)
+        for role, it in enumerate((table, asking))
+    )
+    return relay(rows.union(queries), routes, search)
+
+
+def _plan_tiles(rows: Sample, queries: Sample) -> tuple[tuple[Placement, Placement], int, NeighborReport]:
+    """Brute force: cut both tables into parts, and make a cell of every two."""
+    across, down = (max(math.ceil(it.nbytes / TILE_BYTES), 2) for it in (rows, queries))
+    if across * down > _MOST_TILES:
+        raise LimitError(
+            f"Comparing each of {queries.rows:,} queries with each of {rows.rows:,} rows is too much work. "
+            "Use rds.similar_pairs with a threshold, or dense vectors with a recall below 1."
+        )
+    placements = (
+        lambda block: (block.refs >> 1)[:, None] % across * down + np.arange(down),
+        lambda block: (block.refs >> 1)[:, None] % down + np.arange(across) * down,
+    )
+    return placements, across * down, NeighborReport()
+
+
+def _plan_cells(
+    table: Table, sample: Sample, asked: Sample, k: int, recall: float
+) -> tuple[tuple[Placement, Placement], int, NeighborReport] | None:
+    """Fit cells, and learn from the true neighbours of some queries how many of them a query must search."""
+    assert asked.block is not None
+    if sample.block is None or sample.rows <= k + 1:
+        return None
+    count = max(min(math.isqrt(sample.rows), len(sample.block) // 8, _MOST_CELLS), 1)
+    fitted = Cells.fit(sample.block.items.matrix[: count * ROWS_PER_CELL], count)
+    trial = asked.block.take(np.arange(min(len(asked.block), _TRIAL_QUERIES)))
+    spark, decoder = table.df.sparkSession, table.decoder
+    cells, shared = engine.share(spark, fitted), engine.share(spark, trial)
+    truth = (
+        table.rows()
+        .fold(lambda _: _Trial(decoder, shared, cells, k), size=len(trial) * k * BYTES_PER_RANK)
+        .nearest
+    )
+    assert truth.labels is not None
+    places = truth.places[np.argsort(truth.query_refs)][np.argsort(np.argsort(trial.refs))]
+    probes, measured = calibrate(fitted.turns(trial.items, truth.labels.to_numpy()[places]), recall)
+    if 2 * probes > count:  # The vectors have no structure to exploit.
+        return None
+    placements = (
+        lambda block: cells.get().nearest(block.items, 1),
+        lambda block: cells.get().nearest(block.items, probes),
+    )
+    routes = min(routes_for(sample.nbytes, TILE_BYTES), count)
+    return placements, routes, NeighborReport("cells", measured, count, probes)
+
+
+def _sample(table: Table, room: int, overhead: int, seed: int) -> Sample:
+    decoder = table.decoder
+    return (
+        table.rows(with_ids=True)
+        .fold(lambda _: _Sampling(decoder, Sample(room, overhead, seed)), size=2 * room)
+        .sample
+    )
+
+
+def _homeward(nearest: Nearest, homes: int) -> Messages:
+    return ((home, nearest.take(queries)) for home, queries in by_route(nearest.query_refs, homes))
+
+
+class _Sampling:
+    def __init__(self, decoder: Decoder, sample: Sample) -> None:
+        self._decoder, self.sample = decoder, sample
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        if block := self._decoder.block(batch):
+            self.sample.update(block)
+
+    def merge(self, other: "_Sampling") -> "_Sampling":
+        self.sample.merge(other.sample)
+        return self
+
+
+class _Trial:
+    """The true neighbours of some queries, each labelled with its cell."""
+
+    def __init__(
+        self, decoder: Decoder, queries: engine.Shared[Block], cells: engine.Shared[Cells], k: int
+    ) -> None:
+        self._decoder, self._queries, self._cells = decoder, queries, cells
+        self.nearest = Nearest.empty(queries.get().refs, queries.get().ids, k)
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        if block := self._decoder.block(batch):
+            self.nearest = self.nearest.search(self._queries.get().items, block, label=self._cell)
+
+    def merge(self, other: "_Trial") -> "_Trial":
+        self.nearest = Nearest.combine([self.nearest, other.nearest])
+        return self
+
+    def _cell(self, found: Block) -> pa.Array:
+        return pa.array(self._cells.get().nearest(found.items, 1).ravel())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"nearest": self.nearest}

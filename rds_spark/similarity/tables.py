@@ -1,0 +1,195 @@
+"""A DataFrame seen as ids with sets or vectors, which stays the same from pass to pass."""
+
+import functools
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rds_spark import engine
+from rds_spark.core.buffers import values
+from rds_spark.core.similarity.items import Longs
+from rds_spark.core.similarity.readers import Reader, SetReader, VectorReader
+from rds_spark.core.similarity.routing import Block, buffered
+from rds_spark.core.similarity.shingles import Shingling
+from rds_spark.engine.columns import select
+from rds_spark.engine.source import Batches
+from rds_spark.errors import DataError, ParameterError
+from rds_spark.linalg.features import describe
+from rds_spark.sketching.keys import Key, type_name
+
+_SUSPECTS = 1000
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """The part of a table that workers need. Batches hold "hash", "item" and perhaps "id"."""
+
+    id_name: str
+    reader: Reader
+    side: int
+
+    def refs(self, batch: pa.RecordBatch) -> Longs:
+        if batch.column("hash").null_count:
+            raise _null_id(self.id_name)
+        return values(batch.column("hash"), np.int64) & ~1 | self.side
+
+    def blocks(
+        self, batches: Batches, wanted: Callable[[Longs], NDArray[np.bool_]] | None = None
+    ) -> Iterator[Block]:
+        """Yield the rows that can match, in large blocks. Those that are not `wanted` are never decoded."""
+        chosen = (
+            batch if wanted is None else batch.filter(pa.array(wanted(self.refs(batch)))) for batch in batches
+        )
+        blocks = (self.block(batch) for batch in chosen if batch.num_rows)
+        return map(Block.concatenate, buffered(filter(None, blocks)))
+
+    def block(self, batch: pa.RecordBatch) -> Block:
+        rows, items = self.reader.items(batch.column("item"))
+        ids = batch.column("id").take(rows) if "id" in batch.schema.names else None
+        return Block(self.refs(batch)[rows], items, ids)
+
+
+@dataclass(frozen=True)
+class Table:
+    """`df` has the columns "id" and "item". Band keys are computed from the column `banded`.
+
+    `kind` says what the items are, in words. Two tables can be compared if it is the same.
+    """
+
+    df: DataFrame
+    decoder: Decoder
+    kind: str
+    width: int = 0
+    banded: str = "item"
+
+    @classmethod
+    def of(
+        cls,
+        df: DataFrame,
+        id: str,
+        col: engine.ColumnLike,
+        metric: str,
+        shingling: Shingling,
+        *,
+        side: int = 0,
+        is_held: bool = False,
+    ) -> "Table":
+        require_columns(df, id, col)
+        narrow = select(df, [id, col]).toDF("id", "item")
+        narrow = narrow if is_held else engine.snapshot(narrow)
+        reader, kind, width = reader_of(narrow, str(col), metric, shingling)
+        return cls(narrow, Decoder(id, reader, side), kind, width)
+
+    @functools.cached_property
+    def count(self) -> int:
+        return self.df.count()
+
+    @property
+    def id_type(self) -> T.DataType:
+        return self.df.schema["id"].dataType
+
+    def rows(self, column: str = "item", *, with_ids: bool = False) -> engine.Rows:
+        hashes = Key.of(self.df, ("id",)).hashes() if _is_plain(self.id_type) else _id_hash(self.df, "id")
+        return engine.Rows(self.df, {"hash": hashes, "item": column, **({"id": "id"} if with_ids else {})})
+
+    def require_unique(self, suspects: Longs | None = None) -> int:
+        """Refuse a null or repeated id, among all rows or those with these refs. Return their number."""
+        rows = self.df
+        if suspects is not None:
+            rows = rows.where(ref_of(rows, "id").isin((suspects[:_SUSPECTS] & ~1).tolist()))
+        counts = rows.groupBy("id").count()
+        repeated = F.min(F.when(F.col("count") > 1, F.struct("id", "count")))
+        ((total, named, first),) = counts.agg(F.count("*"), F.count("id"), repeated).collect()
+        if named < total:
+            raise _null_id(self.decoder.id_name)
+        if first is not None:
+            raise DataError(
+                f"Column {self.decoder.id_name!r} has the id {first['id']!r} in {first['count']:,} rows. "
+                "Give each row an id of its own."
+            )
+        return int(total)
+
+    def require_comparable(self, other: "Table") -> None:
+        if self.kind != other.kind and _NO_VECTORS not in (self.kind, other.kind):
+            raise ParameterError(f"One table holds {self.kind} and the other {other.kind}. Make them alike.")
+
+
+_NO_VECTORS = "no vectors"
+
+
+def require_columns(df: DataFrame, id: str, col: engine.ColumnLike) -> None:
+    if not isinstance(id, str) or not engine.is_column(col):
+        raise ParameterError(
+            f"id must be a column's name, and col a name or a Column, not {id!r} and {col!r}. "
+            "Combine several columns with struct or concat_ws first."
+        )
+    id_type, _ = engine.column_types(df, [id, col])
+    if df.isStreaming:
+        raise ParameterError("This DataFrame is a stream. Call the function inside foreachBatch.")
+    if not _is_orderable(id_type):
+        raise ParameterError(f"The id {id!r} has type {id_type.simpleString()}, which has no order. Cast it.")
+
+
+def ref_of(df: DataFrame, id: str) -> Column:
+    """Return the ref that a row of the first table travels under."""
+    return _id_hash(df, id).bitwiseAND(F.lit(~1))
+
+
+def reader_of(df: DataFrame, name: str, metric: str, shingling: Shingling) -> tuple[Reader, str, int]:
+    """Return the reader of the column "item", what it holds in words, and the length of its vectors."""
+    data_type = df.schema["item"].dataType
+    element = data_type.elementType if isinstance(data_type, T.ArrayType) else None
+    is_vector = type(data_type).__name__ == "VectorUDT"
+    shown = f"Column {name!r} has type {data_type.simpleString()}"
+    if metric == "jaccard" and isinstance(data_type, T.StringType):
+        return SetReader(name, shingling), "text", 0
+    if metric == "jaccard" and element and type_name(element) not in (None, "double"):
+        return SetReader(name, shingling), f"{type_name(element)} tokens", 0
+    if metric == "jaccard" and not is_vector:
+        way_out = 'For vectors, pass metric="cosine"' if element else "Cast it to a string"
+        raise ParameterError(
+            f"{shown}, but Jaccard compares text, or arrays of strings or integers. {way_out}."
+        )
+    if not is_vector and not isinstance(element, T.NumericType):
+        raise ParameterError(
+            f'{shown}, but {metric} compares vectors. For text or tokens, pass metric="jaccard".'
+        )
+    try:
+        width = describe(df.select(F.col("item").alias(name)), [name]).width
+        kind = f"vectors of length {width:,}"
+    except DataError:
+        if not df.where(F.col("item").isNotNull()).isEmpty():
+            raise
+        width, kind = 1, _NO_VECTORS
+    if metric == "jaccard":
+        return SetReader(name, shingling, width), kind, width
+    return VectorReader(name, width, unit=metric == "cosine"), kind, width
+
+
+def _id_hash(df: DataFrame, id: str) -> Column:
+    if _is_plain(*engine.column_types(df, [id])):
+        return Key.of(df, (id,)).native_hash()
+    column = engine.column(df, id)  # Spark's hash skips nested nulls, which the text shows.
+    return F.when(column.isNotNull(), F.xxhash64(column, column.cast("string")))
+
+
+def _is_plain(data_type: T.DataType) -> bool:
+    return type_name(data_type) not in (None, "decimal", "null")
+
+
+def _is_orderable(data_type: T.DataType) -> bool:
+    if isinstance(data_type, T.StructType):
+        return all(_is_orderable(field.dataType) for field in data_type)
+    if isinstance(data_type, T.ArrayType):
+        return _is_orderable(data_type.elementType)
+    return isinstance(data_type, T.AtomicType) and data_type.typeName() != "variant"
+
+
+def _null_id(name: str) -> DataError:
+    return DataError(f"Column {name!r} has a null id. Give each row an id of its own.")

@@ -1,0 +1,108 @@
+import json
+from pathlib import Path
+
+import pyarrow as pa
+import pytest
+from pyspark.sql import functions as F
+
+import rds_spark as rds
+from rds_spark.core.similarity.banding import Banding
+from rds_spark.core.similarity.readers import stored
+from rds_spark.core.similarity.shingles import Shingling
+from rds_spark.pipelines.cli import main
+from rds_spark.similarity.index_store import Store
+
+PROJECT = Path(__file__).parents[2]
+GOLDEN = PROJECT / "tests" / "golden" / "duplicate_index.json"
+
+
+def batch(spark, **texts):
+    return spark.createDataFrame(list(texts.items()), "id string, text string")
+
+
+def ids(df):
+    return "".join(sorted(row.id for row in df.collect()))
+
+
+def words(first, count=10):
+    return " ".join(f"w{n}" for n in range(first, first + count))
+
+
+def test_earlier_survivors_win_and_retries_change_nothing(spark, tmp_path):
+    path = tmp_path / "an {odd} `name"
+    first = rds.DuplicateIndex(spark, path, "id", "text", threshold=0.8, ngram=1, recall=0.9999)
+    assert ids(first.add(batch(spark, m=words(0), n=words(0), o=None), keep=F.desc("id"))) == "no"
+
+    index = rds.DuplicateIndex(spark, path)
+    assert index.settings["ngram"] == 1
+    # b is no duplicate of n, but of a, which is one.
+    second = batch(spark, a=words(1), b=words(2), c=words(50), d=words(51), e="")
+    assert ids(index.add(second)) == ids(index.add(second)) == "ce"
+    assert ids(Store(spark, path).read()) == "ceno"
+    assert sorted(map(tuple, index.match(second).collect())) == [("a", "n", 9 / 11), ("d", "c", 9 / 11)]
+
+    with pytest.raises(rds.DataError, match="the id 'c' with other content"):
+        index.add(batch(spark, c="something else"))
+    with pytest.raises(rds.IncompatibleError, match="ids of type string, not bigint"):
+        index.match(spark.createDataFrame([(1, "a")], "id long, text string"))
+    with pytest.raises(rds.IncompatibleError, match="built with ngram=1, not 2"):
+        rds.DuplicateIndex(spark, path, ngram=2)
+
+    assert index.remove(["n", "absent"]) == 1
+    assert index.match(batch(spark, z=words(0))).collect() == []
+
+
+def test_of_two_writers_that_saw_one_version_only_the_first_commits(spark, tmp_path):
+    store = Store(spark, tmp_path / "index")
+    store.create(batch(spark).schema["id"].dataType, {})
+    for id in "ab":
+        store.append(spark.createDataFrame([(id, 0, b"", b"")], store.read().schema), after=0)
+    assert ids(store.read()) == "a"
+
+
+def test_other_data_is_never_taken_for_an_index(spark, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(rds.StorageError, match="holds files that are no index"):
+        rds.DuplicateIndex(spark, tmp_path, "id", "text").add(batch(spark, a="text"))
+    with pytest.raises(rds.ParameterError, match="There is no index at"):
+        rds.DuplicateIndex(spark, tmp_path / "absent")
+
+
+def test_stored_hashes_never_change():
+    golden = json.loads(GOLDEN.read_text())
+    for unit, expected in golden["stored"].items():
+        digests, bands, shingles = stored(
+            Shingling(unit, 2)(pa.array(golden["texts"])), Banding(2, 3), seed=7
+        )
+        assert [
+            [d.as_py(), b.as_py().hex(), s.as_py().hex()]
+            for d, b, s in zip(digests, bands, shingles, strict=True)
+        ] == expected
+
+
+@pytest.fixture
+def dedup(spark, tmp_path, monkeypatch, capsys):
+    rows = [(1, words(0, 40)), (2, words(0, 41)), (3, words(0, 40)), (4, "other"), (5, None)]
+    spark.createDataFrame(rows, "id int, text string").write.parquet(str(tmp_path / "data" / "articles"))
+    monkeypatch.chdir(tmp_path)
+
+    def run(*flags):
+        main(["dedup", "--json", *flags])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_the_job_reports_clusters_and_writes_the_survivors(dedup, spark, tmp_path):
+    summary = dedup("--config", str(PROJECT / "conf" / "dedup.yaml"))
+    assert [summary[key] for key in ("rows", "clusters", "rows_removed", "output_rows")] == [5, 1, 2, 3]
+    assert [(it["rows"], it["first_id"], it["duplicate_id"]) for it in summary["examples"]] == [(3, 2, 1)]
+    assert sorted(row.id for row in spark.read.format("delta").load(summary["output"]).collect()) == [2, 4, 5]
+    assert dedup("--input=data/articles", "--column=text", "--threshold=1")["rows_removed"] == 1
+
+
+def test_the_job_checks_a_batch_against_an_index_in_the_catalog(dedup):
+    flags = ["--input=data/articles", "--id=id", "--column=text", "--index=table:seen_articles"]
+    assert dedup(*flags, "--where=id = 3")["rows_removed"] == 0
+    summary = dedup(*flags, "--where=id != 3")
+    assert (summary["rows_removed"], summary["removed_by_index"]) == (2, 1)
