@@ -19,6 +19,7 @@ JOBS = {
     "sgd": "Fit a linear model or a classifier by stochastic optimization",
     "predict": "Score rows with a saved model",
     "leverage": "Score rows by leverage, or draw a weighted sample",
+    "dedup": "Drop near-duplicate rows",
     "demo": "Run every method on real flights, beside the exact answers",
 }
 FAILED, MISUSED = 1, 2

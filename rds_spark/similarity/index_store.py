@@ -78,7 +78,8 @@ class Store:
         settings = json.loads(text)
         if (version := settings.pop("format")) != FORMAT_VERSION:
             raise FormatError(
-                f"The index {self} has format {version} and this release reads {FORMAT_VERSION}. Upgrade rds_spark."
+                f"The index {self} has format {version}, and this release reads {FORMAT_VERSION}. "
+                "Upgrade rds_spark."
             )
         return settings
 

@@ -212,11 +212,12 @@ def _plan_cells(
     probes, measured = calibrate(fitted.turns(trial.items, truth.labels.to_numpy()[places]), recall)
     if 2 * probes > count:  # The vectors have no structure to exploit.
         return None
-    placements = (
-        lambda block: cells.get().nearest(block.items, 1),
-        lambda block: cells.get().nearest(block.items, probes),
-    )
     routes = min(routes_for(sample.nbytes, TILE_BYTES), count)
+    numbers = fitted.numbers(routes)
+    placements = (
+        lambda block: numbers[cells.get().nearest(block.items, 1)],
+        lambda block: numbers[cells.get().nearest(block.items, probes)],
+    )
     return placements, routes, NeighborReport("cells", measured, count, probes)
 
 

@@ -85,6 +85,21 @@ class Cells:
     def __len__(self) -> int:
         return len(self.centres)
 
+    def numbers(self, routes: int) -> Longs:
+        """Number the cells so that near ones are equal modulo `routes`. A query then visits few routes."""
+
+        def ordered(cells: Longs) -> Longs:
+            if len(cells) * routes < 2 * len(self):
+                return cells
+            centred = self.centres[cells] - self.centres[cells].mean(axis=0)
+            heights = centred[:, 0]
+            for _ in range(_ROUNDS):  # power iteration, for the direction of most spread
+                heights = centred @ (heights / (np.abs(heights).max() or 1) @ centred)
+            return np.concatenate([ordered(half) for half in np.array_split(cells[np.argsort(heights)], 2)])
+
+        places = np.argsort(ordered(np.arange(len(self))))
+        return places * routes + places * routes // len(self)
+
     def nearest(self, vectors: Items, count: int) -> Longs:
         """Return each vector's `count` nearest cells, in no order."""
         return np.concatenate(

@@ -117,9 +117,13 @@ def _decode(
             continue
         point: Any = np.int64(load8(data, at))
         at += 1
-        if point >= 0x80:
-            more = 1 + (point >= 0xE0) + (point >= 0xF0)
-            if point < 0xC0 or at + more > end:  # Spark's strings need not be valid UTF-8
+        if point < 0xE0 and at < end:  # Spaces and letters of two bytes alternate, so this has no branch.
+            wide = -(point >> 7)
+            point ^= wide & (point ^ ((point & 0x1F) << 6 | np.int64(load8(data, at)) & 0x3F))
+            at -= wide
+        elif point >= 0x80:
+            more = 2 + (point >= 0xF0)
+            if at + more > end:  # Spark's strings need not be valid UTF-8.
                 point, more = np.int64(_REPLACEMENT), 0
             else:
                 point &= 0x3F >> more
