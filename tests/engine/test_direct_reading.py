@@ -40,7 +40,9 @@ def test_tasks_are_balanced_by_bytes():
     assert max(loads) - min(loads) <= 5  # opening 100 files weighs 3 MB, and a row group is not cut
 
 
-@pytest.mark.parametrize(("sizes", "tasks"), [([], 1), ([5000] * 4, 1), ([100 * MB], 20), ([MB << 20], 4096)])
+@pytest.mark.parametrize(
+    ("sizes", "tasks"), [([], 1), ([5000] * 4, 1), ([MB] * 100, 20), ([100 * MB], 6), ([MB << 20], 4096)]
+)
 def test_the_number_of_tasks_follows_the_size(sizes, tasks):
     assert len(splits.split(listed(sizes), 4096)) == tasks
 
@@ -80,7 +82,7 @@ def test_batches_are_bounded_in_bytes(tmp_path, monkeypatch, case):
 
 
 def test_a_row_group_whose_pages_would_fill_a_worker_is_read_in_sweeps(tmp_path, monkeypatch):
-    monkeypatch.setattr(sizing, "_OPEN_PAGES_BYTES", 100_000)
+    monkeypatch.setattr(sizing, "_OPEN_PAGES_BYTES", MB)
     monkeypatch.setattr(sizing, "_MOST_BATCH_BYTES", 200_000)
     sweeps, through_disk = [], decoding._through_disk
     monkeypatch.setattr(decoding, "_through_disk", lambda *a: sweeps.extend(a[2].sweeps) or through_disk(*a))

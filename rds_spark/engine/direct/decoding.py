@@ -12,6 +12,7 @@ from rds_spark.engine.direct.sizing import Sizing
 from rds_spark.engine.source import Batches, ScanSurprise
 
 _FIRST_ROWS, _GROWTH = 16, 16
+_PAGE_ROWS = 100  # Spark's writer ends no page before this many
 
 
 def decode(file: pq.ParquetFile, group: int, sizing: Sizing) -> Batches:
@@ -30,6 +31,8 @@ def _side_by_side(file: pq.ParquetFile, group: int, sizing: Sizing) -> Batches:
     rows = min(sizing.rows, _FIRST_ROWS) if sizing.may_expand else sizing.rows
     for batch in file.reader.iter_batches(rows, [group], sizing.sweeps[0], use_threads=False):
         yield batch
+        if sizing.rows < _PAGE_ROWS:  # Pages are then huge, and the allocator would keep the freed ones.
+            pa.default_memory_pool().release_unused()
         if sizing.may_expand:
             fitting = batch.num_rows * sizing.batch_bytes // max(batch.get_total_buffer_size(), 1)
             rows = max(min(fitting, rows * _GROWTH, sizing.rows), 1)

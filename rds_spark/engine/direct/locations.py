@@ -68,5 +68,6 @@ def _same_time(listed_ms: int | None, found_ns: int | None) -> bool:
 def _filesystem(scheme: str, authority: str) -> tuple[fs.FileSystem, str]:
     if scheme == "file":
         return fs.LocalFileSystem(), ""
-    filesystem, root = fs.FileSystem.from_uri(f"{_SCHEMES[scheme]}://{authority}")
+    options = "?retry_limit_seconds=15" if scheme == "gs" else ""  # give up soon: the bridge is waiting
+    filesystem, root = fs.FileSystem.from_uri(f"{_SCHEMES[scheme]}://{authority}{options}")
     return filesystem, root.rstrip("/")

@@ -12,7 +12,8 @@ _LEAST_BATCH_BYTES = 8 << 20
 _MOST_BATCH_BYTES = 32 << 20
 _BATCH_BYTES_PER_VALUE = 64 << 10  # wide rows get larger batches, since each column of a batch costs time
 _PAGE_BYTES = 1 << 20  # where writers end a page, and give up on a dictionary
-_OPEN_PAGES_BYTES = 280 << 20  # enough for any row group of Spark's default 128 MB
+_READER_BYTES = 32 << 10  # the buffers of one leaf, apart from its pages
+_OPEN_PAGES_BYTES = 290 << 20  # enough for 1,000 columns in a row group of Spark's default 128 MB
 _DICTIONARY_ENCODINGS = {"PLAIN_DICTIONARY", "RLE_DICTIONARY"}
 
 
@@ -31,7 +32,7 @@ def size_batches(group: pq.RowGroupMetaData, layout: Layout) -> Sizing:
     most_rows, may_expand = _CACHED_ROWS, False
     dictionaries, pages = set(), []
     for leaves in layout.leaves.values():
-        pages.append(0)
+        pages.append(_READER_BYTES * len(leaves))
         for leaf, width in leaves.items():
             chunk = group.column(leaf)
             count, stored = chunk.num_values, chunk.total_uncompressed_size

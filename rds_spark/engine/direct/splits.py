@@ -13,6 +13,7 @@ from rds_spark.engine.direct.model import File
 
 _OPENING_BYTES = 32 << 10  # opening a file takes about as long as reading this much
 _SMALLEST_TASK_BYTES = 256 << 10
+_UNCUT_FILE_BYTES = 4 << 20  # a file has few row groups, and more tasks than those would find nothing
 _LARGEST_TASK_BYTES = 128 << 20
 
 
@@ -36,7 +37,9 @@ def split(files: Sequence[File], max_tasks: int) -> list[list[Piece]]:
     """Return the pieces of each task. There is at least one task."""
     total = sum(file.size + _OPENING_BYTES for file in files)
     # The number of tasks and their size grow together, so the split does not depend on the cluster.
-    wanted = max(math.isqrt(total // _SMALLEST_TASK_BYTES), -(-total // _LARGEST_TASK_BYTES))
+    growing = math.isqrt(total // _SMALLEST_TASK_BYTES)
+    useful = sum(math.isqrt(file.size // _UNCUT_FILE_BYTES) + 1 for file in files)
+    wanted = max(min(growing, useful), -(-total // _LARGEST_TASK_BYTES))
     tasks: list[list[Piece]] = [[] for _ in range(max(1, min(wanted, max_tasks)))]
     share, before = -(-total // len(tasks)), 0
     for file in files:
