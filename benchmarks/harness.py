@@ -23,7 +23,6 @@ PEER_SETTINGS = {
     "spark.sql.optimizer.runtime.bloomFilter.maxNumBits": str(2**40),
     "spark.driver.maxResultSize": "0",
 }
-_SLOW_SECONDS = 15  # a run this long has warmed itself up, and counts
 
 
 @dataclass
@@ -98,7 +97,7 @@ class Bench:
         for turn in range(self.repeats + 1):
             for run in {id(run): run for run in everyone if run}.values():
                 if sum(run.seconds) < self.budget:
-                    _time(run, warming_up=turn == 0)
+                    _time(run, turn == 0, self.budget)
         for number, (run, peers) in enumerate(pairs):
             is_first = bool(peers) and all(run is not earlier for earlier, _ in pairs[:number])
             self.on_row(
@@ -140,14 +139,14 @@ def drain(df: DataFrame) -> None:
     df.write.format("noop").mode("overwrite").save()
 
 
-def _time(run: Run, *, warming_up: bool) -> None:
+def _time(run: Run, warming_up: bool, budget: float) -> None:
     for worker in _workers():
         with contextlib.suppress(OSError):
             Path(f"/proc/{worker}/clear_refs").write_text("5")  # resets the peak
     started = time.perf_counter()
     result = run.call()
     seconds = time.perf_counter() - started
-    if not warming_up or seconds > _SLOW_SECONDS:
+    if not warming_up or seconds > budget:  # a run that long has warmed itself up
         run.seconds.append(seconds)
         run.peak_bytes = max([run.peak_bytes, *map(_peak_bytes, _workers())])
     if warming_up:

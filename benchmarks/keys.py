@@ -31,7 +31,7 @@ def keys_of(ranks: NDArray[np.int64], kind: str) -> pa.Array:
 
 @dataclass(frozen=True)
 class KeyTable:
-    """Columns `long` and `string` of the same keys, and `g1k` and `g1m` that put the rows in random groups."""
+    """Columns `long` and `string` of the same keys, and random groups in `g1k` and `g1m`."""
 
     bench: Bench
     rows: int

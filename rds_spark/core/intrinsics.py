@@ -72,6 +72,32 @@ def _copy_bytes(typing_context: Any, target: Any, at: Any, source: Any, start: A
     return types.void(target, types.int64, source, types.int64, types.int64), generate
 
 
+def _copy_from_address(typing_context: Any, target: Any, at: Any, address: Any, size: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        origin = builder.inttoptr(arguments[2], cgutils.voidptr_t)
+        cgutils.raw_memcpy(builder, _element(context, builder, signature, arguments), origin, arguments[3], 1)
+
+    return types.void(target, types.int64, types.intp, types.int64), generate
+
+
+def _or_bit_in_8_words(typing_context: Any, words: Any, first: Any, fields: Any) -> Any:
+    """In each of eight words, set the bit that the next six bits of `fields` name: one vector operation."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        lanes = ir.VectorType(ir.IntType(64), 8)
+        pointer = builder.bitcast(_element(context, builder, signature, arguments), lanes.as_pointer())
+        spread = lanes([0] * 8)
+        for lane in range(8):
+            spread = builder.insert_element(spread, arguments[2], cgutils.int32_t(lane))
+        places = builder.and_(builder.lshr(spread, lanes(list(range(0, 48, 6)))), lanes([63] * 8))
+        bits = builder.shl(lanes([1] * 8), places)
+        builder.store(builder.or_(builder.load(pointer, align=8), bits), pointer, align=8)
+
+    return types.void(words, types.int64, types.uint64), generate
+
+
+copy_from_address: Any = intrinsic(_copy_from_address)
+or_bit_in_8_words: Any = intrinsic(_or_bit_in_8_words)
 popcount: Any = intrinsic(_popcount)
 prefetch: Any = intrinsic(_prefetch)
 copy_bytes: Any = intrinsic(_copy_bytes)

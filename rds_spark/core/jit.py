@@ -29,7 +29,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """Compile on first call: single-threaded, since Spark owns the cores. Options go to `numba.njit`."""
     if function is None:
         return functools.partial(kernel, **options)
-    dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    dispatcher = numba.njit(**{"nogil": True, "error_model": "numpy", **options})(function)
     if _cache_root() is not None and not numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
         dispatcher._cache = _Cache(function)
     return dispatcher

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from rds_spark.core import hashing
 from rds_spark.core.buffers import Slices, contiguous, frozen, long_array, slices, validity, values
 from rds_spark.core.decimals import canonical_decimals
+from rds_spark.core.lists import from_list
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
 
 # A name's position is its code in stored bytes. "null" is a column of nothing but untyped nulls.
@@ -103,7 +104,7 @@ def as_keys(keys: Any) -> Keys:
             if isinstance(first, tuple):
                 return _tuple_keys(listed, len(first))
             keys = listed
-        return Keys.of(contiguous(pa.array(keys)))
+        return Keys.of(contiguous(from_list(keys)))
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise DataError(f"The keys must be of one type, and integers must fit in a long: {error}") from None
 

@@ -1,11 +1,14 @@
 """The source that works for any DataFrame on any platform: the JVM turns rows into Arrow batches."""
 
 from pyspark.sql import DataFrame
-from pyspark.sql.types import StructType
+from pyspark.sql.types import BooleanType, DateType, NumericType, StructType, TimestampType
 
 from rds_spark.engine.columns import Inputs, arrow_ready, lay_out, select
 from rds_spark.engine.source import Batches, Explanation, Task
 from rds_spark.engine.worker import run_task
+
+_NARROW_COLUMNS = 500
+_FIXED_WIDTH = (NumericType, BooleanType, DateType, TimestampType)
 
 
 class Bridge:
@@ -13,6 +16,12 @@ class Bridge:
         self.explanation = Explanation("bridge", reason)
         columns, self._assembly = lay_out(inputs, native=True)
         self._selected = select(df, arrow_ready(df, columns)).toDF(*(f"c{at}" for at in range(len(columns))))
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether a batch is small whatever its values."""
+        fields = self._selected.schema.fields
+        return len(fields) <= _NARROW_COLUMNS and all(isinstance(x.dataType, _FIXED_WIDTH) for x in fields)
 
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         assembly = self._assembly

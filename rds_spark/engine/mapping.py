@@ -20,7 +20,7 @@ from rds_spark.engine.columns import (
 )
 from rds_spark.engine.rows import Rows
 from rds_spark.engine.source import Batches, Task
-from rds_spark.engine.udfs import has_arrow_udfs
+from rds_spark.engine.udfs import fit_for_udfs, has_arrow_udfs
 from rds_spark.engine.worker import freeze_imports, partition_number, run_task
 
 ColumnMaker: TypeAlias = Callable[[int], Callable[[pa.RecordBatch], pa.Array]]
@@ -59,7 +59,7 @@ def with_column(
 
         arguments = F.struct(*(column(df, wanted).alias(f"c{at}") for at, wanted in enumerate(columns)))
         udf = F.arrow_udf(compute, data_type).asNondeterministic()  # type: ignore[call-overload]
-        return df.select("*", udf(arguments).alias(output))
+        return fit_for_udfs(df).select("*", udf(arguments).alias(output))
 
     kept = len(df.columns)
     schema = StructType([*df.schema.fields, StructField(output, data_type)])

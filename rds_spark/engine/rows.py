@@ -16,6 +16,7 @@ from rds_spark.engine.blocks import CachedBlocks
 from rds_spark.engine.bridge import Bridge
 from rds_spark.engine.columns import ColumnLike, Inputs, column, lay_out, require_table
 from rds_spark.engine.direct import direct_scan
+from rds_spark.engine.session import batches_by_rows_alone
 from rds_spark.engine.source import Explanation, ScanSurprise, Source, Task
 from rds_spark.engine.tree import fold_tree, task_limit
 from rds_spark.errors import DataError, ParameterError
@@ -69,7 +70,9 @@ class Rows:
         summary takes, and shapes the merge tree. An `RdsError` on a worker is raised here as it is.
         """
         try:
-            checked = fold_tree(self.spark, self._source, lambda number: _Checked(zero(number)), size)
+            is_narrow = isinstance(self._source, Bridge) and self._source.is_narrow
+            with batches_by_rows_alone(self.spark) if is_narrow else contextlib.nullcontext():
+                checked = fold_tree(self.spark, self._source, lambda number: _Checked(zero(number)), size)
         except ScanSurprise as surprise:
             self._fall_back(surprise)
             return self.fold(zero, size=size)

@@ -1,11 +1,14 @@
 """What the engine may learn of a Spark session. Every read survives a refusal, and nothing is set."""
 
+import contextlib
 import os
 import re
+from collections.abc import Iterator
 
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
+_BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
@@ -28,6 +31,26 @@ def local_slots(spark: SparkSession) -> int | None:
     if master is None or (master[1] == "*" and is_connect(spark)):
         return None
     return (os.cpu_count() or 1) if master[1] == "*" else int(master[1] or 1)
+
+
+@contextlib.contextmanager
+def batches_by_rows_alone(spark: SparkSession) -> Iterator[None]:
+    """Spare this thread's jobs Spark 4's check of a batch's bytes after every row, half the bridge's cost.
+
+    For narrow rows of fixed width, which the row limit bounds anyway. It is a property of the jobs, and
+    yields to the session's own setting. Where there is no JVM to tell, nothing changes.
+    """
+    try:
+        context = spark._jsparkSession.sparkContext()
+        before = context.getLocalProperty(_BATCH_BYTES)
+        context.setLocalProperty(_BATCH_BYTES, before or str(2**31 - 1))
+    except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
+        context = None
+    try:
+        yield
+    finally:
+        if context is not None:
+            context.setLocalProperty(_BATCH_BYTES, before)
 
 
 def result_limit(spark: SparkSession) -> float:

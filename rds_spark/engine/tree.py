@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
@@ -79,9 +80,13 @@ def _merge_by_route(messages: Iterable[tuple[int, Any]]) -> Iterable[tuple[int, 
 
 def _fetch(rows: DataFrame, jobs: int) -> list[pa.RecordBatch]:
     """Bring rows to the driver in sender order, in several jobs if one may not return so much."""
-    fetched = rows.collect() if jobs <= 1 else list(rows.repartition(jobs, "place").toLocalIterator())
-    if not fetched:
-        return []
-    route, place, remaining, chunk = zip(*sorted(fetched, key=lambda row: row[1]), strict=True)
-    columns = [pa.array(route), pa.array(place), pa.array(remaining), pa.array(chunk, pa.large_binary())]
-    return [pa.RecordBatch.from_arrays(columns, wire.SCHEMA.names)]
+    if jobs <= 1 and hasattr(rows, "toArrow"):
+        table = rows.toArrow()
+    else:
+        fetched = rows.collect() if jobs <= 1 else list(rows.repartition(jobs, "place").toLocalIterator())
+        types = pa.int32(), pa.int64(), pa.int32(), pa.binary()
+        table = pa.table(
+            [pa.array([row[at] for row in fetched], x) for at, x in enumerate(types)], rows.columns
+        )
+    is_in_order = (np.diff(table.column("place").to_numpy()) > 0).all()
+    return (table if is_in_order else table.sort_by("place")).to_batches()

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-from pyspark.sql import Column, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StructType
 
@@ -33,6 +33,11 @@ _PARSED_AS = {
 
 def has_arrow_udfs() -> bool:
     return hasattr(F, "arrow_udf")
+
+
+def fit_for_udfs(df: DataFrame) -> DataFrame:
+    """Spark 4.2 fails on an Arrow UDF right above a columnar scan that has a Vector. A filter parts them."""
+    return df.where(F.spark_partition_id() >= 0) if '"udt"' in df.schema.json() else df
 
 
 def scalar_column(

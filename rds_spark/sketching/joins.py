@@ -11,6 +11,7 @@ from rds_spark import engine
 from rds_spark.core.keys import KeyType
 from rds_spark.core.parameters import one_of
 from rds_spark.engine.columns import select
+from rds_spark.engine.udfs import fit_for_udfs
 from rds_spark.errors import ParameterError
 from rds_spark.sketching.build import sketch
 from rds_spark.sketching.expressions import probe
@@ -47,6 +48,7 @@ def bloom_join(
     right = engine.snapshot(right)  # a row that arrived after the filter was built would be missed
     if how == "anti":
         left = engine.snapshot(left)  # it is read twice
+    left = fit_for_udfs(left)
     might_match = probe(sketch(right, spec), [engine.column(left, name) for name in names])
     joined = left.where(might_match).join(right, names, how)
     return joined.unionByName(left.where(~might_match)) if how == "anti" else joined

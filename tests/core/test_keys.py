@@ -55,6 +55,15 @@ def test_the_container_does_not_matter(form, keys):
     assert hashes(form(keys)) == hashes(keys)
 
 
+@pytest.mark.parametrize("last", [None, -1, 2**63 - 1, 0.5, "", "東京" * 10**6], ids=lambda x: repr(x)[:9])
+def test_a_long_list_reads_as_arrow_would_read_it(last):
+    keys = [*(map(str, range(20_000)) if isinstance(last, str) else range(-5, 20_000)), last]
+    for listed in (keys, [*keys, None]):
+        assert hashes(listed) == hashes(pa.array(listed))
+    with pytest.raises(rds.DataError):
+        as_keys([*keys, 2**64])
+
+
 def test_widths_and_units_do_not_matter():
     assert hashes(np.array([7], np.uint8)) == hashes(np.array([7, 0], np.int32)[::2]) == hashes([7])
     assert hashes(np.array([1.5, -0.0, -np.nan], np.float32)) == hashes([1.5, 0.0, float("nan")])

@@ -2,6 +2,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 from pyspark.errors import PythonException
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 from pyspark.sql.types import LongType
 
@@ -96,6 +97,14 @@ def test_map_reads_shared_state_and_keeps_the_other_columns(spark):
     assert [tuple(row) for row in result.collect()] == [(i, "kept", i * i) for i in range(4)]
     with pytest.raises(rds.ParameterError, match="already exists"):
         engine.with_column(df, {"x": "id"}, lookup, "ID", LongType())
+
+
+def test_map_passes_a_stored_vector_column_through(spark, tmp_path):
+    vector = Vectors.sparse(9, {2: 1.0})
+    spark.createDataFrame([(1, vector)], ["id", "v"]).write.parquet(str(tmp_path / "t"))
+    df = spark.read.parquet(str(tmp_path / "t"))
+    result = engine.with_column(df, {"x": "id"}, lambda _: lambda batch: batch.column("x"), "y", LongType())
+    assert [tuple(row) for row in result.collect()] == [(1, vector, 1)]
 
 
 def test_the_error_of_a_lazy_result_is_recovered(spark):

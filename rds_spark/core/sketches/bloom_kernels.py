@@ -5,13 +5,13 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from rds_spark.core.hashing import GOLDEN_GAMMA, mix
-from rds_spark.core.intrinsics import popcount, prefetch
+from rds_spark.core.intrinsics import or_bit_in_8_words, popcount, prefetch
 from rds_spark.core.jit import kernel
 from rds_spark.core.sketches.cells import Bytes, Longs, entry, form
 
 Words = NDArray[u64]
-_TILE = 256
-_AHEAD = 24  # keys; about what it takes to fetch a line from memory
+_TILE = 1024
+_AHEAD = 32  # keys; about what it takes to fetch a line from memory
 
 
 @kernel(inline="always")
@@ -38,19 +38,20 @@ def visit(table: Words, hashes: Words, salt: u64, rounds: int, found: NDArray[np
     firsts, bits = np.zeros(_TILE + _AHEAD, u64), np.empty((rounds, _TILE + _AHEAD), u64)
     for start in range(0, len(hashes), _TILE):
         _place(hashes[start : start + _TILE + _AHEAD], salt, len(table) // 8, firsts, bits)
-        for row in range(min(_TILE, len(hashes) - start)):
-            prefetch(table, firsts[row + _AHEAD])
-            first, missing = firsts[row], u64(0)
-            for turn in range(rounds):
-                drawn = bits[turn, row]
-                if len(found):
+        rows = min(_TILE, len(hashes) - start)
+        if len(found):
+            for row in range(rows):
+                prefetch(table, firsts[u64(row + _AHEAD)])
+                missing = u64(0)
+                for turn in range(rounds):
                     for word in range(8):
-                        missing |= _bit(drawn, word) & ~table[first + u64(word)]
-                else:
-                    for word in range(8):
-                        table[first + u64(word)] |= _bit(drawn, word)
-            if len(found):
+                        missing |= _bit(bits[turn, row], word) & ~table[firsts[row] + u64(word)]
                 found[start + row] = missing == 0
+        else:
+            for turn in range(rounds):
+                for row in range(rows):
+                    prefetch(table, firsts[u64(row + _AHEAD)])
+                    or_bit_in_8_words(table, firsts[row], bits[turn, row])
 
 
 @kernel
