@@ -11,7 +11,7 @@ from rds_spark.errors import ParameterError
 
 Summary: TypeAlias = dict[str, Any]
 
-_QUOTED_OR_MARK = re.compile(r"""'(?:\\.|[^'\\])*'|"[^"]*"|`[^`]*`|[(),\[\]]""")
+_QUOTED_OR_MARK = re.compile(r"""(?<!\w)'(?:\\.|[^'\\])*'|"[^"]*"|`[^`]*`|[(),\[\]]""")
 
 
 @dataclass(frozen=True)

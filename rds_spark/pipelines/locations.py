@@ -41,6 +41,17 @@ class Location:
     def __str__(self) -> str:
         return TABLE_PREFIX + self.name if self.format == "table" else self.name
 
+    def overlaps(self, other: "Location") -> bool:
+        """Say whether both name the same place, or one lies inside the other."""
+        if "table" in (self.format, other.format):
+            short, long = sorted((it.name.lower().replace("`", "") for it in (self, other)), key=len)
+            return self.format == other.format and long in (short, f"default.{short}")
+        paths = (
+            posixpath.normpath(re.sub("^file:/+", "/", it.name)).rstrip("/") + "/" for it in (self, other)
+        )
+        short, long = sorted(paths, key=len)
+        return long.startswith(short)
+
     @property
     def pattern(self) -> str:
         """The path for Spark's file readers, to which a bracket in a real name would be a pattern."""

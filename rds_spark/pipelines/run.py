@@ -8,6 +8,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
+from rds_spark.core.envelope import MAGIC
 from rds_spark.core.storage import Stored
 from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError, StorageError
@@ -100,7 +101,7 @@ class Run:
         if source.format == "csv":
             csv_input.check_options(self.read)
         if target is not None:
-            if any(f"{one}/".startswith(f"{other}/") for one, other in ((source, target), (target, source))):
+            if source.overlaps(target):
                 raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
             writing.check_path(target, self._mode)
         self._needs_delta = source.is_transactional or (target is not None and target.is_transactional)
@@ -119,11 +120,15 @@ class Run:
         self.output_rows = writing.write(df, self.target, self._mode)
 
     def check_file(self, path: str | None) -> None:
-        """Refuse now a local file that `save` would refuse."""
-        if path is not None and os.path.isdir(os.path.expanduser(path)):
-            raise StorageError(f"{path} is a folder. Give the path of a file.")
-        if path is not None and os.path.exists(os.path.expanduser(path)) and not self.overwrite:
-            raise StorageError(f"{path} exists. Choose another path, or pass --overwrite.")
+        """Refuse now a local file that `save` must not replace."""
+        if path is None or not os.path.exists(local := os.path.expanduser(path)):
+            return
+        with contextlib.suppress(IsADirectoryError), open(local, "rb") as file:
+            if file.read(len(MAGIC)) in (MAGIC, b""):
+                if not self.overwrite:
+                    raise StorageError(f"{path} exists. Choose another path, or pass --overwrite.")
+                return
+        raise StorageError(f"{path} is not a saved model, so no job replaces it. Choose another path.")
 
     def save(self, stored: Stored, path: str | None) -> None:
         if path is not None:

@@ -48,6 +48,8 @@ def before_spark(monkeypatch, tmp_path):
         ("lstsq --input in.csv --conf memory", "", 2, "KEY=VALUE"),
         ("lstsq --input absent.csv", "", 1, "does not exist"),
         ("lstsq --input in.csv --model job.yaml", "", 1, "--overwrite"),
+        ("lstsq --input in.csv --model in.csv --overwrite", "", 1, "not a saved model"),
+        ("leverage --input table:A --output table:default.a --overwrite", "", 1, "overlaps the input"),
         ("sgd --input in.csv --l2 -1", "", 2, "l2 must be"),
         ("sgd --input in.csv --constraint cube:1", "", 2, "ball:RADIUS"),
         ("leverage --input in.csv", "", 2, "needs --output"),
@@ -119,7 +121,8 @@ def test_a_wheel_task_passes_named_parameters_and_keeps_its_session(spark, tmp_p
     assert spark.range(3).count() == 3
 
 
-def test_rds_spark_starts_its_own_spark_and_prints_nothing_but_the_summary(tmp_path):
+def test_rds_spark_starts_its_own_spark_and_prints_nothing_but_the_summary(tmp_path, monkeypatch):
+    monkeypatch.setenv("RDS_SPARK_PROGRESS", "0")  # or a slow machine would get a line of progress
     (tmp_path / "in.csv").write_text(LINE)
     command = [BIN / "rds-spark", *shlex.split("lstsq --input in.csv --features x --label y --json")]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)

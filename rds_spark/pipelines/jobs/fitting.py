@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from pyspark.sql import DataFrame
 
-from rds_spark.engine import column
+from rds_spark.engine import column, require_new
 from rds_spark.errors import ParameterError
 from rds_spark.linalg.model import LinearModel
 from rds_spark.pipelines.csv_input import require_clean_numbers
@@ -26,17 +26,20 @@ def fit_and_keep(
     features: Names,
     label: str,
     model: str | None,
+    output_column: str,
     options: dict[str, Any],
 ) -> Summary:
     """Fit, write the rows with their predictions, save the model, and describe it."""
     check_options(method, features, label, **options)
     run.check_file(model)
     df = run.rows()
+    if run.output:
+        require_new(df, output_column)
     others = [label, *filter(None, [options.get("weight")])]
     require_clean_numbers(df, others)
     fit = method(df, feature_columns(df, features, others), label, **options)
     if run.output:
-        run.write(fit.transform(df))
+        run.write(fit.transform(df, output=output_column))
     run.save(fit, model)
     return {"model": model, **_describe(fit)}
 

@@ -25,6 +25,7 @@ def sgd(
     features: Names = FEATURES,
     label: str = "label",
     model: str | None = None,
+    output_column: str = "prediction",
     constraint: str | None = None,
     start: str | None = None,
     **options: Any,
@@ -35,6 +36,7 @@ def sgd(
         features: Columns, patterns such as x*, or one array or Vector column.
         label: The column to predict. Classes may be numbers, booleans or text.
         model: A file to save the model in, for the predict job.
+        output_column: What to call the prediction in the output.
         constraint: Where the coefficients must lie: non_negative, simplex, ball:RADIUS, l1_ball:RADIUS or
             box:LOWER,UPPER.
         start: The file of an earlier model of the same features, to begin from.
@@ -43,7 +45,7 @@ def sgd(
         options["constraint"] = _constraint(constraint)
     if start is not None:
         options["start"] = rds.load(start)
-    return fit_and_keep(run, rds.sgd, features, label, model, options)
+    return fit_and_keep(run, rds.sgd, features, label, model, output_column, options)
 
 
 def _constraint(text: str) -> Any:
