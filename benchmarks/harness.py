@@ -23,6 +23,7 @@ PEER_SETTINGS = {
     "spark.sql.optimizer.runtime.bloomFilter.maxNumBits": str(2**40),
     "spark.driver.maxResultSize": "0",
 }
+_SLOW_SECONDS = 12  # a run this long has warmed itself up, and counts
 
 
 @dataclass
@@ -97,7 +98,7 @@ class Bench:
         for turn in range(self.repeats + 1):
             for run in {id(run): run for run in everyone if run}.values():
                 if sum(run.seconds) < self.budget:
-                    _time(run, turn == 0, self.budget)
+                    _time(run, warming_up=turn == 0)
         for number, (run, peers) in enumerate(pairs):
             is_first = bool(peers) and all(run is not earlier for earlier, _ in pairs[:number])
             self.on_row(
@@ -139,14 +140,14 @@ def drain(df: DataFrame) -> None:
     df.write.format("noop").mode("overwrite").save()
 
 
-def _time(run: Run, warming_up: bool, budget: float) -> None:
+def _time(run: Run, *, warming_up: bool) -> None:
     for worker in _workers():
         with contextlib.suppress(OSError):
             Path(f"/proc/{worker}/clear_refs").write_text("5")  # resets the peak
     started = time.perf_counter()
     result = run.call()
     seconds = time.perf_counter() - started
-    if not warming_up or seconds > budget:  # a run that long has warmed itself up
+    if not warming_up or seconds > _SLOW_SECONDS:
         run.seconds.append(seconds)
         run.peak_bytes = max([run.peak_bytes, *map(_peak_bytes, _workers())])
     if warming_up:

@@ -25,7 +25,7 @@ from rds_spark.engine.source import Batches
 from rds_spark.engine.worker import run_task
 from rds_spark.errors import ParameterError
 
-HELD_BYTES = 32 << 20  # of rows, and again of partials, before a task folds or sends them
+HELD_BYTES = 16 << 20  # of rows, and twice that of partials, before a task folds or sends them
 _ROUTES, _LOCAL_ROUTES = 2048, 128
 
 
@@ -55,7 +55,7 @@ def fold_by(
             if pending.bytes[ROWS] > held_bytes:
                 pending.compact()
                 yield from _routed(pending, ROWS, key_count, routes)
-                if pending.bytes[PARTIALS] > held_bytes:
+                if pending.bytes[PARTIALS] > 2 * held_bytes:
                     yield from _routed(pending, PARTIALS, key_count, routes)
         if pending.bytes[ROWS]:
             pending.compact()
