@@ -1,22 +1,20 @@
 """Least squares, PCA and leverage, beside MLlib and scikit-learn on the same files of Vectors."""
 
 import functools
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.ml.feature import PCA
-from pyspark.ml.linalg import VectorUDT
 from pyspark.ml.regression import LinearRegression
 from pyspark.sql import DataFrame
-from pyspark.sql.types import DoubleType, StructType
 
 import rds_spark as rds
 from benchmarks.harness import Bench, Run, computed, drain
+from benchmarks.vectors import write_vectors
+from rds_spark import engine
 
 TITLE = "Linear algebra"
 
@@ -107,13 +105,12 @@ def _leverage(bench: Bench, matrix: "Matrix", data: str) -> None:
         for _ in range(3):
             drain(df)
 
-    def total() -> float:
-        return rds.leverage_scores(df, "features").agg({"leverage": "sum"}).collect()[0][0]
+    def total() -> str:
+        with engine.recording() as passes:
+            found = rds.leverage_scores(df, "features").agg({"leverage": "sum"}).collect()[0][0]
+        return f"sum off the rank by {abs(found - matrix.shape.width - 1):.0e}; passes: {len(passes)}"
 
-    def accuracy(found: float) -> str:
-        return f"sum is off the rank by {abs(found - matrix.shape.width - 1):.0e}"
-
-    ours = Run("`leverage_scores`", total, accuracy, 1)
+    ours = Run("`leverage_scores`", total, str, 1)
     bench.compare(data, [ours], [Run("3 scans by Spark", three_scans)], bench.read_floor(df))
 
 
@@ -174,26 +171,6 @@ class Matrix:
             noise -= noise.mean()
             gram, squares = gram + 2 * (centred.T @ centred), squares + 2 * noise @ noise
             for side, x in enumerate((mean + centred, mean - centred)):
-                _write_vectors(f"{path}/part-{side}-{pair}.parquet", x, x @ coefficients + 1 + noise)
+                write_vectors(f"{path}/part-{side}-{pair}.parquet", x, x @ coefficients + 1 + noise)
         known = {"gram": gram, "squares": squares, "mean": mean, "coefficients": coefficients}
         np.savez(f"{path}/_known.npz", label_mean=mean @ coefficients + 1, **known)
-
-
-def _write_vectors(path: str, x: np.ndarray, y: np.ndarray) -> None:
-    """Write a file of dense Vectors as Spark would, only sooner."""
-    count, width = x.shape
-    entries = pa.list_(pa.field("element", pa.float64(), nullable=False))
-    parts = {
-        pa.field("type", pa.int8(), nullable=False): pa.array(np.ones(count, np.int8)),
-        pa.field("size", pa.int32()): pa.nulls(count, pa.int32()),
-        pa.field("indices", pa.list_(pa.int32())): pa.nulls(count, pa.list_(pa.int32())),
-        pa.field("values", entries): pa.ListArray.from_arrays(
-            np.arange(count + 1) * width, x.ravel(), entries
-        ),
-    }
-    schema = StructType().add("features", VectorUDT()).add("label", DoubleType())
-    table = pa.table(
-        {"features": pa.StructArray.from_arrays(list(parts.values()), fields=list(parts)), "label": y},
-        metadata={"org.apache.spark.sql.parquet.row.metadata": json.dumps(schema.jsonValue())},
-    )
-    pq.write_table(table, path, use_dictionary=False, write_page_checksum=True)

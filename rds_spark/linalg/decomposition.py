@@ -53,7 +53,7 @@ class Decomposition(Model):
         """Return `df` with each row's k scores: null for an unseen category or a missing feature."""
         from rds_spark.linalg.features import DOUBLES, with_values
 
-        return with_values(df, self.encoding, self._function(), output, DOUBLES)
+        return with_values(df, self.encoding, self._function(), output, DOUBLES, length=len(self.components))
 
     def __repr__(self) -> str:
         count, width = self.components.shape

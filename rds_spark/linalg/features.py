@@ -1,11 +1,12 @@
 """What `features` names in a DataFrame, and columns computed from it."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -13,13 +14,13 @@ from rds_spark import engine
 from rds_spark.core.matrix.blocks import Floats, Matrix
 from rds_spark.core.matrix.decoding import to_arrow
 from rds_spark.core.matrix.encoding import Encoding, Gaps
-from rds_spark.engine.columns import require_table
 from rds_spark.errors import DataError, ParameterError
 
 Features: TypeAlias = str | Sequence[str]
 RowFunction: TypeAlias = Callable[[Matrix], Floats]
 
 DOUBLE, DOUBLES = T.DoubleType(), T.ArrayType(T.DoubleType())
+_RESULT_ENTRIES = 1 << 20
 
 
 def describe(df: DataFrame, features: Features, *, categories: bool = True) -> Encoding:
@@ -47,7 +48,13 @@ def describe(df: DataFrame, features: Features, *, categories: bool = True) -> E
     return Encoding(names, levels=levels)
 
 
-def inputs_of(encoding: Encoding, prefix: str = "x") -> dict[str, engine.ColumnLike | engine.Input]:
+def inputs_of(
+    encoding: Encoding, df: DataFrame | None = None, prefix: str = "x"
+) -> dict[str, engine.ColumnLike | engine.Input]:
+    """Return the engine's inputs for the features. Given `df`, Vectors cross the bridge faster."""
+    if encoding.length and df is not None and _is_vector(engine.column_types(df, encoding.columns)[0]):
+        native = functools.partial(_without_null_indices, df, encoding.columns[0])
+        return {f"{prefix}0": engine.Input((encoding.columns[0],), _same, native)}
     return {f"{prefix}{at}": name for at, name in enumerate(encoding.columns)}
 
 
@@ -64,13 +71,6 @@ def require_encodable(df: DataFrame, encoding: Encoding) -> None:
             )
 
 
-def held_still(df: DataFrame, output: str) -> DataFrame:
-    """Return `df` with its rows fixed, for a column `output` that is computed from passes over them."""
-    require_table(df)
-    engine.require_new(df, output)
-    return engine.snapshot(df)
-
-
 def with_values(
     df: DataFrame,
     encoding: Encoding,
@@ -79,8 +79,9 @@ def with_values(
     data_type: T.DataType = DOUBLE,
     *,
     strict: bool = False,
+    length: int = 1,
 ) -> DataFrame:
-    """Return `df` with `function` of its features: a double or an array a row.
+    """Return `df` with `function` of its features: a double, or an array of about `length`, a row.
 
     An unusable row gets null, or if `strict` fails the job that computes it.
     """
@@ -95,14 +96,29 @@ def with_values(
             raise DataError(f'{gaps} in one batch of rows. Fill them, or pass missing="drop".')
         return to_arrow(function(x), usable)
 
-    return engine.with_column(df, inputs_of(encoding), lambda _: compute, output, data_type)
+    inputs, max_rows = inputs_of(encoding, df), max(_RESULT_ENTRIES // length, 1)
+    return engine.with_column(df, inputs, lambda _: compute, output, data_type, max_rows=max_rows)
+
+
+def _without_null_indices(df: DataFrame, name: str) -> Column:
+    """Spark's Arrow writer takes time quadratic in a run of null arrays, and dense Vectors are one."""
+    parts = F.unwrap_udt(engine.column(df, name))
+    return parts.withField("indices", F.coalesce(parts["indices"], F.expr("CAST(array() AS array<int>)")))
+
+
+def _same(array: pa.Array) -> pa.Array:
+    return array
+
+
+def _is_vector(data_type: T.DataType) -> bool:
+    return type(data_type).__name__ == "VectorUDT"
 
 
 def _kind(data_type: T.DataType) -> str | None:
     if isinstance(data_type, T.ArrayType):
         return "vector" if _kind(data_type.elementType) in ("number", "boolean") else None
-    if isinstance(data_type, T.UserDefinedType):
-        return "vector" if type(data_type).__name__ == "VectorUDT" else None
+    if _is_vector(data_type):
+        return "vector"
     if isinstance(data_type, T.StringType | T.VarcharType | T.CharType):
         return "string"
     if isinstance(data_type, T.BooleanType):
@@ -114,12 +130,15 @@ def _describe_vectors(df: DataFrame, name: str, data_type: T.DataType) -> Encodi
     """Take the length from ML attributes where there are any, or else from one row."""
     attributes = df.schema[name].metadata.get("ml_attr", {}) if name in df.columns else {}
     length = attributes.get("num_attrs")
+    if not length and df.isStreaming:
+        raise ParameterError("This DataFrame is a stream. Call the function inside foreachBatch.")
     if not length:
         column = engine.column(df, name)
         if isinstance(data_type, T.ArrayType):
             size = F.size(column)
         else:
-            size = F.coalesce(F.unwrap_udt(column)["size"], F.size(F.unwrap_udt(column)["values"]))
+            parts = F.unwrap_udt(column)
+            size = F.coalesce(parts["size"], F.size(parts["values"]))
         first = df.where(column.isNotNull()).select(size).first()
         if first is None or not first[0]:
             found = "no rows" if first is None else "an empty row"

@@ -2,12 +2,13 @@
 
 import math
 import warnings
+from functools import partial
 from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame
 
 from rds_spark.core.matrix import approximate, precise
-from rds_spark.core.matrix.factoring import Problem
+from rds_spark.core.matrix.factoring import MAX_WIDTH, Problem
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ParameterError
@@ -79,12 +80,14 @@ def lstsq(
     ) as table:
         problem = Problem(table, intercept, l2)
         if method in _APPROXIMATE:
-            found = _APPROXIMATE[method](problem, eps, delta, embedding, seed)
+            solve = partial(_APPROXIMATE[method], problem, eps, delta, embedding, seed)
         elif method == "direct":
-            found = precise.direct(problem, max_passes)
+            solve = partial(precise.direct, problem, max_passes)
         else:
-            solve = precise.automatic if method == "auto" else precise.preconditioned
-            found = solve(problem, embedding, seed, max_passes)
+            route = precise.automatic if method == "auto" else precise.preconditioned
+            solve = partial(route, problem, embedding, seed, max_passes)
+        is_brief = repeat and method != "precondition" and table.width <= MAX_WIDTH
+        found = table.briefly(solve) if is_brief else solve()
     if not found.converged:
         warnings.warn(
             f"lstsq stopped short of full precision after {table.passes} passes. Raise l2 or max_passes.",

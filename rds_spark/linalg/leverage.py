@@ -7,8 +7,9 @@ from pyspark.sql import DataFrame
 from rds_spark.core.matrix.factoring import Problem
 from rds_spark.core.matrix.leverage import exact_leverage, sketched_leverage
 from rds_spark.core.parameters import fraction, non_negative, random_seed
-from rds_spark.linalg.features import Features, held_still, with_values
+from rds_spark.linalg.features import Features
 from rds_spark.linalg.options import EmbeddingKind, Missing, choice
+from rds_spark.linalg.scored import held_still, with_score
 from rds_spark.linalg.table import Table
 
 Method: TypeAlias = Literal["auto", "exact", "sketch"]
@@ -61,4 +62,5 @@ def leverage_scores(
             score = sketched_leverage(problem, eps, delta, embedding, seed)
         else:
             score = exact_leverage(problem)
-    return with_values(df, table.encoding, score, output)
+    shared = table.share(score)
+    return with_score(df, table.encoding, lambda _: lambda x: (shared.get()(x), None), output)

@@ -74,8 +74,10 @@ class Model(Stored):
                 f"Expected local data with the columns {self.encoding.columns[:8]}, by name. "
                 "For a Spark DataFrame, call transform."
             )
-        arrays = [it if isinstance(it, pa.Array | pa.ChunkedArray) else _to_arrow(it) for it in columns]
-        return self.encoding.encode([contiguous(array) for array in arrays])
+        try:
+            return self.encoding.encode([contiguous(_to_arrow(column)) for column in columns])
+        except (pa.ArrowException, AttributeError, TypeError) as error:
+            raise ParameterError(f"The columns are not like those that were fitted: {error}.") from None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -103,5 +105,7 @@ def _fields(value: Any) -> dict[str, Any]:
     return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
-def _to_arrow(column: Any) -> pa.Array:
+def _to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return column
     return pa.array(list(column) if getattr(column, "ndim", 1) == 2 else column, from_pandas=True)

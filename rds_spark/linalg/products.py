@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 from pyspark.sql import DataFrame
@@ -60,7 +61,8 @@ def matmul(
         df, left, partner=right, missing=missing, categories=False, repeat=repeat, title="matmul"
     ) as table:
         assert table.reader.partner is not None
-        found = multiply(table, (table.width, table.reader.partner.width), samples, seed)
+        compute = partial(multiply, table, (table.width, table.reader.partner.width), samples, seed)
+        found = table.briefly(compute) if repeat else compute()
     error = math.sqrt(found.variance)
     return MatrixProduct(
         found.value, found.error_bound(delta), error, found.rows, table.dropped, table.passes

@@ -60,7 +60,7 @@ def project(
         raise LimitError(f"eps={eps:g} needs {size:,} dimensions, over the limit of {MAX_DIM:,}. Raise eps.")
     is_needless = dim is None and size == encoding.width
     function: RowFunction = dense if is_needless else Projection.draw(method, encoding.width, size, seed)
-    return with_values(df, encoding, function, output, DOUBLES, strict=strict)
+    return with_values(df, encoding, function, output, DOUBLES, strict=strict, length=size)
 
 
 def random_features(
@@ -96,4 +96,4 @@ def random_features(
     gamma = None if gamma is None else non_negative("gamma", gamma)
     encoding = describe(df, features, categories=False)
     function = FourierFeatures.draw(encoding.width, dim, 1 / encoding.width if gamma is None else gamma, seed)
-    return with_values(df, encoding, function, output, DOUBLES, strict=strict)
+    return with_values(df, encoding, function, output, DOUBLES, strict=strict, length=dim)

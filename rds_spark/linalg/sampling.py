@@ -5,20 +5,17 @@ from collections.abc import Callable
 from typing import Literal, TypeAlias
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import DataFrame
 
-from rds_spark import engine
-from rds_spark.core.matrix.blocks import Block, Floats, squared_row_norms
-from rds_spark.core.matrix.decoding import to_arrow
-from rds_spark.core.matrix.encoding import both
+from rds_spark.core.matrix.blocks import Block, Floats, Mask, Matrix, squared_row_norms
 from rds_spark.core.matrix.factoring import Problem
 from rds_spark.core.matrix.importance import probabilities, sampling_rate
 from rds_spark.core.matrix.leverage import Leverage, exact_leverage
 from rds_spark.core.matrix.randomness import Coins
 from rds_spark.core.parameters import non_negative, random_seed, whole_number
-from rds_spark.linalg.features import DOUBLE, Features, held_still, inputs_of
+from rds_spark.linalg.features import Features
 from rds_spark.linalg.options import Missing, choice
+from rds_spark.linalg.scored import Scorer, held_still, with_score
 from rds_spark.linalg.table import Table
 
 Method: TypeAlias = Literal["leverage", "norm", "uniform"]
@@ -67,21 +64,19 @@ def sample_rows(
         elif method == "norm":
             score = functools.partial(_by_norm, bool(intercept))
         rate = sampling_rate(table, score, size)
-    shared = table.share((table.encoding, score))
+    shared = table.share(score)
 
-    def draw(partition: int) -> Callable[[pa.RecordBatch], pa.Array]:
-        (encoding, score), coins = shared.get(), Coins(seed, partition)
+    def draw(partition: int) -> Scorer:
+        coins = Coins(seed, partition)
 
-        def weigh(batch: pa.RecordBatch) -> pa.Array:
-            x, usable = encoding.encode(batch.columns)
-            chances = probabilities(score(Block(x)), rate)
+        def weigh(x: Matrix) -> tuple[Floats, Mask]:
+            chances = probabilities(shared.get()(Block(x)), rate)
             kept = coins.toss(chances)
-            return to_arrow(1 / np.where(kept, chances, 1.0), both(kept, usable))
+            return 1 / np.where(kept, chances, 1.0), kept
 
         return weigh
 
-    weighted = engine.with_column(df, inputs_of(table.encoding), draw, output, DOUBLE)
-    return weighted.where(engine.column(weighted, output).isNotNull())
+    return with_score(df, table.encoding, draw, output, filtered=True)
 
 
 def _by_leverage(leverage: Leverage, block: Block) -> Floats:

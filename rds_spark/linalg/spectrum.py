@@ -96,7 +96,7 @@ def _decompose(
         if method == "auto":
             method = "exact" if table.width <= _EXACT_WIDTH else "krylov"
         if method == "exact":
-            found = exact_spectrum(problem, k)
+            found = table.briefly(lambda: exact_spectrum(problem, k))
         else:
             found = krylov_spectrum(problem, k, embedding, seed, tolerance, max_passes)
     converged = method == "exact" or found.residual <= tolerance

@@ -1,5 +1,6 @@
 """A DataFrame seen as a matrix, with a label and weights, that can be folded many times."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -11,14 +12,21 @@ from rds_spark import engine
 from rds_spark.core.matrix.passes import BlockSummary
 from rds_spark.core.matrix.reading import Reader, Reading
 from rds_spark.core.matrix.survey import Survey
+from rds_spark.engine.columns import is_column
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.linalg.features import Features, describe, inputs_of
 from rds_spark.linalg.options import Missing, choice
 from rds_spark.linalg.progress import Progress
 
 S = TypeVar("S", bound=BlockSummary)
+T = TypeVar("T")
 
 _LEVELS_BYTES = 1 << 20
+_BRIEF_PASSES = 3
+
+
+class _RowsChanged(Exception):
+    pass
 
 
 class Table:
@@ -52,9 +60,13 @@ class Table:
         second = None if partner is None else describe(df, partner, categories=False)
         self.reader = Reader(encoding, _name(label), _name(weight), second)
         self._needs_survey = bool(encoding.levels) or missing == "impute"
-        inputs = inputs_of(encoding) | (inputs_of(second, "partner") if second else {})
+        inputs = inputs_of(encoding, df) | (inputs_of(second, df, "partner") if second else {})
         inputs |= {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
         self._rows = engine.Rows(df, inputs, repeat=repeat or self._needs_survey)
+        self._df, self._inputs = df, inputs
+        self._uncached: engine.Rows | None = None
+        self._is_brief = False
+        self._fingerprint: int | None = None
         self.spark = df.sparkSession
         self.progress = Progress(title)
         self.encoding, self.width = encoding, encoding.width
@@ -74,21 +86,40 @@ class Table:
 
     @property
     def passes(self) -> int:
-        return self._rows.passes
+        return self._rows.passes + (self._uncached.passes if self._uncached else 0)
 
     def fold(self, zero: Callable[[int], S], *, size: int, allow_empty: bool = False) -> S:
         """Return the merged summaries of all partitions' blocks, as `engine.Rows.fold` does for batches."""
-        reader, strict = self.reader, self._missing == "error"
-        reading = self._rows.fold(lambda partition: Reading(reader, zero(partition), strict), size=size)
+        reader, strict, is_brief = self.reader, self._missing == "error", self._is_brief
+        rows = self._uncached if is_brief and self._uncached and self.passes < _BRIEF_PASSES else self._rows
+        reading = rows.fold(lambda partition: Reading(reader, zero(partition), strict, is_brief), size=size)
         if strict and reading.dropped:
             impute = "" if reader.partner else ' or missing="impute"'
             raise DataError(f'{reading.gaps}. Fill them, or pass missing="drop"{impute}.')
         if not reading.rows and not allow_empty:
             why = f"{reading.gaps}" if reading.dropped else "The table is empty, or every weight is zero"
             raise DataError(f"There are no rows to use. {why}.")
+        if is_brief and self._fingerprint not in (None, reading.fingerprint):
+            raise _RowsChanged
+        self._fingerprint = reading.fingerprint
         self.rows, self.dropped = reading.rows, reading.dropped
         self.progress.passed(self.passes)
         return reading.summary
+
+    def briefly(self, algorithm: Callable[[], T]) -> T:
+        """Run an algorithm that seldom needs more than a few passes, so that caching would not pay.
+
+        Its first passes read the rows anew. If those turn out to differ, it starts over on the cache.
+        """
+        if self.passes or self._rows.explanation.source == "direct":
+            return algorithm()
+        self._uncached, self._is_brief = engine.Rows(self._df, self._inputs), True
+        try:
+            with contextlib.suppress(_RowsChanged):
+                return algorithm()
+        finally:
+            self._is_brief = False
+        return algorithm()
 
     def share(self, value: Any) -> engine.Shared[Any]:
         return engine.share(self.spark, value)
@@ -112,7 +143,7 @@ def _name(column: engine.ColumnLike | None) -> str | None:
 def _target_type(df: DataFrame, role: str, column: engine.ColumnLike | None, text: bool) -> DataType | None:
     if column is None:
         return None
-    if not isinstance(column, str) and not hasattr(column, "alias"):
+    if not is_column(column):
         raise ParameterError(f"{role} must be a column or its name, not {column!r}.")
     (data_type,) = engine.column_types(df, [column])
     if not isinstance(data_type, NumericType | BooleanType) and not (

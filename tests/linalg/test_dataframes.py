@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from pyspark.ml.linalg import Vectors
+from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark.engine import deliberate_cause
+from rds_spark.engine import deliberate_cause, recording
 
 
 @pytest.fixture(scope="module")
@@ -83,3 +84,27 @@ def test_unfinished_iterations_warn_and_show_progress(table, monkeypatch, capsys
 def test_more_components_than_columns_are_refused(table):
     with pytest.raises(rds.ParameterError, match="k must be a whole number from 1 to 40, not 41"):
         rds.pca(table[0], "x", 41)
+
+
+def test_vectors_in_parquet_are_fitted_and_scored(spark, tmp_path):
+    rows = [(Vectors.dense(1, 0), 3.0), (Vectors.sparse(2, {1: 1}), 4.0), (Vectors.dense(1, 1), 6.0)]
+    spark.createDataFrame(rows, ["v", "y"]).write.parquet(str(tmp_path / "vectors"))
+    df = spark.read.parquet(str(tmp_path / "vectors"))
+    scored = rds.lstsq(df, "v", "y").transform(df).collect()
+    assert [row.prediction for row in scored] == pytest.approx([row.y for row in scored])
+
+
+def test_scores_and_samples_read_from_files_keep_every_column(spark, tmp_path):
+    rows = [(Vectors.sparse(9, {at % 9: at}), at % 2, [at, None], None if at else "a") for at in range(90)]
+    made = spark.createDataFrame(rows, ["v", "part", "a list", "text"]).withColumn(
+        "at", F.current_timestamp()
+    )
+    made.write.partitionBy("part").parquet(str(tmp_path / "rows"))
+    df = spark.read.parquet(str(tmp_path / "rows"))
+    with recording() as passes:
+        scored, sample = rds.leverage_scores(df, "v"), rds.sample_rows(df, "v", 30)
+    assert [it.source for it in passes] == ["direct"] * 5
+    originals, scores = sorted(map(str, df.collect())), scored.collect()
+    assert sorted(map(str, scored.drop("leverage").collect())) == originals
+    assert sum(row.leverage for row in scores) == pytest.approx(10)
+    assert set(map(str, sample.drop("sample_weight").collect())) < set(originals)

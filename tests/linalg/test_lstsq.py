@@ -1,9 +1,12 @@
 """`lstsq`, `leverage_scores` and `sample_rows` on Spark."""
 
+import secrets
+
 import numpy as np
 import pandas as pd
 import pytest
 from pyspark.ml.linalg import Vectors
+from pyspark.sql import functions as F
 
 import rds_spark as rds
 
@@ -152,3 +155,11 @@ def test_a_sample_has_its_size_and_unbiased_weights(spark, method):
     weights = sample.sample_weight
     assert abs(weights.sum() - 20_000) <= 5 * (weights * (weights - 1)).sum() ** 0.5
     assert method == "uniform" or weights[sample.rare > 0].tolist() == [1]
+
+
+def test_rows_that_change_between_passes_are_fitted_from_one_reading(spark):
+    fresh = F.udf(lambda: secrets.randbits(30), "long").asNondeterministic()
+    df = spark.range(50).select(fresh().alias("x")).selectExpr("x", "3 * x + 1 AS y")
+    fit = rds.lstsq(df, ["x"], "y")
+    assert (fit.coefficients[0], fit.intercept) == pytest.approx((3, 1), rel=1e-12)
+    assert fit.passes == 4  # two that disagree, and two on the cache

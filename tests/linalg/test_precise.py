@@ -195,3 +195,19 @@ def test_values_whose_squares_leave_the_range_are_refused(local, width, scale):
     x[:, 1] *= scale
     with pytest.raises(DataError, match="feature 1"):
         solve(local(x, x[:, 0]))
+
+
+def test_a9a_has_rank_107_and_the_least_residual(local, shared_data):
+    from sklearn.datasets import load_svmlight_file
+
+    x, y = load_svmlight_file(str(shared_data / "a9a.libsvm.gz"))
+    found = solve(local(x, y, batch=10_000))
+    assert found.rank == 107
+    assert np.abs(x.T @ (y - x @ found.coefficients - found.intercept)).max() < 1e-9
+
+
+def test_wide_dependent_columns_converge_without_a_penalty(local):
+    x, y = wide_problem(1500)
+    found = solve(local(sparse.hstack([x, 3 * x, sparse.csr_matrix((4000, 9000))], "csr"), y))
+    assert found.converged
+    assert found.squares == pytest.approx(solve(local(x, y)).squares, rel=1e-12)

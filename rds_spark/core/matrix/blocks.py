@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rds_spark.core.buffers import frozen
 from rds_spark.core.matrix.decoding import numbers
 
 Floats: TypeAlias = NDArray[np.float64]
@@ -66,6 +67,11 @@ def scale_rows(x: Matrix, factors: Floats) -> Matrix:
     if is_sparse(x):
         return with_entries(x, x.data * np.repeat(factors, np.diff(x.indptr)))
     return x * factors[:, None]
+
+
+def csr_parts(x: Matrix) -> tuple[NDArray[np.int64], NDArray[np.int32], Floats]:
+    """Return a CSR matrix's offsets, columns and entries, in the one signature that kernels compile."""
+    return frozen(x.indptr.astype(np.int64)), frozen(x.indices.astype(np.int32, copy=False)), frozen(x.data)
 
 
 def entry_rows(x: Matrix) -> NDArray[np.int64]:

@@ -12,9 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import blas, lapack
 
-from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Block, Floats, Matrix, dense, is_sparse, scale_rows
+from rds_spark.core.matrix.blocks import Block, Floats, Matrix, csr_parts, dense, is_sparse, scale_rows
 from rds_spark.core.matrix.centre import Centre
 from rds_spark.core.matrix.embeddings import Embedding
 from rds_spark.core.matrix.moments import Moments
@@ -179,8 +178,7 @@ class Gram(_Upper):
     def _absorb(self, z: Matrix) -> None:
         if is_sparse(z):
             z.sort_indices()
-            offsets, columns = (frozen(it.astype(np.int64)) for it in (z.indptr, z.indices))
-            _add_sparse_products(self.upper.T, offsets, columns, frozen(z.data))
+            _add_sparse_products(self.upper.T, *csr_parts(z))
         else:
             self.upper = blas.dsyrk(1.0, z.T, beta=1.0, c=self.upper, overwrite_c=True)
 

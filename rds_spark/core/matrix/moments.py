@@ -1,8 +1,13 @@
 """Weighted means and variances of columns, merged without cancellation."""
 
-import numpy as np
+from typing import Any
 
-from rds_spark.core.matrix.blocks import Block, Floats, Matrix, is_sparse
+import numpy as np
+from numpy.typing import NDArray
+
+from rds_spark.core.buffers import frozen
+from rds_spark.core.jit import kernel
+from rds_spark.core.matrix.blocks import Block, Floats, Matrix, csr_parts, is_sparse
 
 _CACHED_ENTRIES = 1 << 17
 
@@ -18,10 +23,22 @@ class Moments:
 
     def __init__(self, width: int) -> None:
         self.rows = 0
-        self.weight = 0.0
         self.entries = 0  # stored ones: all of a dense block, the nonzeros of a sparse one
-        self.mean: Floats = np.zeros(width)
-        self.squares: Floats = np.zeros(width)  # the weighted sum of squared distances from the mean
+        self._weight, self._mean, self._squares = 0.0, np.zeros(width), np.zeros(width)
+        self._sparse: _SparseRows | None = None
+
+    @property
+    def weight(self) -> float:
+        return self._settled()._weight
+
+    @property
+    def mean(self) -> Floats:
+        return self._settled()._mean
+
+    @property
+    def squares(self) -> Floats:
+        """The weighted sum of squared distances from the mean."""
+        return self._settled()._squares
 
     @property
     def variance(self) -> Floats:
@@ -38,7 +55,8 @@ class Moments:
         self.rows += rows
         self.entries += x.nnz if is_sparse(x) else x.size
         if is_sparse(x):
-            self._absorb(weights.sum(), *_sparse_moments(x, weights))
+            self._sparse = self._sparse or _SparseRows(width)
+            self._sparse.add(x, weights)
             return
         step = max(_CACHED_ENTRIES // max(width, 1), 64)
         for start in range(0, rows, step):
@@ -54,23 +72,59 @@ class Moments:
         self._absorb(other.weight, other.mean, other.squares)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self._settled())
+
+    def _settled(self) -> "Moments":
+        if self._sparse is not None and self._sparse.weight:
+            self._absorb(self._sparse.weight, *self._sparse.with_zeros())
+        self._sparse = None
+        return self
+
     def _absorb(self, weight: float, mean: Floats, squares: Floats) -> None:
         if weight:
-            step, share = mean - self.mean, weight / (self.weight + weight)
-            self.squares = self.squares + squares + step * (step * (self.weight * share))
-            self.mean = self.mean + step * share
-            self.weight += float(weight)
+            step, share = mean - self._mean, weight / (self._weight + weight)
+            self._squares = self._squares + squares + step * (step * (self._weight * share))
+            self._mean = self._mean + step * share
+            self._weight += float(weight)
 
 
-def _sparse_moments(x: Matrix, weights: Floats) -> tuple[Floats, Floats]:
-    (rows, width), total = x.shape, weights.sum() or 1.0
-    columns, shares = x.indices.astype(np.intp), np.repeat(weights, np.diff(x.indptr))
-    is_full = np.bincount(columns, minlength=width) == rows
-    pivot = np.zeros(width)
-    if rows:  # A column with no zero may lie far from zero, so measure it from its first value.
-        first = slice(0, x.indptr[1])
-        pivot[columns[first]] = x.data[first] * is_full[columns[first]]
-    offset = np.bincount(columns, shares * (x.data - pivot[columns]), width) / total
-    mean = pivot + offset
-    at_zero = np.where(is_full, 0.0, np.maximum(total - np.bincount(columns, shares, width), 0.0))
-    return mean, np.bincount(columns, shares * (x.data - mean[columns]) ** 2, width) + at_zero * mean**2
+class _SparseRows:
+    """The moments of each column's stored entries alone, so that a block costs time in its nonzeros."""
+
+    def __init__(self, width: int) -> None:
+        self.weight = 0.0
+        self._columns = np.zeros((width, 4))  # weight, first value, mean distance from that, squares
+
+    def add(self, x: Matrix, weights: Floats) -> None:
+        self.weight = _add_entries(self._columns, self.weight, *csr_parts(x), frozen(weights))
+
+    def with_zeros(self) -> tuple[Floats, Floats]:
+        stored, first, offset, squares = self._columns.T
+        mean, absent = first + offset, np.maximum(self.weight - stored, 0.0)
+        return mean * (stored / self.weight), squares + mean * (mean * (stored * absent / self.weight))
+
+
+@kernel
+def _add_entries(
+    state: Floats,
+    total: float,
+    offsets: NDArray[Any],
+    columns: NDArray[Any],
+    entries: Floats,
+    weights: Floats,
+) -> float:
+    """Welford's update. The total is summed as a column's weight is, so a full column has all of it."""
+    for row in range(len(weights)):
+        weight = weights[row]
+        total += weight
+        for at in range(offsets[row], offsets[row + 1]):
+            column = state[columns[at]]
+            if column[0] == 0:
+                column[1] = entries[at]
+            step = entries[at] - column[1] - column[2]
+            share = weight / (column[0] + weight)
+            column[3] += step * step * column[0] * share
+            column[2] += step * share
+            column[0] += weight
+    return total

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
-from rds_spark.core.buffers import validity
-from rds_spark.core.matrix.blocks import Block, Floats, Mask
+from rds_spark.core.buffers import frozen, validity
+from rds_spark.core.hashing import chain
+from rds_spark.core.matrix.blocks import Block, Floats, Mask, Matrix, is_sparse
 from rds_spark.core.matrix.decoding import numbers
 from rds_spark.core.matrix.encoding import Encoding, Gaps, both
 from rds_spark.errors import DataError
@@ -66,16 +68,19 @@ class Reader:
 class Reading:
     """Feeds a summary of blocks from batches, and counts what it had to leave out."""
 
-    def __init__(self, reader: Reader, summary: Any, strict: bool) -> None:
+    def __init__(self, reader: Reader, summary: Any, strict: bool, fingerprinted: bool = False) -> None:
         self.summary, self.gaps, self.rows, self.dropped = summary, Gaps(), 0, 0
         self._reader: Reader | None = reader
         self._strict = strict
+        self.fingerprint = 0 if fingerprinted else None
 
     def update(self, batch: pa.RecordBatch) -> None:
         assert self._reader is not None
         block, _, incomplete = self._reader.read(batch, self.gaps)
         self.rows += len(block)
         self.dropped += incomplete
+        if self.fingerprint is not None:
+            self.fingerprint = (self.fingerprint + _fingerprint(block)) % 2**64
         if len(block) and not (self._strict and self.dropped):  # A doomed pass only counts.
             self.summary.update(block)
 
@@ -83,9 +88,29 @@ class Reading:
         self.rows += other.rows
         self.dropped += other.dropped
         self.gaps.merge(other.gaps)
+        if self.fingerprint is not None and other.fingerprint is not None:
+            self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
         if not (self._strict and self.dropped):
             self.summary = self.summary.merge(other.summary)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_reader": None}
+
+
+def _fingerprint(block: Block) -> int:
+    """Return a sum of hashes of the rows, so it depends on neither their order nor their blocks."""
+    hashes = np.zeros(len(block), np.uint64)
+    for part in (block.x, block.partner, None if block.label is None else block.y, block.weights):
+        if part is not None:
+            chain(hashes, frozen(part.view(np.uint64) if part.ndim == 1 else _row_words(part)))
+    return int(hashes.sum())
+
+
+def _row_words(x: Matrix) -> NDArray[np.uint64]:
+    odd = 2 * np.arange(x.shape[1], dtype=np.uint64) + np.uint64(1)
+    if not is_sparse(x):
+        return np.einsum("ij,j->i", x.view(np.uint64), odd)
+    running = np.zeros(x.nnz + 1, np.uint64)
+    np.cumsum(x.data.view(np.uint64) * odd[x.indices], out=running[1:])
+    return np.diff(running[x.indptr])

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Block, Floats, is_sparse
+from rds_spark.core.matrix.blocks import Block, Floats, csr_parts, is_sparse
 from rds_spark.core.matrix.centre import Centre
 from rds_spark.core.matrix.passes import Passes, Travelling
 
@@ -58,11 +58,8 @@ class _Sums(Travelling):
         weights = frozen(np.ones(count) if block.weights is None else block.weights)
         model = (y, weights, self._negated, self._intercept)
         if is_sparse(x):
-            offsets, columns = (
-                frozen(x.indptr.astype(np.int64)),
-                frozen(x.indices.astype(np.int32, copy=False)),
-            )
-            self.squares += _add_sparse(self.high, self.low, offsets, columns, frozen(x.data), *model)
+            offsets, columns, entries = csr_parts(x)
+            self.squares += _add_sparse(self.high, self.low, offsets, columns, entries, *model)
         else:
             by_column = not x.flags.c_contiguous
             self.squares += _add_dense(

@@ -2,12 +2,16 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import linalg
 
+from rds_spark.core.buffers import frozen
+from rds_spark.core.jit import kernel
 from rds_spark.core.matrix import factoring, krylov
-from rds_spark.core.matrix.blocks import EPSILON, Block, Floats, is_sparse
+from rds_spark.core.matrix.blocks import EPSILON, Block, Floats, csr_parts, is_sparse
 from rds_spark.core.matrix.embeddings import EMBEDDINGS
 from rds_spark.core.matrix.factoring import Problem
 from rds_spark.core.matrix.moments import Moments
@@ -89,7 +93,7 @@ class _Covariance(Travelling):
     def update(self, block: Block) -> None:
         if is_sparse(block.x):
             images = block.x @ self._vectors - self._image_of_mean
-            self.sum += block.x.T @ images
+            _add_transposed_product(self.sum, *csr_parts(block.x), frozen(images))
             self.uncentred += images.sum(axis=0)
             return
         for piece in block.pieces(max(_CACHED_ENTRIES // len(self._mean), 128)):
@@ -103,6 +107,19 @@ class _Covariance(Travelling):
 
     def product(self, mean: Floats) -> Floats:
         return self.sum - np.outer(mean, self.uncentred)
+
+
+@kernel(fastmath={"contract"})
+def _add_transposed_product(
+    out: Floats, offsets: NDArray[Any], columns: NDArray[Any], entries: Floats, images: Floats
+) -> None:
+    """Add X' times `images` in place. SciPy would make a new array, as long as X is wide, for each block."""
+    for row in range(len(images)):
+        image = images[row]
+        for at in range(offsets[row], offsets[row + 1]):
+            into, entry = out[columns[at]], entries[at]
+            for place in range(len(image)):
+                into[place] += entry * image[place]
 
 
 def _signed(components: Floats) -> Floats:

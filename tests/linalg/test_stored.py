@@ -1,0 +1,48 @@
+"""Stored models. The golden files were written by the first release, and every later one must read them."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import rds_spark as rds
+from rds_spark.core.envelope import Kind, seal
+from rds_spark.core.matrix import records
+
+GOLDEN = Path(__file__).parent.parent / "golden"
+ROWS = {"size": [1.0, None, 2.0], "city": ["Oslo", "Lima", "Rome"]}
+
+
+def test_a_stored_fit_scores_and_reports():
+    """Fitted on sizes 1, 2, 3 in each city, with prices 3, 6, 6 in Lima and 10 more in Oslo."""
+    fit = rds.load(GOLDEN / "least_squares.rds")
+    assert fit.predict(ROWS) == pytest.approx([13.5, 5, np.nan], nan_ok=True)
+    assert fit.intervals()[0] == pytest.approx(1.5 + 3.1824463053 * 0.5 * np.array([-1, 1]))
+    assert fit.summary().splitlines() == [
+        "Least squares (direct) on 6 rows, in 2 passes",
+        "R squared 0.981481, residual norm 1.73205, rank 3 of 3, condition number 1",
+        "",
+        "              coefficient     std error     lower 95%     upper 95%",
+        "(intercept)             2        1.1547      -1.67477       5.67477",
+        "size                  1.5           0.5    -0.0912232       3.09122",
+        "city=Oslo              10      0.816497       7.40154       12.5985",
+    ]
+    assert fit.summary(limit=1).endswith("... and 1 more features")
+
+
+def test_a_stored_decomposition_scores():
+    """The PCA of (1, 1), (4, 5) and (7, 9)."""
+    found = rds.load(GOLDEN / "decomposition.rds")
+    assert found.explained_variance == pytest.approx([25])
+    assert found.predict({"x": np.array([[7.0, 9.0]])})[0] == pytest.approx([5])
+
+
+@pytest.mark.parametrize("data", [{"size": [1.0]}, np.ones((1, 2)), {"size": ["big"], "city": ["Oslo"]}])
+def test_unlike_local_data_is_refused(data):
+    with pytest.raises(rds.ParameterError, match="columns"):
+        rds.load(GOLDEN / "least_squares.rds").predict(data)
+
+
+def test_a_body_that_is_no_model_is_refused():
+    with pytest.raises(rds.FormatError, match="other fields"):
+        rds.from_bytes(seal(Kind.LEAST_SQUARES, records.pack({"rows": 1})))
