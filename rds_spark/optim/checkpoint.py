@@ -17,12 +17,7 @@ _MAY_CHANGE = ("tol", "max_passes")
 
 def load_if_present(path: str | os.PathLike[str]) -> Any:
     """Return what is saved at `path`, or None if there is no file. One that cannot be read is an error."""
-    try:
-        return storage.load(path)
-    except StorageError as error:
-        if isinstance(error.__context__, FileNotFoundError):
-            return None
-        raise
+    return storage.load(path) if storage.exists(path) else None
 
 
 class Checkpoint:

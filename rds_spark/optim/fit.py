@@ -46,7 +46,7 @@ def sgd(
     constraint: Constraint | Callable[[Floats], Any] | None = None,
     missing: Literal["error", "drop", "impute"] = "error",
     huber_delta: float = 1.0,
-    tol: float = 1e-6,
+    tol: float | None = None,
     max_passes: int = 200,
     method: Literal["auto", "gd", "constant", "averaged", "adagrad"] = "auto",
     step_size: float | None = None,
@@ -83,7 +83,8 @@ def sgd(
             of a convex set.
         missing: What to do with a null, NaN or infinity.
         huber_delta: The residual at which Huber loss turns from quadratic to linear.
-        tol: The gap to the optimal objective at which to stop, as a fraction of the objective.
+        tol: The gap to the optimal objective at which to stop, as a fraction of the objective. By default
+            1e-6, or 1e-4 for hinge and absolute loss on more than 2,100 coefficients.
         max_passes: The most passes over the rows.
         method: "auto" is the fast one. The others are the classical methods, without preconditioning:
             full-batch gradient descent, and SGD with a constant step, with the step R / (G sqrt(T)) and
@@ -125,6 +126,7 @@ def sgd(
         table.progress.is_silent |= progress is not None
         problem = pose(table, options)
         objective = problem.objective
+        asked["tol"] = tol = problem.tol
         if saving:
             saving.require_same_rows(objective, table.encoding.names)
         first = _point_of(resumed or start, objective, table)
@@ -166,12 +168,12 @@ def sgd(
 def _point_of(model: LinearModel | None, objective: Objective, table: Table) -> Floats | None:
     if model is None:
         return None
-    is_same = model.coefficients.shape == objective.shape and (
+    is_same = model.coefficients.shape == objective.model_shape and (
         table.encoding.length or model.feature_names == table.encoding.names
     )
     if not is_same:
         raise IncompatibleError(
             f"start has coefficients of shape {model.coefficients.shape} for {model.feature_names[:5]}, and "
-            f"this fit {objective.shape} for {table.encoding.names[:5]}. Leave start out."
+            f"this fit {objective.model_shape} for {table.encoding.names[:5]}. Leave start out."
         )
     return objective.from_model(model.coefficients, model.intercept)

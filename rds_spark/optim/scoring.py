@@ -66,7 +66,7 @@ class Scorer:
             return scorer._struct(*encoding.encode(batch.columns))
 
         both = f"scores_{uuid.uuid4().hex}"
-        scored = engine.with_column(df, features.inputs_of(encoding), lambda _: compute, both, schema)
+        scored = engine.with_column(df, features.inputs_of(encoding, df), lambda _: compute, both, schema)
         fields = (scored[both][field].alias(name) for field, name in zip(schema.names, names, strict=True))
         return scored.select("*", *fields).drop(both)
 

@@ -1,6 +1,8 @@
 """Fitting without Spark, and the objective and its optimum computed in other ways."""
 
+import functools
 import itertools
+import pickle
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,11 +20,25 @@ from rds_spark.core.optim.problem import pose
 LOSSES = ["squared", "absolute", "huber", "poisson", "logistic", "hinge", "multinomial"]
 
 
+class Remote(InMemory):
+    """Summaries are pickled on their way to the driver, as on Spark."""
+
+    def fold(self, zero, *, size):
+        self.passes += 1
+        partials = (
+            InMemory([block]).fold(lambda _, at=at: zero(at), size=size)
+            for at, block in enumerate(self.blocks)
+        )
+        return functools.reduce(
+            lambda left, right: left.merge(right), map(pickle.loads, map(pickle.dumps, partials))
+        )
+
+
 def fit(x, y, *, weights=None, partitions=3, sample=None, **options):
     """Run the whole loop. A small `sample`, in entries, makes a small table take the route of a large one."""
     cuts = np.linspace(0, x.shape[0], partitions + 1).astype(int)
     runs = [slice(*ends) for ends in itertools.pairwise(cuts) if ends[1] > ends[0]]
-    table = InMemory(
+    table = Remote(
         [Block(x[run], pa.array(y[run]), None if weights is None else weights[run]) for run in runs]
     )
     options = Options(**options)

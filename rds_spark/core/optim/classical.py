@@ -16,7 +16,6 @@ from rds_spark.core.matrix.passes import Passes
 from rds_spark.core.optim.descent import ADAPTIVE, FIXED, Descent
 from rds_spark.core.optim.drawing import Constants, Draws, Importance
 from rds_spark.core.optim.evaluation import Evaluation, Measured
-from rds_spark.core.optim.examples import InMemory
 from rds_spark.core.optim.gauge import Gauge
 from rds_spark.core.optim.losses import POISSON, SQUARED
 from rds_spark.core.optim.options import Options
@@ -40,6 +39,8 @@ class Classical:
         options: Options,
         start: Floats | None,
         state: dict[str, Any] | None,
+        *,
+        is_local: bool,
     ) -> None:
         self.gauge, self._options, objective = gauge, options, gauge.objective
         self.gap, self.move, self.is_trusted = math.inf, "start", True
@@ -87,7 +88,7 @@ class Classical:
                 'rows that the driver takes at once. Lower it, or pass method="gd".'
             )
         self._draws: Draws | None = None
-        self._is_local, self._is_measured, self._has_new_width = isinstance(table, InMemory), False, False
+        self._is_local, self._is_measured, self._has_new_width = is_local, False, False
 
     @property
     def done(self) -> float:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Floats, Matrix, dense, is_sparse, scale_rows, with_entries
+from rds_spark.core.matrix.blocks import Floats, Matrix, is_sparse, scale_rows, with_entries
 from rds_spark.core.optim.examples import Examples, add_gradients, stack
 from rds_spark.core.optim.losses import probabilities
 
@@ -56,11 +56,12 @@ class Curvature:
         plan, x = self._plan, rows.x
         if plan.head is not None:
             add_gradients(self.diagonal, with_entries(x, x.data**2) if is_sparse(x) else x * x, curvatures)
-            x = _columns(x, plan.head)
         chances: Any = 1.0
         drawn: Any = slice(None)
         if plan.fraction < 1:
-            scores = curvatures.sum(axis=1) * _standardized_norms(x, plan.offset, plan.precision)
+            scores = curvatures.sum(axis=1)
+            if plan.head is None:  # The features of a head are frequent, and none can be missed.
+                scores *= _standardized_norms(x, plan.offset, plan.precision)
             draws = max(plan.fraction * len(scores), _LEAST_DRAWS)
             chances = np.minimum(scores * (draws / (scores.sum() or 1.0)), 1.0)
             drawn = np.flatnonzero(~(self._random.random(len(scores)) >= chances))
@@ -68,7 +69,7 @@ class Curvature:
         boosted = (curvatures[drawn].T / chances).T
         self._pending.append((x, boosted, margins[drawn], rows.weights[drawn] / chances))
         self._waiting += (x.nnz if is_sparse(x) else x.size) + x.shape[0]
-        if self._waiting > min(_PENDING_ENTRIES, 4 * self._matrices.size):
+        if self._waiting > min(_PENDING_ENTRIES, 4 * (self._matrices.size + self.diagonal.size)):
             self._flush()
 
     def merge(self, other: "Curvature") -> "Curvature":
@@ -77,7 +78,21 @@ class Curvature:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_matrices": self.matrices, "diagonal": self.diagonal, "_pending": []}
+        """Send half of each matrix, and the diagonal in single precision where that can hold it."""
+        matrices, diagonal = self.matrices, self.diagonal
+        fits = diagonal.max(initial=0) < 1e30 and diagonal.min(initial=1, where=diagonal > 0) > 1e-30
+        halves = [matrix[np.tri(len(matrix), dtype=bool)] for matrix in matrices]
+        return {
+            "shape": matrices.shape,
+            "halves": halves,
+            "diagonal": diagonal.astype(np.float32) if fits else diagonal,
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._matrices, self._pending = np.empty(state["shape"]), []
+        self.diagonal, lower = state["diagonal"].astype(np.float64), np.tri(state["shape"][1], dtype=bool)
+        for matrix, half in zip(self._matrices, state["halves"], strict=True):
+            matrix[lower] = matrix.T[lower] = half
 
     def _flush(self) -> None:
         if not self._pending:
@@ -85,21 +100,20 @@ class Curvature:
         matrices, *columns = zip(*self._pending, strict=True)
         x, (curvatures, margins, weights) = stack(matrices), map(np.concatenate, columns)
         self._pending, self._waiting = [], 0
-        outputs = self._plan.outputs
+        outputs, x = self._plan.outputs, x if self._plan.head is None else x[:, self._plan.head]
         if self._plan.head is not None or outputs == 1:
             for output in range(outputs):
                 _add_gram(self._matrices[output], x, curvatures[:, output])
             return
         # The Hessian of one row is (diag(p) - p p') kron (x x'), and the curvatures are its diagonal.
-        joint, shares = self._matrices[0], probabilities(margins) * np.sqrt(weights)[:, None]
+        joint, shares = self._matrices[0], probabilities(margins)
         for output in range(outputs):
-            own = curvatures[:, output] + shares[:, output] ** 2
-            _add_gram(joint[output::outputs, output::outputs], x, own)
-        step = max(_PENDING_ENTRIES // len(joint), 1)
-        for start in range(0, len(shares), step):
-            part = np.pad(dense(x[start : start + step]), ((0, 0), (0, 1)), constant_values=1.0)
-            spread = (part[:, :, None] * shares[start : start + step, None, :]).reshape(len(part), -1)
-            joint -= spread.T @ spread
+            _add_gram(joint[output::outputs, output::outputs], x, curvatures[:, output])
+            for other in range(output):
+                coupling = np.zeros((x.shape[1] + 1,) * 2)
+                _add_gram(coupling, x, weights * shares[:, output] * shares[:, other])
+                joint[output::outputs, other::outputs] -= coupling
+                joint[other::outputs, output::outputs] -= coupling
 
 
 def _add_gram(total: Floats, x: Matrix, weights: Floats) -> None:
@@ -120,10 +134,6 @@ def _add_gram(total: Floats, x: Matrix, weights: Floats) -> None:
     total[-1, :-1] += border
     total[:-1, -1] += border
     total[-1, -1] += weights.sum()
-
-
-def _columns(x: Matrix, columns: NDArray[np.intp]) -> Matrix:
-    return x[:, columns]
 
 
 def _standardized_norms(x: Matrix, offset: Floats, precision: Floats) -> Floats:

@@ -11,12 +11,13 @@ from rds_spark.core.jit import kernel
 from rds_spark.core.matrix.blocks import Floats, is_sparse
 from rds_spark.core.optim.constraints import Ball, Box, Constraint, Projection, Simplex
 from rds_spark.core.optim.examples import Examples
-from rds_spark.core.optim.losses import MULTINOMIAL, UNROUNDED, Loss, cross_entropy, pointwise
+from rds_spark.core.optim.losses import MULTINOMIAL, SHARP, Corner, Loss, cross_entropy, pointwise
 from rds_spark.core.optim.objective import weights_of
 
 # The step is `scale` over 1, over sqrt(t), or over the root of the summed squares of the gradients' norms.
 # GROWING is the last of these with a scale that keeps up with the norm of the iterates.
 SCHEDULES = FIXED, DECAYING, ADAPTIVE, GROWING = range(4)
+_SHARP = SHARP.width
 _LINEAR = -1  # in place of a loss: the row is the gradient
 
 _STEPS, _PAID, _SQUARES, _STEPPED_SQUARES, _FIRST_STIFFNESS, _STIFFNESS, _STIFFENING, _FARTHEST = range(8)
@@ -199,7 +200,9 @@ def _descend(
             elif code == MULTINOMIAL:
                 value = cross_entropy(margins, int(labels[row]), slopes)
             else:
-                value, _, slopes[0], _, _ = pointwise(code, delta, UNROUNDED, margins[0], labels[row])
+                value, _, slopes[0], _, _ = pointwise(
+                    code, delta, Corner(_SHARP, 0.0, 0.0), margins[0], labels[row]
+                )
             tallies[_PAID] += share * value
             for lane in range(lanes):
                 gradient[count + lane] += share * slopes[lane] * has_intercept

@@ -1,5 +1,6 @@
 """One pass: the exact objective and gradient at a few points at once."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from rds_spark.core.matrix.blocks import Block, Floats
 from rds_spark.core.matrix.passes import Passes, Travelling
 from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
 from rds_spark.core.optim.examples import Examples, Frame, add_gradients, margins_of
-from rds_spark.core.optim.losses import Loss
+from rds_spark.core.optim.losses import Corner
 from rds_spark.core.optim.objective import Objective
 
 
@@ -45,20 +46,21 @@ def evaluate(
     table: Passes,
     objective: Objective,
     points: Sequence[Floats],
-    width: float,
+    corner: Corner,
     plan: CurvaturePlan | None,
     seed: tuple[int, ...],
     rider: Callable[[int], Rider] | None = None,
     rider_size: int = 0,
 ) -> Evaluation:
     """Measure `points` in one pass. `rider` makes a partition's rider, which returns `rider_size` bytes."""
-    frame, loss, outputs = objective.frame, objective.loss, objective.outputs
+    frame, outputs = objective.frame, objective.outputs
+    score = functools.partial(objective.loss.score, corner=corner)
     with np.errstate(all="ignore"):
         models = np.hstack([to_workers(point, objective.offset) for point in points])
 
         def zero(partition: int) -> _Sums:
             curvature = None if plan is None else Curvature(plan, (*seed, partition))
-            return _Sums(frame, loss, width, models, outputs, curvature, rider(partition) if rider else None)
+            return _Sums(frame, score, models, outputs, curvature, rider(partition) if rider else None)
 
         sums = table.fold(zero, size=models.nbytes + (plan.size if plan else 0) + rider_size)
         measured = []
@@ -94,14 +96,13 @@ class _Sums(Travelling):
     def __init__(
         self,
         frame: Frame,
-        loss: Loss,
-        width: float,
+        score: Callable[..., tuple[Floats, Floats, Floats]],
         models: Floats,
         outputs: int,
         curvature: Curvature | None,
         rider: Rider | None,
     ) -> None:
-        self._frame, self._loss, self._width, self._models = frame, loss, width, models
+        self._frame, self._score, self._models = frame, score, models
         self._outputs, self.curvature, self.rider = outputs, curvature, rider
         self.totals, self.gradients = np.zeros((4, models.shape[1] // outputs)), np.zeros(models.shape)
 
@@ -109,7 +110,7 @@ class _Sums(Travelling):
         rows = self._frame.examples(block)
         with np.errstate(all="ignore"):  # A point that overflows is rejected by the driver.
             margins = margins_of(rows.x, self._models).reshape(len(block), -1, self._outputs)
-            totals, slopes, curvatures = self._loss.score(margins, rows.y, rows.weights, self._width)
+            totals, slopes, curvatures = self._score(margins, rows.y, rows.weights)
             self.totals += totals
             add_gradients(self.gradients, rows.x, slopes.reshape(len(block), -1))
             if self.curvature is not None:

@@ -1,5 +1,6 @@
 """Labelled rows as the solver's workers see them, and the two products that it takes with them."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -49,7 +50,8 @@ class Examples(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """Turns a block into examples: class labels become indices, and `far` columns lose their `shift`.
+    """Turns a block into examples: class labels become indices, columns that are zero in every row may be
+    left out, and `far` columns lose their `shift`.
 
     Only a column whose mean dwarfs its spread is shifted. It has next to no zeros, so sparsity is kept.
     """
@@ -57,10 +59,35 @@ class Frame:
     classes: list[Any] | None
     far: NDArray[np.intp]
     shift: Floats
+    used: NDArray[np.uint8] | None = None  # one bit for each column, or None to keep them all
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_places"}
+
+    def narrowed(self, x: Matrix) -> Matrix:
+        if self.used is None:
+            return x
+        places, count = self._places
+        if not is_sparse(x):
+            return x[:, places[: x.shape[1]] >= 0]
+        indices = places.take(x.indices)
+        if indices.size and indices.min() < 0:  # A stored zero can go in any column.
+            return csr(x.data * (indices >= 0), np.maximum(indices, 0), x.indptr, count)
+        return csr(x.data, indices, x.indptr, count)
+
+    @functools.cached_property
+    def _places(self) -> tuple[NDArray[np.int32], int]:
+        assert self.used is not None
+        is_used = np.unpackbits(self.used).view(bool)
+        return np.where(is_used, np.cumsum(is_used, dtype=np.int32) - 1, np.int32(-1)), int(is_used.sum())
 
     def examples(self, block: Block) -> Examples:
         y = block.y if self.classes is None else class_indices(block.label, self.classes)
-        return Examples(self.shifted(block.x), y, np.ones(len(y)) if block.weights is None else block.weights)
+        return Examples(
+            self.shifted(self.narrowed(block.x)),
+            y,
+            np.ones(len(y)) if block.weights is None else block.weights,
+        )
 
     def shifted(self, x: Matrix, sign: float = -1.0) -> Matrix:
         (rows, width), count = x.shape, len(self.far)

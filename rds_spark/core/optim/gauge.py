@@ -9,11 +9,10 @@ from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.passes import Passes
 from rds_spark.core.optim.curvature import Curvature
 from rds_spark.core.optim.evaluation import Evaluation, Measured, Rider, evaluate
+from rds_spark.core.optim.losses import Corner
 from rds_spark.core.optim.metric import Metric, Secant
 from rds_spark.core.optim.preconditioner import Preconditioner, plan_curvature, rank_of
 from rds_spark.core.optim.problem import Problem
-
-RATIO, SHRINK = 0.3, 0.25
 
 
 class Gauge:
@@ -22,7 +21,9 @@ class Gauge:
     def __init__(self, table: Passes, problem: Problem, width: float, tol: float, seed: int) -> None:
         self.objective, self.is_wide = problem.objective, problem.head is not None
         self.width, self.tol = width, tol
+        self.caution = 0.2 if self.is_wide and self.objective.loss.has_corner else 0.05
         self.effort = 1.0  # multiplies the rows that are drawn for the curvature
+        self._grain = 0.0 if self.is_wide else 0.05 * problem.width
         self._table, self._head, self._seed = table, problem.head, seed
         self._plan = plan_curvature(self.objective, self._head, self.effort)
         self._curvature: Curvature | None = None
@@ -33,6 +34,14 @@ class Gauge:
         if self.is_wide or self._curvature is None:
             return None
         return rank_of(self.objective, self._plan, self._curvature)
+
+    @property
+    def corner(self) -> Corner:
+        return Corner(self.width, self.caution, self._grain)
+
+    @property
+    def knows_curvature(self) -> bool:
+        return self._preconditioner is not None
 
     def target(self, at: Measured) -> float:
         """Return the gap that counts as converged."""
@@ -48,7 +57,7 @@ class Gauge:
     ) -> Evaluation:
         self._plan = plan_curvature(self.objective, self._head, self.effort)
         plan, seed = self._plan if with_curvature else None, (self._seed, self._table.passes)
-        return evaluate(self._table, self.objective, points, self.width, plan, seed, rider, rider_size)
+        return evaluate(self._table, self.objective, points, self.corner, plan, seed, rider, rider_size)
 
     def adopt(self, found: Evaluation) -> None:
         """Use from now on the curvature that the latest pass gathered, unless it overflowed."""
@@ -61,11 +70,17 @@ class Gauge:
         known = self._preconditioner or Preconditioner(self.objective, self._plan, None)
         return Metric(known.diagonal, known.blocks, secants)
 
+    def adapt(self, *, was_cut_short: bool) -> None:
+        """Grow more cautious after a step that was too long, and less so after one that was not."""
+        # Many rows smooth a corner out, and caution is then near the truth. With few it hides progress.
+        least = 0.05 if self.objective.loss.has_corner and self.objective.rows > 10_000 else 1e-4
+        self.caution = min(max(self.caution * (4 if was_cut_short else 0.4), least), 1.0)
+
     def sharpen(self, at: Measured, fall: float) -> bool:
         """Narrow the corner if it has become the main error. Return whether that changed the objective."""
         target = self.target(at)
-        if at.slack <= 0.5 * target or fall > RATIO * at.slack:
+        if at.slack <= 0.5 * target or fall > 0.3 * at.slack:
             return False
         # With many rows the slack goes as the square of the width.
-        self.width *= min(max(math.sqrt(max(0.4 * target, fall) / at.slack), SHRINK), 0.7)
+        self.width *= min(max(math.sqrt(max(0.4 * target, fall) / at.slack), 0.25), 0.7)
         return True

@@ -157,22 +157,22 @@ class Learner:
         )
         problem = pose(table, options, self.classes)
         objective = problem.objective
-        if (objective.rows, objective.shape) != (self.descent.steps, self.descent.shape):
+        if (objective.rows, table.width) != (self.descent.steps, self.descent.shape[-1]):
             raise DataError(
                 f"The learner took {self.descent.steps:,} steps on {self.descent.shape[-1]:,} features, "
-                f"not {objective.rows:,} on {objective.features:,}. Pass all the rows that it learned."
+                f"not {objective.rows:,} on {table.width:,}. Pass all the rows that it learned."
             )
         for last in rounds(table, problem, options):  # noqa: B007
             pass
         coefficients, intercept = objective.to_model(last.point)
-        distance = float(np.linalg.norm(objective.spread(coefficients, intercept) - self.start))
+        distance = float(np.linalg.norm(np.append(coefficients.T, intercept) - self.start))
         best = last.objective * objective.weight
         return Regret(self.descent.paid - best, self.bound(distance), best, coefficients, intercept)
 
     def to_record(self) -> dict[str, Any]:
         names = "shape", "point", "total", "tallies"
         return vars(self) | {
-            "loss": vars(self.loss),
+            "loss": {"name": self.loss.name, "delta": self.loss.delta},
             "constraint": constraints.to_record(self.constraint),
             "descent": self.descent and {name: getattr(self.descent, name) for name in names},
         }

@@ -53,7 +53,7 @@ def rounds(
 
     If the survey's sample holds the whole table, the rounds run on that, and make no pass.
     """
-    objective, sample, tol = problem.objective, problem.sample, options.tol
+    objective, sample, tol = problem.objective, problem.sample, problem.tol
     is_local = sample is not None and len(sample) == objective.rows
     source = InMemory([sample]) if sample is not None and is_local else table
     if is_local and options.method == "auto" and problem.head is None:
@@ -61,14 +61,14 @@ def rounds(
     gauge = Gauge(source, problem, state["width"] if state else problem.width, tol, options.seed)
     method: Newton | Classical
     if options.method != "auto":
-        method = Classical(source, gauge, options, start, state)
+        method = Classical(source, gauge, options, start, state, is_local=is_local)
     elif start is not None:
         method = Newton(gauge, [objective.project(start), problem.baseline], is_local=is_local)
     elif is_local or (guess := _fit_sample(problem, options.seed)) is None:
         method = Newton(gauge, [problem.baseline], is_local=is_local)
     else:
         gauge.width, point = guess.gauge.width, guess.current.point
-        method = Newton(gauge, [point, problem.baseline], is_local=False)
+        method = Newton(gauge, [point, (point + problem.baseline) / 2, problem.baseline], is_local=False)
 
     most_local = options.max_passes * (_LOCAL_ROUNDS if options.method == "auto" else 1)
     for count in itertools.count(1):
@@ -80,7 +80,7 @@ def rounds(
             count >= most_local and not options.steps if is_local else table.passes >= options.max_passes
         )
         ending = method.ending or ("max_passes" if is_spent else None)
-        enough = options.tol * current.objective + objective.resolution if ending else gauge.target(current)
+        enough = problem.tol * current.objective + objective.resolution if ending else gauge.target(current)
         if _separates(objective, current):
             ending = "separable"
         elif method.is_trusted and method.gap <= enough:

@@ -3,11 +3,14 @@
 Class labels are indices 0, 1, .... Absolute, hinge and Huber loss have little or no curvature to go by, so
 the solver rounds their corner off over a `width` that it shrinks. What that costs is the slack: the Fenchel
 gap between the loss and the slope of the rounded loss.
+
+A row far from where its loss bends has slope but no curvature, and a rare feature that only such rows have
+would be sent flying. So each row claims at least the share `caution` of the curvature that would hold it.
 """
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,10 +22,19 @@ from rds_spark.core.parameters import one_of
 
 NAMES = ("squared", "absolute", "huber", "poisson", "logistic", "hinge", "multinomial")
 SQUARED, ABSOLUTE, HUBER, POISSON, LOGISTIC, HINGE, MULTINOMIAL = range(len(NAMES))
-UNROUNDED = 1e-300  # the width at which a slope is a subgradient of the loss itself
 
-_LONGEST_MOVE = 50.0  # a saturated row keeps enough curvature to ask for no greater change of its margin
 _LEAK = 0.05  # curvature lent to rows outside a rounded corner, so that their sum is never singular
+
+
+class Corner(NamedTuple):
+    """How the solver sees a loss."""
+
+    width: float
+    caution: float
+    grain: float  # for caution, no row counts as nearer to the corner than this
+
+
+SHARP = Corner(1e-300, 0.0, 0.0)  # slopes are subgradients of the loss itself
 
 
 @dataclass(frozen=True)
@@ -50,7 +62,7 @@ class Loss:
         return self.code in (ABSOLUTE, HUBER, HINGE)
 
     def score(
-        self, margins: Floats, labels: Floats, weights: Floats, width: float = UNROUNDED
+        self, margins: Floats, labels: Floats, weights: Floats, corner: Corner = SHARP
     ) -> tuple[Floats, Floats, Floats]:
         """Score margins of shape (rows, models, outputs).
 
@@ -63,9 +75,9 @@ class Loss:
         curvatures = np.empty((rows, outputs))
         inputs = frozen(margins), frozen(labels), frozen(weights)
         if self.code == MULTINOMIAL:
-            _score_classes(*inputs, totals, slopes, curvatures)
+            _score_classes(corner.caution, *inputs, totals, slopes, curvatures)
         else:
-            _score(self.code, self.delta, width, *inputs, totals, slopes, curvatures)
+            _score(self.code, self.delta, corner, *inputs, totals, slopes, curvatures)
         return totals, slopes, curvatures
 
     def predict(self, margins: Floats) -> NDArray[Any]:
@@ -87,8 +99,9 @@ def probabilities(margins: Floats) -> Floats:
 
 
 @kernel(inline="always")
-def _corner(distance: float, width: float) -> tuple[float, float, float]:
+def _rounded(distance: float, corner: Corner) -> tuple[float, float, float]:
     """Return the value, slope and curvature of |distance|, rounded off by a parabola within `width`."""
+    width, caution, grain = corner
     if abs(distance) <= width:
         slope = distance / width
         return 0.5 * slope * distance, slope, 1.0 / width
@@ -96,15 +109,16 @@ def _corner(distance: float, width: float) -> tuple[float, float, float]:
     return (
         abs(distance) - 0.5 * width,
         math.copysign(1.0, distance),
-        _LEAK * nearness * nearness / abs(distance),
+        _LEAK * nearness * nearness / abs(distance) + caution / (abs(distance) + grain),
     )
 
 
 @kernel(inline="always")
 def pointwise(
-    code: int, delta: float, width: float, margin: float, label: float
+    code: int, delta: float, corner: Corner, margin: float, label: float
 ) -> tuple[float, float, float, float, float]:
     """Return the loss, the rounded loss, its slope and curvature, and the slack."""
+    width, caution, _ = corner
     residual, side = margin - label, 2.0 * label - 1.0
     if code == SQUARED:
         value = 0.5 * residual * residual
@@ -114,21 +128,21 @@ def pointwise(
         likelier = 1.0 / (1.0 + odds)
         miss = odds * likelier if side * margin > 0 else likelier
         value = math.log1p(odds) + max(-side * margin, 0.0)
-        return value, value, -side * miss, max(odds * likelier * likelier, miss / _LONGEST_MOVE), 0.0
+        return value, value, -side * miss, max(odds * likelier * likelier, miss * caution), 0.0
     if code == POISSON:
         rate = math.exp(margin)
         value = rate - label + (label * (math.log(label) - margin) if label > 0 else 0.0)
-        return value, value, rate - label, max(rate, label / _LONGEST_MOVE), 0.0
+        return value, value, rate - label, max(rate, label * caution), 0.0
     if code == HINGE:
         shortfall = 1.0 - side * margin
-        rounded, slope, curvature = _corner(shortfall, width)
+        rounded, slope, curvature = _rounded(shortfall, corner)
         value, pull = max(shortfall, 0.0), 0.5 * (1.0 + slope)
         return value, 0.5 * (rounded + shortfall), -side * pull, 0.5 * curvature, value - pull * shortfall
     if code == ABSOLUTE:
-        rounded, slope, curvature = _corner(residual, width)
+        rounded, slope, curvature = _rounded(residual, corner)
         return abs(residual), rounded, slope, curvature, abs(residual) - slope * residual
-    rounded, slope, curvature = _corner(residual, max(width, delta))
-    value, slope = delta * _corner(residual, delta)[0], delta * slope
+    rounded, slope, curvature = _rounded(residual, Corner(max(width, delta), caution, corner.grain))
+    value, slope = delta * _rounded(residual, Corner(delta, 0.0, 0.0))[0], delta * slope
     slack = value - slope * (residual - 0.5 * slope) if width > delta else 0.0
     return value, delta * rounded, slope, delta * curvature, slack
 
@@ -154,7 +168,7 @@ def cross_entropy(margins: Floats, label: int, slopes: Floats) -> float:
 def _score(
     code: int,
     delta: float,
-    width: float,
+    corner: Corner,
     margins: Floats,
     labels: Floats,
     weights: Floats,
@@ -166,7 +180,7 @@ def _score(
         label, weight = labels[row], weights[row]
         for model in range(margins.shape[1]):
             margin = margins[row, model, 0]
-            value, rounded, slope, curvature, slack = pointwise(code, delta, width, margin, label)
+            value, rounded, slope, curvature, slack = pointwise(code, delta, corner, margin, label)
             totals[0, model] += weight * value
             totals[1, model] += weight * rounded
             totals[2, model] += weight * slack
@@ -178,7 +192,13 @@ def _score(
 
 @kernel
 def _score_classes(
-    margins: Floats, labels: Floats, weights: Floats, totals: Floats, slopes: Floats, curvatures: Floats
+    caution: float,
+    margins: Floats,
+    labels: Floats,
+    weights: Floats,
+    totals: Floats,
+    slopes: Floats,
+    curvatures: Floats,
 ) -> None:
     rows, models, outputs = margins.shape
     for row in range(rows):
@@ -193,5 +213,5 @@ def _score_classes(
                 miss = abs(slopes[row, model, output])
                 slopes[row, model, output] *= weight
                 if model == 0:
-                    curvatures[row, output] = weight * miss * max(1.0 - miss, 1.0 / _LONGEST_MOVE)
+                    curvatures[row, output] = weight * miss * max(1.0 - miss, caution)
             totals[3, model] += level > 1

@@ -1,50 +1,67 @@
 """The solver's picture of the curvature: a positive definite matrix that is cheap to solve with."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
+from scipy.linalg import blas
 
 from rds_spark.core.matrix.blocks import Floats
 
 Block: TypeAlias = tuple[NDArray[np.intp], Floats]
 """Some coordinates, and the dense matrix of their curvature."""
 Secant: TypeAlias = tuple[Floats, Floats]
-"""A move, and the change of the gradient along it."""
+"""A move, and the change of the gradient along it, scaled so that their product is 1."""
 
 
 class Metric:
     """Dense blocks on some coordinates and a diagonal on the rest, bent by BFGS to agree with secants."""
 
     def __init__(self, diagonal: Floats, blocks: Sequence[Block], secants: Sequence[Secant] = ()) -> None:
-        self.diagonal, self.blocks = diagonal, blocks
+        self.diagonal, self.blocks, self._secants = diagonal, blocks, list(secants)
         self._factored: tuple[NDArray[np.bool_], Floats | float, list[Any]] | None = None
-        # The compact form of Byrd, Nocedal and Schnabel: base - wings' middle^-1 wings.
-        count = len(secants)
-        self._wings = np.empty((2 * count, len(diagonal)))
-        for at, (move, change) in enumerate(secants):
-            self._wings[at], self._wings[count + at] = self._apply_base(move), change
-        products = np.array([self._wings @ move for move, _ in secants]).reshape(count, 2 * count)
-        earlier = np.tril(products[:, count:], -1)
-        along = np.diag(np.diag(products[:, count:]))
-        self._middle = np.block([[products[:, :count], earlier], [earlier.T, -along]])
 
     def apply(self, vector: Floats) -> Floats:
         """Return the matrix times `vector`."""
         product = self._apply_base(vector)
-        if len(self._wings):
-            product -= _solve_small(self._middle, self._wings @ vector) @ self._wings
+        if self._secants:
+            wings, middle = self._compact
+            product -= _solve_small(middle, wings @ vector) @ wings
         return product
 
     def solve(self, vector: Floats, free: NDArray[np.bool_], shift: Floats | float = 0.0) -> Floats:
         """Solve with the matrix plus diag(shift), cut down to the `free` coordinates. The others get zero."""
         solution = self.solve_base(vector, free, shift)
-        if len(self._wings):
-            bent = self.solve_base(self._wings, free, shift)
-            solution += _solve_small(self._middle - bent @ self._wings.T, bent @ vector) @ bent
+        if self._secants:
+            wings, middle = self._compact
+            bent = self.solve_base(wings, free, shift)
+            solution += _solve_small(middle - bent @ wings.T, bent @ vector) @ bent
         return solution
+
+    def solve_whole(self, vector: Floats, movable: NDArray[np.bool_]) -> Floats:
+        """Like `solve` if no secant has moved another coordinate, and far cheaper: two-loop L-BFGS."""
+        rest, shares = vector.copy(), []
+        for move, change in reversed(self._secants):
+            shares.append(move @ rest)
+            rest = blas.daxpy(change, rest, a=-shares[-1])
+        solution = self.solve_base(rest, movable)
+        for move, change in self._secants:
+            solution = blas.daxpy(move, solution, a=shares.pop() - change @ solution)
+        return solution
+
+    @functools.cached_property
+    def _compact(self) -> tuple[Floats, Floats]:
+        """The form of Byrd, Nocedal and Schnabel: the matrix is base - wings' middle^-1 wings."""
+        count = len(self._secants)
+        wings = np.empty((2 * count, len(self.diagonal)))
+        for at, (move, change) in enumerate(self._secants):
+            wings[at], wings[count + at] = self._apply_base(move), change
+        products = np.array([move for move, _ in self._secants]) @ wings.T
+        earlier = np.tril(products[:, count:], -1)
+        return wings, np.block([[products[:, :count], earlier], [earlier.T, -np.eye(count)]])
 
     def solve_base(self, vectors: Floats, free: NDArray[np.bool_], shift: Floats | float = 0.0) -> Floats:
         """Like `solve` without the secants, for a vector or for each row of a matrix."""

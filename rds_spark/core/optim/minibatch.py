@@ -8,7 +8,7 @@ from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.passes import Travelling
 from rds_spark.core.optim.evaluation import from_workers, to_workers
 from rds_spark.core.optim.examples import Examples, add_gradients, margins_of
-from rds_spark.core.optim.losses import Loss
+from rds_spark.core.optim.losses import Corner, Loss
 
 _LEAST_BATCH = 2048  # rows; fewer would spend the time in Python
 _RELAXATION_ROWS = 6  # per parameter: the rows over which a chain forgets where it was
@@ -17,7 +17,7 @@ _RELAXATION_ROWS = 6  # per parameter: the rows over which a chain forgets where
 @dataclass(frozen=True, eq=False)
 class StepPlan:
     loss: Loss
-    width: float
+    corner: Corner
     ridge: Floats  # l2 for each parameter
     offset: Floats
     mean_weight: float
@@ -59,7 +59,7 @@ class Chain(Travelling):
         plan, size = self._plan, len(batch.y)
         models = np.hstack([to_workers(self._point, plan.offset), self._anchor])
         margins = margins_of(batch.x, models).reshape(size, 2, -1)
-        slopes = plan.loss.score(margins, batch.y, batch.weights, plan.width)[1]
+        slopes = plan.loss.score(margins, batch.y, batch.weights, plan.corner)[1]
         change = np.zeros(self._anchor.shape)
         add_gradients(change, batch.x, slopes[:, 0] - slopes[:, 1])
         gradient = from_workers(change, plan.offset) / (size * plan.mean_weight)

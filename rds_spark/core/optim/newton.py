@@ -6,7 +6,6 @@ that step, and, for as long as it wins, the average of the workers' minibatch st
 """
 
 import math
-from collections import deque
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,6 @@ from rds_spark.core.optim.minibatch import StepPlan
 from rds_spark.core.optim.secants import Secants
 from rds_spark.core.optim.subproblem import model_step
 
-_LOOKBACK = 2  # rounds whose progress is added to the gap of a wide problem
 _AGED = 1e-2  # the fall of the objective after which a wide problem's curvature is gathered anew
 _PATIENCE = 25  # rounds without progress, after which the fit has stalled
 
@@ -38,9 +36,11 @@ class Newton:
         self._base: Measured | None = None  # where the step began: `current`, or a better guess
         self._candidates = {f"start {at}" if at else "start": start for at, start in enumerate(starts)}
         self._reach = self._shortest = 1.0  # lengths of the next step, as fractions of the model's
-        self._idle, self._lowest, self._curved_at = 0, math.inf, math.inf
+        self._lowest = self._least_gap = self._curved_at = math.inf
+        self._idle = 0
+        self._learns_reach = gauge.is_wide and self._objective.is_smooth
         self._secants = Secants(self._objective)
-        self._recent: deque[float] = deque(maxlen=_LOOKBACK + 1)
+        self._forecasts: list[float] = []  # of the optimal objective
         self._steps: StepPlan | None = None
         self._takes_steps = self._objective.is_smooth and not gauge.is_wide and not is_local
 
@@ -77,6 +77,13 @@ class Newton:
         elif found.curvature is not None and main.rounded <= tolerable:
             gauge.adopt(found)
             self._curved_at = main.rounded
+        if base is None and not gauge.knows_curvature and len(found.points) > 1:
+            self._base, self._candidates, self.gap = (
+                None,
+                {"start": self.current.point},
+                self.current.objective,
+            )
+            return
         self._plan(is_fresh or self._remeasures or gauge.is_wide, found.rider)
 
     def _choose(self, main: Measured, measured: dict[str, Measured], base: Measured) -> Measured:
@@ -103,8 +110,10 @@ class Newton:
         else:
             self._secants.pairs.clear()
         self._base = guess if guess is not None and guess.rounded < self.current.rounded else self.current
+        if not self.gauge.is_wide:
+            self.gauge.adapt(was_cut_short=self.move not in ("newton", "minibatch", _name(2)))
         if has_improved or self._base is guess:
-            self._reach = min(1.0, 10 * self._reach)
+            self._reach = min(1.0, self._reach * (self._secants.length if self._learns_reach else 10))
         else:
             self._reach = self._shortest * _interpolate(base, measured[_name(self._shortest)])
         return before
@@ -113,7 +122,7 @@ class Newton:
         """Judge the current point, and choose the next round's candidates."""
         gauge, objective, current, base = self.gauge, self._objective, self.current, self._base
         assert base is not None
-        metric, width = gauge.metric(self._secants.pairs), gauge.width
+        metric, corner = gauge.metric(self._secants.pairs), gauge.corner
         goal, fall = model_step(objective, metric, base.point, base.gradient)
         self._judge(current.rounded - base.rounded + fall, base.objective - fall, is_fresh)
 
@@ -141,7 +150,7 @@ class Newton:
         if self._takes_steps and fall > 100 * gauge.target(current):  # Any nearer, and they come too late.
             self._steps = StepPlan(
                 loss=objective.loss,
-                width=width,
+                corner=corner,
                 ridge=objective.spread(objective.l2, 0.0),
                 offset=objective.offset,
                 mean_weight=objective.weight / objective.rows,
@@ -152,18 +161,27 @@ class Newton:
             )
 
     def _judge(self, fall: float, forecast: float, is_fresh: bool) -> None:
-        current = self.current
-        self._recent.append(forecast)
-        if self.gauge.is_wide and fall > 1e-3 * self.gauge.target(current):
+        current, target = self.current, self.gauge.target(self.current)
+        self._forecasts.append(forecast)
+        if self.gauge.is_wide and fall > 1e-3 * target:
             # The metric knows few directions of a wide problem, so recent progress must be small as well.
-            fall += max(self._recent) - min(self._recent) if len(self._recent) > _LOOKBACK else math.inf
+            # The slower the fit has been, the further back that looks.
+            count = len(self._forecasts)
+            recent = self._forecasts[-1 - max(count // (3 if self._objective.loss.has_corner else 4), 2) :]
+            fall += max(recent) - min(recent) if count > 2 else math.inf
+        elif not self.gauge.is_wide:  # Caution stiffens the model, which then falls too little.
+            fall *= 1 + 5 * self.gauge.caution
         self.gap = min(fall + max(current.slack, 0.0), current.objective)
-        merit = current.objective + self.gap
-        self._idle = 0 if merit < self._lowest * (1 - 1e-13) else self._idle + 1
-        self._lowest = min(self._lowest, merit)
+        has_advanced = self.gap < 0.9 * self._least_gap or current.objective < self._lowest - 1e-2 * target
+        if has_advanced:
+            self._least_gap, self._lowest = (
+                min(self._least_gap, self.gap),
+                min(self._lowest, current.objective),
+            )
+        self._idle = 0 if has_advanced else self._idle + 1
         has_exact_zeros = self._objective.is_smooth or self.move in ("start", "newton")
         self.is_trusted = is_fresh and (has_exact_zeros or self._idle > 2)
-        self.ending = "stalled" if self._idle > _PATIENCE else None
+        self.ending = "stalled" if self._idle > _PATIENCE + len(self._forecasts) // 3 else None
 
 
 def _name(length: float) -> str:

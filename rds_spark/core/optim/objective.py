@@ -34,6 +34,7 @@ class Objective:
     intercept: bool
     outputs: int
     frame: Frame
+    used: Mask  # which of the user's features the points have
     mean: Floats  # of each feature; zero without an intercept
     variance: Floats  # around `mean`
     rows: int
@@ -51,8 +52,11 @@ class Objective:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """The shape in which users see the coefficients."""
         return (self.features,) if self.outputs == 1 else (self.outputs, self.features)
+
+    @property
+    def model_shape(self) -> tuple[int, ...]:
+        return (*self.shape[:-1], len(self.used))
 
     @property
     def is_smooth(self) -> bool:
@@ -80,12 +84,14 @@ class Objective:
         return point
 
     def from_model(self, coefficients: Floats, intercept: Any) -> Floats:
+        coefficients = coefficients[..., self.used]
         return self.spread(coefficients, intercept + coefficients @ self.mean if self.intercept else 0.0)
 
     def to_model(self, point: Floats) -> tuple[Floats, Any]:
         """Return the coefficients and the intercept, which is a float for a single output."""
-        coefficients = self.weights(point) + 0.0  # A copy, and without negative zeros.
-        intercept = point[-self.outputs :] - coefficients @ self.mean
+        coefficients = np.zeros(self.model_shape)
+        coefficients[..., self.used] += self.weights(point)
+        intercept = point[-self.outputs :] - self.weights(point) @ self.mean
         return coefficients, intercept - intercept.mean() if self.outputs > 1 else float(intercept[0])
 
     def project(self, point: Floats) -> Floats:

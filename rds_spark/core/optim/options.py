@@ -30,7 +30,7 @@ class Options:
     l1: float = 0.0
     constraint: Constraint | None = None
     huber_delta: float = 1.0
-    tol: float = 1e-6
+    tol: float | None = None
     max_passes: int = 200
     method: str = "auto"
     step_size: float | None = None
@@ -49,7 +49,7 @@ class Options:
             "l1": non_negative("l1", self.l1),
             "constraint": as_constraint(self.constraint),
             "huber_delta": positive("huber_delta", self.huber_delta),
-            "tol": fraction("tol", self.tol),
+            "tol": None if self.tol is None else fraction("tol", self.tol),
             "max_passes": whole_number("max_passes", self.max_passes, 2),
             "method": one_of("method", self.method, METHODS),
             "sampling": one_of("sampling", self.sampling, SAMPLINGS),

@@ -14,21 +14,19 @@ from rds_spark.core.optim.objective import Objective
 FULL_SIZE = 2100  # up to this many parameters, the metric is one dense matrix
 _HEAD_ENTRIES = 1 << 20  # beyond, this many numbers go to the most frequent features
 _DRAWS_PER_PARAMETER = 30  # a round divides the gap by about this much, at the least
-_PRODUCTS_PER_ENTRY = 8  # what a pass can afford on top of reading an entry, with BLAS ten times as many
-_FREE_PRODUCTS = 3e8
+_FREE_PRODUCTS = 3e7  # a pass affords these, and one more for each entry that it reads
+_BLAS_SPEEDUP = 10
 _DAMPING = 1e-11  # of each diagonal entry: collinear features get a finite, nearly least-norm answer
 
 
-def choose_head(objective: Objective, sample: Any) -> NDArray[np.intp] | None:
-    """Return the features that get a dense matrix, or None if all parameters share one."""
-    if objective.size <= FULL_SIZE:
-        return None
+def choose_head(objective: Objective, sample: Any) -> NDArray[np.intp]:
+    """Return the features of a wide problem that get a dense matrix."""
     count = min(objective.features, int((_HEAD_ENTRIES / objective.outputs) ** 0.5))
-    if hasattr(sample, "indices"):
-        frequency = np.bincount(sample.indices, minlength=objective.features)
-        seen = np.flatnonzero(frequency > 1)
-        return np.sort(seen[np.argsort(-frequency[seen], kind="stable")[:count]])
-    return np.flatnonzero(objective.variance)[:count]
+    if sample is None:
+        return np.arange(0)
+    frequency = np.bincount(sample.nonzero()[1], minlength=objective.features)
+    seen = np.flatnonzero(frequency > 1)
+    return np.sort(seen[np.argsort(-frequency[seen], kind="stable")[:count]])
 
 
 def plan_curvature(objective: Objective, head: NDArray[np.intp] | None, effort: float) -> CurvaturePlan:
@@ -36,10 +34,9 @@ def plan_curvature(objective: Objective, head: NDArray[np.intp] | None, effort: 
     covered: Any = slice(None) if head is None else head
     variance, per_row = objective.variance[covered], objective.entries / objective.rows + 1
     side = objective.size if head is None else len(head) + 1
-    products = side**2 / 20 * (1 if head is None else objective.outputs)
-    if per_row < objective.features / 2 and (head is not None or objective.outputs == 1):
-        products = per_row**2 / 2 * objective.outputs
-    affordable = (_FREE_PRODUCTS / 10 + _PRODUCTS_PER_ENTRY / 8 * per_row * objective.rows) / products
+    grams = objective.outputs * (1 if head is not None else (objective.outputs + 1) / 2)
+    products = grams * min(per_row**2, (len(variance) + 1) ** 2 / _BLAS_SPEEDUP) / 2
+    affordable = (_FREE_PRODUCTS + per_row * objective.rows) / products
     fraction = effort * max(affordable, _DRAWS_PER_PARAMETER * side) / objective.rows
     precision = np.divide(1.0, variance, np.zeros(len(variance)), where=variance > 0)
     return CurvaturePlan(

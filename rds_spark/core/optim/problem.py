@@ -7,18 +7,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rds_spark.core.matrix.blocks import EPSILON, Block, Floats
+from rds_spark.core.matrix.blocks import EPSILON, Block, Floats, Mask
 from rds_spark.core.matrix.passes import Passes
-from rds_spark.core.optim import survey
+from rds_spark.core.optim import preconditioner, survey
+from rds_spark.core.optim.constraints import Ball, L1Ball, NonNegative
 from rds_spark.core.optim.examples import Frame
 from rds_spark.core.optim.losses import ABSOLUTE, HINGE, MULTINOMIAL, POISSON, SQUARED, Loss
 from rds_spark.core.optim.objective import Objective
 from rds_spark.core.optim.options import Options
-from rds_spark.core.optim.preconditioner import choose_head
 from rds_spark.errors import DataError, LimitError
 
 MAX_PARAMETERS = 1 << 25
-_FAR = 30  # standard deviations from zero; nearer than this, centring after the sums loses three digits
+_TOL, _WIDE_CORNER_TOL = 1e-6, 1e-4
+_FAR = 100  # standard deviations from zero; nearer than this, centring after the sums loses four digits
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,7 @@ class Problem:
     sample: Block | None  # uniform; all rows, if the table is small
     baseline: Floats  # a feasible point that ignores the features as far as it may
     width: float  # over which to round the loss's corner at first
+    tol: float
 
 
 def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> Problem:
@@ -60,7 +62,13 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         level, width, resolution = _scales(loss, float(labels.mean[0]), math.sqrt(labels.variance[0]))
     _require_size(features, len(level))
 
+    used = (moments.variance > 0) | (moments.mean != 0)
+    if not _may_leave_out(used, options):
+        used = np.ones(features, bool)
+    mean, variance = mean[used], variance[used]
     far = np.flatnonzero(np.abs(mean) > _FAR * np.sqrt(variance))
+    frame = Frame(classes, far, mean[far], None if used.all() else np.packbits(used))
+    is_wide = (len(mean) + 1) * len(level) > preconditioner.FULL_SIZE
     objective = Objective(
         loss=loss,
         l2=options.l2,
@@ -68,7 +76,8 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         constraint=options.constraint,
         intercept=options.intercept,
         outputs=len(level),
-        frame=Frame(classes, far, mean[far]),
+        frame=frame,
+        used=used,
         mean=mean,
         variance=variance,
         rows=moments.rows,
@@ -77,8 +86,16 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         resolution=resolution,
     )
     sample = found.sample.block()
+    head = preconditioner.choose_head(objective, sample and frame.narrowed(sample.x)) if is_wide else None
     baseline = objective.project(objective.spread(0.0, level if options.intercept else 0.0))
-    return Problem(objective, choose_head(objective, sample and sample.x), sample, baseline, width)
+    tol = options.tol or (_WIDE_CORNER_TOL if is_wide and loss.code in (ABSOLUTE, HINGE) else _TOL)
+    return Problem(objective, head, sample, baseline, width, tol)
+
+
+def _may_leave_out(used: Mask, options: Options) -> bool:
+    """Say whether enough columns are empty to be worth renumbering, and zero is the best value for them."""
+    stays_zero = options.constraint is None or isinstance(options.constraint, Ball | L1Ball | NonNegative)
+    return stays_zero and options.method == "auto" and len(used) > 100 and 0 < used.mean() < 0.7
 
 
 def _scales(loss: Loss, mean: float, spread: float) -> tuple[Floats, float, float]:

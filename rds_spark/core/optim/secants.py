@@ -18,6 +18,7 @@ _MISFIT = 0.05  # of the curvature along a step: how far from a parabola the obj
 class Secants:
     def __init__(self, objective: Objective) -> None:
         self._objective = objective
+        self.length = 1.0  # about how long the latest step should have been, as a multiple of what it was
         self.pairs: deque[Secant] = deque(maxlen=min(max(_NUMBERS // (2 * objective.size), 3), _MOST))
 
     def add(self, start: Measured, end: Measured) -> Measured | None:
@@ -26,18 +27,20 @@ class Secants:
         That point is interpolated, not measured. Starting the next step there is an exact line search that
         costs no pass, and it makes the steps conjugate.
         """
-        objective = self._objective
+        objective, self.length = self._objective, 1.0
         if not end.rounded - start.rounded < 100 * start.objective:
             return None
         move, change = end.point - start.point, end.gradient - start.gradient
         bend = float(move @ change)
         if not 1e-3 * objective.resolution < bend < math.inf:
+            self.length = 4.0
             return None
         self.pairs.append((move / math.sqrt(bend), change / math.sqrt(bend)))
         slope = float(start.gradient @ move)
         if objective.l1:
             weights = objective.weights
             slope += objective.l1 * float((np.abs(weights(end.point)) - np.abs(weights(start.point))).sum())
+        self.length = min(max(-slope / bend, 0.5), 4.0)
         misfit = end.rounded - (start.rounded + slope + bend / 2)
         if slope >= 0 or abs(misfit) > _MISFIT * bend + 1e-14 * start.objective:
             return None

@@ -23,7 +23,7 @@ def model_step(objective: Objective, metric: Metric, point: Floats, gradient: Fl
     """Return the feasible minimum of the model around `point`, and by how much the model can fall."""
     constraint = objective.constraint
     if constraint is None and not objective.l1:
-        move = -metric.solve(gradient, objective.movable)
+        move = -metric.solve_whole(gradient, objective.movable)
         if objective.outputs > 1:  # Adding one vector to all classes changes no probability.
             move = (
                 move.reshape(-1, objective.outputs).T - move.reshape(-1, objective.outputs).mean(axis=1)
