@@ -24,7 +24,7 @@ from rds_spark.similarity.tables import Table, ref_of, require_columns
 Keep: TypeAlias = engine.ColumnLike | Sequence[engine.ColumnLike] | None
 
 RANK = "__rds_rank"
-_BROADCAST_EDGES = 1 << 20
+_BROADCAST_KEYS = 1 << 20
 
 
 def near_duplicates(
@@ -56,7 +56,7 @@ def near_duplicates(
     labels, report = clusters_of(table, goal)
     ids = table.df.select("id")
     smallest = F.min("id").over(Window.partitionBy(ROOT)).alias("smallest")
-    rows = labelled(ids, "id", hinted(labelled(ids, "id", labels, "inner").select(REF, smallest), report))
+    rows = labelled(ids, "id", few(labelled(ids, "id", labels, "inner").select(REF, smallest), report.edges))
     return reported(rows.select(F.col("id").alias(name), F.coalesce("smallest", "id").alias(output)), report)
 
 
@@ -127,7 +127,7 @@ class Clustered:
         return cls(df, id, ranked(df, id, labels, order), report)
 
     def survivors(self) -> DataFrame:
-        losers = hinted(self.ranks.where(F.col(RANK) > 1).select(REF), self.report)
+        losers = few(self.ranks.where(F.col(RANK) > 1).select(REF), self.report.edges)
         return labelled(self.df, self.id, losers, "left_anti")
 
 
@@ -157,12 +157,12 @@ def clusters_of(table: Table, goal: Goal, banding: Banding | None = None) -> tup
     )
     if not effort.edges:
         return table.df.sparkSession.createDataFrame([], LABELS).limit(0), report
-    return hinted(connect(edges, routes, effort.edges), report), report
+    return few(connect(edges, routes, effort.edges), effort.edges), report
 
 
-def hinted(by_ref: DataFrame, report: PairReport) -> DataFrame:
-    """Spark would not learn that the duplicates are few before it had shuffled the table that they join."""
-    return by_ref.hint("broadcast") if (report.edges or 0) <= _BROADCAST_EDGES else by_ref
+def few(keys: DataFrame, count: int | None) -> DataFrame:
+    """Spark would not learn that these keys are few before it had shuffled the table that they join."""
+    return keys.hint("broadcast") if (count or 0) <= _BROADCAST_KEYS else keys
 
 
 def labelled(df: DataFrame, id: str, by_ref: DataFrame, how: str = "left") -> DataFrame:

@@ -19,7 +19,16 @@ from rds_spark.engine.source import Batches
 from rds_spark.errors import DataError, IncompatibleError, ParameterError, StorageError
 from rds_spark.similarity.candidates import Goal
 from rds_spark.similarity.components import REF, ROOT
-from rds_spark.similarity.duplicates import RANK, Clustered, Keep, clusters_of, labelled, order_of, ranked
+from rds_spark.similarity.duplicates import (
+    RANK,
+    Clustered,
+    Keep,
+    clusters_of,
+    few,
+    labelled,
+    order_of,
+    ranked,
+)
 from rds_spark.similarity.index_store import Store, stored_id_type, stored_schema
 from rds_spark.similarity.pairs import pairs_of
 from rds_spark.similarity.report import reported, search_report
@@ -27,7 +36,6 @@ from rds_spark.similarity.tables import Decoder, Table, require_columns
 
 _DEFAULTS = {"threshold": 0.8, "recall": 0.99, "unit": "word", "ngram": None, "normalize": True, "seed": 0}
 _KEPT_ID = "__rds_kept"
-_BROADCAST_IDS = 1 << 20
 
 
 class DuplicateIndex:
@@ -112,21 +120,21 @@ class DuplicateIndex:
             self._store.create(table.id_type, {**self._settings, "kind": table.kind})
             self._open()
             self._require_fit(table)
+        clustered = Clustered(df, id, engine.snapshot(ranked(df, id, labels, order)), report)
         version = self._store.version()
         held = self._store.read(version)
-        clustered = Clustered(df, id, engine.snapshot(ranked(df, id, labels, order)), report)
-        beaten = self._beaten(batch, held, clustered.ranks)
-        new = engine.snapshot(hashed.join(beaten, "id", "left_anti"))
-        if not new.isEmpty():
+        known = self._known(batch, held)
+        beaten = self._beaten(batch, held, known, clustered.ranks)
+        new = hashed.join(few(beaten, batch.count), "id", "left_anti")
+        new_ids = engine.snapshot(new.select("id"))
+        if count := new_ids.count():
             self._store.append(new, version)
             held = self._store.read(self._store.version())
-            if not new.join(held, "id", "left_anti").isEmpty():
+            if held.join(few(new_ids, count), "id", "left_semi").count() < count:
                 raise StorageError(f"Another batch was added to {self._store} meanwhile. Add this one again.")
-        kept = engine.snapshot(hashed.join(held, "id", "left_semi").select(F.col("id").alias(_KEPT_ID)))
-        kept = kept.hint("broadcast") if kept.count() <= _BROADCAST_IDS else kept
-        return reported(
-            df.join(kept, engine.column(df, id) == F.col(_KEPT_ID), "left_semi"), report
-        ), clustered
+        kept = few(known.union(new_ids).toDF(_KEPT_ID), batch.count)
+        survivors = df.join(kept, engine.column(df, id) == F.col(_KEPT_ID), "left_semi")
+        return reported(survivors, report), clustered
 
     def remove(self, ids: DataFrame | Iterable[Any]) -> int:
         """Forget these ids: a list, or a DataFrame with the id column. Return how many the index held."""
@@ -218,19 +226,22 @@ class DuplicateIndex:
 
         return engine.snapshot(engine.map_rows(table.df, {"id": "id", "item": "item"}, hash_rows, schema))
 
-    def _beaten(self, batch: Table, held: DataFrame, ranks: DataFrame) -> DataFrame:
-        """Return the ids not to store: all of a cluster that touches the index, and the others' losers."""
-        digests = batch.df.select("id", "digest")
-        known = digests.join(held.select("id", F.col("digest").alias("earlier")), "id", "inner")
-        for row in known.where(F.col("digest") != F.col("earlier")).limit(1).collect():
+    def _known(self, batch: Table, held: DataFrame) -> DataFrame:
+        """Return the batch's ids that the index holds already."""
+        offered = few(batch.df.select("id", F.col("digest").alias("offered")), batch.count)
+        known = engine.snapshot(held.select("id", "digest").join(offered, "id", "inner"))
+        for row in known.where(F.col("digest") != F.col("offered")).limit(1).collect():
             raise DataError(
                 f"The index holds the id {row['id']!r} with other content. "
                 "Give new rows new ids, or remove that one from the index first."
             )
-        touching = known.select("id")
-        if not held.isEmpty():
-            pairs = pairs_of([batch, self._stored_table(held, 1)], self._goal, self._banding)
-            touching = engine.snapshot(touching.union(pairs.select(F.col("left").alias("id"))))
+        return known.select("id")
+
+    def _beaten(self, batch: Table, held: DataFrame, touching: DataFrame, ranks: DataFrame) -> DataFrame:
+        """Return the ids not to store: all of a cluster that touches the index, and the others' losers."""
+        if (earlier := self._stored_table(held, 1)).count:
+            pairs = pairs_of([batch, earlier], self._goal, self._banding)
+            touching = engine.snapshot(touching.union(pairs.select(F.col("left").alias("id")).distinct()))
         lost_clusters = labelled(touching, "id", ranks, "inner").select(F.col(ROOT).alias("lost")).distinct()
         judged = ranks.join(lost_clusters, F.col(ROOT) == F.col("lost"), "left")
         losers = judged.where((F.col(RANK) > 1) | F.col("lost").isNotNull()).select(REF)

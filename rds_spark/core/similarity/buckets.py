@@ -30,11 +30,11 @@ from rds_spark.core.similarity.routing import (
 )
 from rds_spark.errors import LimitError
 
-GROUP_BYTES = 32 << 20
-IS_PART = 1  # the bit of a group that is only a part of its bucket
+GROUP_BYTES = 64 << 20
+IS_PART = 1  # the bit of a group whose rows do not meet all others of their bucket
 MOST_REPEATED_REFS = 1 << 16
 _MOST_BITMAP_BYTES = 32 << 20
-_MOST_PARTS = 256
+_FEW_PARTS, _MOST_PARTS = 4, 256
 _ID_ENTRY = 255
 _ROW_BYTES = 48  # beside its item
 _BYTES_OF_SCALE = np.exp2(np.arange(160) / 4).astype(np.int64)
@@ -115,8 +115,8 @@ class Census:
 def memberships(table: Longs, census: Census, *, across: bool, complete: bool) -> Iterator[Longs]:
     """Yield the memberships of one route's entries. With `across`, a bucket needs rows of both tables.
 
-    A bucket that no task should hold is split into parts. If `complete`, every two parts form a group.
-    Otherwise each part does, together with the bucket's least row as its representative.
+    A bucket that no task should hold is split into parts. If `complete`, or if they are few, every two
+    parts form a group. Otherwise each part does, together with the bucket's least row as its representative.
     """
     table = table.take(_may_repeat(frozen(table)), axis=0)
     is_id = table[:, 0] & 0xFF == _ID_ENTRY
@@ -146,8 +146,9 @@ def memberships(table: Longs, census: Census, *, across: bool, complete: bool) -
                 f"{sizes[bucket]:,} rows are so alike that all their pairs would have to be compared. "
                 "Use rds.near_duplicates, which does not list pairs, or raise the threshold."
             )
-        census.nbytes += int(nbytes[bucket]) * (parts - 1 if complete else 1)
-        yield from _split(refs[bounds[bucket] : bounds[bucket + 1]], parts, int(contents[bucket]), complete)
+        is_cut = not complete and parts > _FEW_PARTS
+        census.nbytes += int(nbytes[bucket]) * (1 if is_cut else parts - 1)
+        yield from _split(refs[bounds[bucket] : bounds[bucket + 1]], parts, int(contents[bucket]), is_cut)
 
 
 class Memberships:
@@ -173,15 +174,16 @@ class Memberships:
         return Parcel(block, np.repeat(rows, np.diff(offsets)), self._groups[places])
 
 
-def _split(refs: Longs, parts: int, content: int, complete: bool) -> Iterator[Longs]:
+def _split(refs: Longs, parts: int, content: int, is_cut: bool) -> Iterator[Longs]:
     leader = refs.min(keepdims=True)
     order, bounds = grouped((scrambled(refs ^ leader) % parts).astype(np.int32), parts)
     pieces = np.split(refs[order], bounds[1:-1])
-    meetings = itertools.combinations(pieces, 2) if complete else ((piece, leader) for piece in pieces)
+    meetings = ((piece, leader) for piece in pieces) if is_cut else itertools.combinations(pieces, 2)
+    low_bits = content >> 8 & _LOW_BITS & ~IS_PART | is_cut * IS_PART
     for number, meeting in enumerate(meetings):
         members = np.concatenate(meeting)
         family = scrambled(leader ^ (parts << 32 | number))[0] & ~_LOW_BITS
-        yield np.column_stack([members, np.full(len(members), family | content >> 8 & _LOW_BITS | IS_PART)])
+        yield np.column_stack([members, np.full(len(members), family | low_bits)])
 
 
 @kernel

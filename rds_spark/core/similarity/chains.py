@@ -92,7 +92,7 @@ def _frequencies(members: Longs, offsets: Longs, keys: Longs) -> NDArray[np.uint
             counts[keys[at] & (slots - 1)] += 1
     for slot in range(slots):
         if counts[slot] > 1:
-            levels[slot] = int(2 * math.log2(counts[slot]))
+            levels[slot] = int(2 * np.log2(counts[slot]))
     return levels
 
 
