@@ -136,7 +136,10 @@ def _bloom_join(bench: Bench, table: KeyTable) -> None:
             ours = Run(
                 f"`bloom_join`, {how}", lambda how=how: drain(rds.bloom_join(left, right, "long", how))
             )
-            bench.compare(label, [ours], [Run("`join`, runtime filter on", functools.partial(plain, how))])
+            peers = [Run("`join`, runtime filter on", functools.partial(plain, how))]
+            if how == "inner":
+                peers.append(Run("`join`, default settings", lambda: drain(left.join(right, "long"))))
+            bench.compare(label, [ours], peers)
 
 
 def _balanced_join(bench: Bench, table: KeyTable) -> None:

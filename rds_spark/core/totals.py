@@ -15,7 +15,7 @@ def sum_groups(numbers: pa.Array, offsets: NDArray[np.int64]) -> pa.Array:
     valid = validity(numbers)
     is_empty = (np.diff(offsets) if valid is None else run_sums(valid, offsets)) == 0
     if valid is not None:
-        numbers = numbers.fill_null(pa.scalar(0).cast(numbers.type))
+        numbers = numbers.fill_null(pa.scalar(0, numbers.type))
     if pa.types.is_floating(numbers.type):
         with np.errstate(all="ignore"):
             return pa.array(run_sums(values(numbers, np.float64), offsets, np.float64), mask=is_empty)

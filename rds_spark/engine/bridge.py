@@ -1,5 +1,7 @@
 """The source that works for any DataFrame on any platform: the JVM turns rows into Arrow batches."""
 
+from typing import Any
+
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, DateType, NumericType, StructType, TimestampType
 
@@ -19,9 +21,16 @@ class Bridge:
 
     @property
     def is_narrow(self) -> bool:
-        """Whether a batch is small whatever its values."""
+        """Whether every Arrow batch of the job is small whatever its values. A UDF's may not be."""
         fields = self._selected.schema.fields
-        return len(fields) <= _NARROW_COLUMNS and all(isinstance(x.dataType, _FIXED_WIDTH) for x in fields)
+        if len(fields) > _NARROW_COLUMNS or not all(isinstance(x.dataType, _FIXED_WIDTH) for x in fields):
+            return False
+        try:
+            jvm: Any = self._selected.sparkSession._jvm
+            udfs = jvm.org.apache.spark.sql.catalyst.trees.TreePattern.PYTHON_UDF()
+            return not self._selected._jdf.queryExecution().analyzed().containsPattern(udfs)
+        except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
+            return False
 
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         assembly = self._assembly

@@ -102,8 +102,9 @@ def column(df: DataFrame, wanted: ColumnLike) -> Column:
 def select(df: DataFrame, columns: Sequence[ColumnLike]) -> DataFrame:
     """Select `columns`, in order, or say which one is missing."""
     try:
-        if all(isinstance(wanted, str) for wanted in columns):
-            # Each Column object costs several round trips to the JVM, which adds up over wide tables.
+        # Each Column object costs several round trips to the JVM, which adds up over wide tables. But SQL
+        # text has its variables substituted, even inside quotes.
+        if all(isinstance(wanted, str) and "${" not in wanted for wanted in columns):
             return df.selectExpr(*_identifiers(df, columns))  # type: ignore[arg-type]
         return df.select(*(column(df, wanted) for wanted in columns))
     except AnalysisException as error:

@@ -38,19 +38,15 @@ def batches_by_rows_alone(spark: SparkSession) -> Iterator[None]:
     """Spare this thread's jobs Spark 4's check of a batch's bytes after every row, half the bridge's cost.
 
     For narrow rows of fixed width, which the row limit bounds anyway. It is a property of the jobs, and
-    yields to the session's own setting. Where there is no JVM to tell, nothing changes.
+    yields to the session's own setting. It needs a JVM.
     """
-    try:
-        context = spark._jsparkSession.sparkContext()
-        before = context.getLocalProperty(_BATCH_BYTES)
-        context.setLocalProperty(_BATCH_BYTES, before or str(2**31 - 1))
-    except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
-        context = None
+    context = spark._jsparkSession.sparkContext()
+    before = context.getLocalProperty(_BATCH_BYTES)
+    context.setLocalProperty(_BATCH_BYTES, before or str(2**31 - 1))
     try:
         yield
     finally:
-        if context is not None:
-            context.setLocalProperty(_BATCH_BYTES, before)
+        context.setLocalProperty(_BATCH_BYTES, before)
 
 
 def result_limit(spark: SparkSession) -> float:

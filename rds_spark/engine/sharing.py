@@ -33,6 +33,14 @@ class Shared(Generic[T]):
 
     def get(self) -> T:
         """Return the value, which must not be changed. A worker decodes it once."""
+        return self._value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Shared, (self.name, self.size, self.pickled)
+
+    @functools.cached_property
+    def _value(self) -> T:
+        """The handle holds on to it for its task, or two large values would evict each other every batch."""
         if self.name not in _kept:
             while _kept and self.size + sum(size for _, size in _kept.values()) > _KEPT_BYTES:
                 _kept.popitem(last=False)

@@ -37,15 +37,21 @@ def snapshot(df: DataFrame) -> DataFrame:
     That is `df` itself if its rows are provably repeatable, else `df` with its tables pinned to their present
     files, else a local checkpoint. Where the platform refuses that too, it is `df`.
     """
+    held = sure_snapshot(df)
+    return df if held is None else held
+
+
+def sure_snapshot(df: DataFrame) -> DataFrame | None:
+    """Like `snapshot`, but None where the rows cannot be held still."""
     if df.isStreaming:
-        return df
+        return None
     if not is_connect(df.sparkSession):
         with contextlib.suppress(Exception):  # `_Unrepeatable`, or a Spark build whose classes differ
             return _pinned(df)
     try:
         return df.localCheckpoint(eager=False)
     except Exception:  # Platforms refuse with errors of their own. A fault of the plan recurs when it runs.
-        return df
+        return None
 
 
 def _pinned(df: DataFrame) -> DataFrame:

@@ -47,7 +47,7 @@ def _acknowledge() -> None:
     frame = inspect.currentframe()
     while frame is not None and "infile" not in frame.f_code.co_varnames:
         frame = frame.f_back
-    if frame is not None:
+    if frame is not None and socket.getdefaulttimeout() is None:  # a timeout would unblock the socket
         with (
             contextlib.suppress(OSError, AttributeError, KeyError),
             socket.socket(fileno=os.dup(frame.f_locals["infile"].fileno())) as connection,

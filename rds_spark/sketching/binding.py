@@ -1,5 +1,6 @@
 """From specs and a DataFrame to the inputs of a pass and the aggregators that read them."""
 
+import re
 from typing import Any
 
 from pyspark.sql import DataFrame
@@ -16,6 +17,7 @@ from rds_spark.sketching import aggregators, specs
 from rds_spark.sketching.keys import Key
 
 _HEADER_BYTES = 512
+_GENERATOR = re.compile(r"Column<'((pos)?explode|inline|stack)(_outer)?\(", re.IGNORECASE)
 
 
 class Binding:
@@ -60,6 +62,10 @@ class Binding:
     def _add(
         self, wanted: engine.ColumnLike | engine.Input, form: object, *columns: engine.ColumnLike
     ) -> str:
+        if generators := [str(x) for x in columns if not isinstance(x, str) and _GENERATOR.match(str(x))]:
+            raise ParameterError(
+                f"{generators[0]} would repeat the rows of every spec. Do it in a select first."
+            )
         identity = (form, *(column if isinstance(column, str) else id(column) for column in columns))
         name = self._names.setdefault(identity, f"input {len(self._names)}")
         self.inputs.setdefault(name, wanted)

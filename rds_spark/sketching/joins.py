@@ -11,6 +11,7 @@ from rds_spark import engine
 from rds_spark.core.keys import KeyType
 from rds_spark.core.parameters import one_of
 from rds_spark.engine.columns import select
+from rds_spark.engine.snapshots import sure_snapshot
 from rds_spark.engine.udfs import fit_for_udfs
 from rds_spark.errors import ParameterError
 from rds_spark.sketching.build import sketch
@@ -43,12 +44,12 @@ def bloom_join(
     """
     how, names = one_of("how", _plain_name(how), ("inner", "semi", "anti")), _names(on)
     spec = bloom(names, capacity, fpp)
-    if not _shared_key_type(left, right, names):
+    # Whatever is read twice must have the same rows both times.
+    held_right = sure_snapshot(right) if _shared_key_type(left, right, names) else None
+    held_left = sure_snapshot(left) if how == "anti" and held_right is not None else left
+    if held_left is None or held_right is None:
         return left.join(right, names, how)
-    right = engine.snapshot(right)  # a row that arrived after the filter was built would be missed
-    if how == "anti":
-        left = engine.snapshot(left)  # it is read twice
-    left = fit_for_udfs(left)
+    left, right = fit_for_udfs(held_left), held_right
     might_match = probe(sketch(right, spec), [engine.column(left, name) for name in names])
     joined = left.where(might_match).join(right, names, how)
     return joined.unionByName(left.where(~might_match)) if how == "anti" else joined
@@ -86,6 +87,8 @@ def balanced_join(
     # both is spread where it has more rows.
     plan = {key_hash: (key_hash, pieces, side) for _, key_hash, pieces, side in sorted(listed)}
     hot = left.sparkSession.createDataFrame(list(plan.values()), "hash long, pieces int, side int")
+    if how in ("semi", "anti"):  # one partner settles a row, so repeat no more than one
+        tables[1] = select(right, names).distinct()
     salt = f"rds_{uuid.uuid4().hex}"
     salted = [_salted(table, names, key_type, side, hot, salt) for side, table in enumerate(tables)]
     if partitions is not None:

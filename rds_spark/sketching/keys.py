@@ -69,7 +69,7 @@ class Key:
             if type_name(data_type) is None:
                 way_out = {
                     "string": "Normalize its text, and collate it as UTF8_BINARY.",
-                    "array": "Explode it, to sketch its elements.",
+                    "array": "To sketch its elements, explode it in a select first.",
                 }.get(
                     data_type.typeName(), "Cast it to a number, string, binary, boolean, date or timestamp."
                 )

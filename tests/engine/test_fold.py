@@ -1,6 +1,7 @@
 import numpy as np
 import pyarrow as pa
 import pytest
+from pyspark import TaskContext
 from pyspark.errors import PythonException
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
@@ -54,6 +55,20 @@ def test_a_plan_without_partitions_folds_to_zero(spark):
     assert engine.Rows(spark.range(9).where("false"), {"x": "id"}).fold(listing(), size=1).values == []
 
 
+def test_the_byte_cap_is_lifted_only_for_our_own_narrow_batches(spark):
+    def cap_seen(df):
+        key = "spark.sql.execution.arrow.maxBytesPerBatch"
+        summary = listing()
+        return engine.Rows(df, {"x": "id"}).fold(
+            lambda _: summary(TaskContext.get().getLocalProperty(key)), size=1
+        )
+
+    df = spark.range(0, 1, 1, 1)
+    assert cap_seen(df).partitions == [str(2**31 - 1)]
+    assert cap_seen(df.mapInArrow(lambda batches: batches, df.schema)).partitions == [None]
+    assert cap_seen(df.selectExpr("string(id) id")).partitions == [None]
+
+
 def unrepeatable(spark):
     return spark.range(50).select(F.expr("reflect('java.lang.System', 'nanoTime')").cast("long").alias("t"))
 
@@ -75,7 +90,7 @@ def test_rows_that_change_between_passes_are_an_error(spark):
             rows.fold(listing(), size=1)
 
 
-@pytest.mark.parametrize("name", ["a.b", "a b", "a`b", "1 + 1", "*"])
+@pytest.mark.parametrize("name", ["a.b", "a b", "a`b", "1 + 1", "*", "other${x}"])
 def test_a_column_name_stays_text(spark, name):
     df = spark.range(3).select(F.lit(7).alias("other"), F.col("id").alias(name))
     assert engine.Rows(df, {"x": name}).fold(listing(), size=1).values == [0, 1, 2]

@@ -65,6 +65,11 @@ def test_groups_and_totals_are_sparks_own_with_their_types(typed_table):
         )
 
 
+def test_sums_of_fine_decimals_skip_nulls(spark):
+    df = spark.range(4).selectExpr("cast(nullif(id, 2) as decimal(38, 30)) x")
+    assert rds.sketch(df, rds.sum("x")) == 4
+
+
 def test_without_groups_there_is_one_row_even_of_no_rows(spark):
     for rows in (0, 9):
         df = spark.range(rows).toDF("key")
@@ -79,6 +84,8 @@ def test_what_cannot_work_is_refused_before_any_job(spark):
         rds.aggregate(df, by="id", seen=rds.bloom("id"))
     with pytest.raises(rds.ParameterError, match="two columns named 'id'"):
         rds.aggregate(df, by="id", ID=rds.count())
+    with pytest.raises(rds.ParameterError, match="select first"):
+        rds.aggregate(df, n=rds.count(), keys=rds.minhash(F.explode(F.array("id", "id"))))
     with pytest.raises(rds.ParameterError, match="Cannot group by 'm'"):
         rds.aggregate(df, by="m", n=rds.count())
 

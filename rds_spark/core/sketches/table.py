@@ -83,7 +83,8 @@ class TableLayout(Layout):
             out = np.empty(np.minimum(12 * entries[small] + 1, self.max_bytes).sum(), np.uint8)
             added: Any = *self.changes(some), some.offsets
             held: Any = *theirs.slices, theirs.offsets
-            offsets = cells.fold_small_groups(table.cells, self.ADDS, *added, *held, touched=touched, out=out)
+            scratch: Any = touched, out
+            offsets = cells.fold_small_groups(table.cells, self.ADDS, *added, *held, *scratch)
             parts.append(out[: offsets[-1]])
             lengths[: len(small)] = np.diff(offsets)
         hashes = additions.hashes
