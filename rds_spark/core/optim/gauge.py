@@ -14,6 +14,9 @@ from rds_spark.core.optim.metric import Metric, Secant
 from rds_spark.core.optim.preconditioner import Preconditioner, plan_curvature, rank_of
 from rds_spark.core.optim.problem import Problem
 
+_FEW_ROWS = 10_000
+_JAGGED_DOUBT = 1000
+
 
 class Gauge:
     """Makes the passes, and keeps the latest curvature and the width of the loss's rounded corner."""
@@ -24,6 +27,10 @@ class Gauge:
         self.caution = 0.2 if self.is_wide and self.objective.loss.has_corner else 0.05
         self.effort = 1.0  # multiplies the rows that are drawn for the curvature
         self._grain = 0.0 if self.is_wide else 0.05 * problem.width
+        # Many rows smooth a corner out. With few the objective is jagged: a row that is about to leave the
+        # corner makes the model stiff, so the model must be solved far more exactly.
+        is_few = self.objective.rows <= _FEW_ROWS and tol < 1e-3 and not self.is_wide
+        self._is_jagged = self.objective.loss.has_corner and is_few
         self._table, self._head, self._seed = table, problem.head, seed
         self._plan = plan_curvature(self.objective, self._head, self.effort)
         self._curvature: Curvature | None = None
@@ -72,14 +79,17 @@ class Gauge:
 
     def adapt(self, *, was_cut_short: bool) -> None:
         """Grow more cautious after a step that was too long, and less so after one that was not."""
-        # Many rows smooth a corner out, and caution is then near the truth. With few it hides progress.
-        least = 0.05 if self.objective.loss.has_corner and self.objective.rows > 10_000 else 1e-4
+        least = 0.05 if self.objective.loss.has_corner and not self._is_jagged else 1e-4
         self.caution = min(max(self.caution * (4 if was_cut_short else 0.4), least), 1.0)
+
+    def doubted(self, fall: float) -> float:
+        """Return how far the objective may fall, given how far its model can."""
+        return fall * (_JAGGED_DOUBT if self._is_jagged else 1)
 
     def sharpen(self, at: Measured, fall: float) -> bool:
         """Narrow the corner if it has become the main error. Return whether that changed the objective."""
         target = self.target(at)
-        if at.slack <= 0.5 * target or fall > 0.3 * at.slack:
+        if at.slack <= 0.5 * target or self.doubted(fall) > 0.3 * at.slack:
             return False
         # With many rows the slack goes as the square of the width.
         self.width *= min(max(math.sqrt(max(0.4 * target, fall) / at.slack), 0.25), 0.7)

@@ -78,11 +78,8 @@ class Newton:
             gauge.adopt(found)
             self._curved_at = main.rounded
         if base is None and not gauge.knows_curvature and len(found.points) > 1:
-            self._base, self._candidates, self.gap = (
-                None,
-                {"start": self.current.point},
-                self.current.objective,
-            )
+            self._base, self._candidates = None, {"start": self.current.point}  # The first guess was bad.
+            self.gap = self.current.objective
             return
         self._plan(is_fresh or self._remeasures or gauge.is_wide, found.rider)
 
@@ -170,14 +167,12 @@ class Newton:
             recent = self._forecasts[-1 - max(count // (3 if self._objective.loss.has_corner else 4), 2) :]
             fall += max(recent) - min(recent) if count > 2 else math.inf
         elif not self.gauge.is_wide:  # Caution stiffens the model, which then falls too little.
-            fall *= 1 + 5 * self.gauge.caution
+            fall = self.gauge.doubted(fall) * (1 + 5 * self.gauge.caution)
         self.gap = min(fall + max(current.slack, 0.0), current.objective)
         has_advanced = self.gap < 0.9 * self._least_gap or current.objective < self._lowest - 1e-2 * target
         if has_advanced:
-            self._least_gap, self._lowest = (
-                min(self._least_gap, self.gap),
-                min(self._lowest, current.objective),
-            )
+            self._least_gap = min(self._least_gap, self.gap)
+            self._lowest = min(self._lowest, current.objective)
         self._idle = 0 if has_advanced else self._idle + 1
         has_exact_zeros = self._objective.is_smooth or self.move in ("start", "newton")
         self.is_trusted = is_fresh and (has_exact_zeros or self._idle > 2)
