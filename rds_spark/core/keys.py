@@ -1,6 +1,6 @@
 """What a key is: its type, its canonical value, and its hash, which equals Spark's ``xxhash64`` of that."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -93,6 +93,8 @@ def as_keys(keys: Any) -> Keys:
     try:
         if isinstance(keys, pa.Array | pa.ChunkedArray):
             return Keys.of(contiguous(keys))
+        if isinstance(keys, Mapping):
+            raise ParameterError("These keys are a mapping. Pass its keys, and any counts as weights=.")
         if hasattr(keys, "mapInArrow"):
             raise ParameterError("These keys are a Spark DataFrame. Use rds.sketch or rds_spark.functions.")
         if hasattr(keys, "columns"):

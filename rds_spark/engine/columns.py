@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, UserDefinedType
 
+from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError
 
 ColumnLike: TypeAlias = str | Column
@@ -105,8 +106,12 @@ def select(df: DataFrame, columns: Sequence[ColumnLike]) -> DataFrame:
         # Each Column object costs several round trips to the JVM, which adds up over wide tables. But SQL
         # text has its variables substituted, even inside quotes.
         if all(isinstance(wanted, str) and "${" not in wanted for wanted in columns):
-            return df.selectExpr(*_identifiers(df, columns))  # type: ignore[arg-type]
-        return df.select(*(column(df, wanted) for wanted in columns))
+            selected = df.selectExpr(*_identifiers(df, columns))  # type: ignore[arg-type]
+        else:
+            selected = df.select(*(column(df, wanted) for wanted in columns))
+        if is_connect(df.sparkSession):
+            _ = selected.schema  # Connect analyzes a plan only when asked
+        return selected
     except AnalysisException as error:
         raise ParameterError(f"Cannot select the columns: {str(error).splitlines()[0]}") from None
 

@@ -26,6 +26,7 @@ from rds_spark.engine.worker import run_task
 from rds_spark.errors import ParameterError
 
 HELD_BYTES = 16 << 20  # of rows, and twice that of partials, before a task folds or sends them
+_LARGEST_FOLDED = 8  # times that: each fold rewrites the summary, so past this it costs more than it saves
 _ROUTES, _LOCAL_ROUTES = 2048, 128
 
 
@@ -48,20 +49,6 @@ def fold_by(
     slots = local_slots(df.sparkSession)
     routes = _LOCAL_ROUTES if slots else _ROUTES
 
-    def messages(batches: Batches) -> Iterator[tuple[int, object]]:
-        pending = Pending(key_count, folders)
-        for batch in batches:
-            pending.add(ROWS, batch)
-            if pending.bytes[ROWS] > held_bytes:
-                pending.compact()
-                yield from _routed(pending, ROWS, key_count, routes)
-                if pending.bytes[PARTIALS] > 2 * held_bytes:
-                    yield from _routed(pending, PARTIALS, key_count, routes)
-        if pending.bytes[ROWS]:
-            pending.compact()
-        for kind in (ROWS, PARTIALS):
-            yield from _routed(pending, kind, key_count, routes)
-
     def gather(_: int, chunks: Batches) -> Batches:
         finished = (
             batch.columns[0 if is_grouped else 1 :]
@@ -71,17 +58,41 @@ def fold_by(
             typed = [column.cast(kind) for column, kind in zip(columns, result_types.types, strict=True)]
             yield pa.RecordBatch.from_arrays(typed, schema=result_types)
 
+    def scatter(partition: int, batches: Batches) -> Batches:
+        return wire.send(partition, _scatter(batches, Pending(key_count, folders), held_bytes, routes))
+
     rows = Rows(df, {**{f"group {at}": key for at, key in enumerate(keys)}, **inputs})
-    sent = rows.run(lambda partition, batches: wire.send(partition, messages(batches)), wire.SCHEMA)
+    sent = rows.run(scatter, wire.SCHEMA)
     if not is_grouped:  # Spark runs no task after an empty shuffle
         sent = sent.union(wire.constant(df.sparkSession, (ROWS, pa.record_batch([], []))))
     return run_task(wire.deliver(sent, slots if by else 1), gather, schema)
 
 
-def _routed(pending: Pending, kind: int, keys: int, routes: int) -> Iterator[tuple[int, object]]:
+def _scatter(
+    batches: Batches, pending: Pending, held_bytes: int, routes: int
+) -> Iterator[tuple[int, object]]:
+    full_partial, sent = pending.worth_folding, 0
+    for batch in batches:
+        pending.add(ROWS, batch)
+        if pending.bytes[ROWS] > held_bytes:
+            pending.compact()
+            sent += pending.bytes[ROWS]
+            yield from _routed(pending, ROWS, routes)
+            # The rows held never outweigh a large summary. Once those sent do, fold a group that dominates.
+            if full_partial <= min(sent, _LARGEST_FOLDED * held_bytes):
+                pending.worth_folding = min(full_partial, held_bytes // 2)
+            if pending.bytes[PARTIALS] > 2 * max(held_bytes, full_partial):
+                yield from _routed(pending, PARTIALS, routes)
+    if pending.bytes[ROWS]:
+        pending.compact()
+    for kind in (ROWS, PARTIALS):
+        yield from _routed(pending, kind, routes)
+
+
+def _routed(pending: Pending, kind: int, routes: int) -> Iterator[tuple[int, object]]:
     batch = pending.take(kind)
     if batch is not None:
-        route_of = (group_hashes(batch.columns[:keys]) & np.uint64(routes - 1)).astype(np.int32)
+        route_of = (group_hashes(batch.columns[: pending.keys]) & np.uint64(routes - 1)).astype(np.int32)
         offsets = offsets_of(np.bincount(route_of, minlength=routes))
         order = pa.array(order_by_code(frozen(route_of), offsets))
         for route in np.flatnonzero(np.diff(offsets)):

@@ -45,9 +45,11 @@ class Pending:
     """Batches of two kinds, which both start with the `keys` columns that name a group."""
 
     def __init__(self, keys: int, aggregators: Sequence[Aggregator]) -> None:
-        self._keys, self._aggregators = keys, aggregators
+        self.keys, self._aggregators = keys, aggregators
         self._batches: tuple[list[pa.RecordBatch], list[pa.RecordBatch]] = ([], [])
         self.bytes = [0, 0]
+        self.worth_folding = sum(aggregator.partial_bytes for aggregator in aggregators)
+        """The bytes of rows from which `compact` folds a group."""
 
     def add(self, kind: int, batch: pa.RecordBatch) -> None:
         if batch.num_rows:
@@ -79,13 +81,12 @@ class Pending:
         present = [batch for batch in held if batch is not None]
         if not present:
             return
-        keys = [_joined([batch.column(at) for batch in present]) for at in range(self._keys)]
+        keys = [_joined([batch.column(at) for batch in present]) for at in range(self.keys)]
         codes, groups = group_codes(keys)
         rows, partials = held
         split = rows.num_rows if rows is not None else 0
         sides = _Side(rows, codes[:split], groups), _Side(partials, codes[split:], groups)
-        worth = sum(aggregator.partial_bytes for aggregator in self._aggregators)
-        is_due = final | (sides[ROWS].weights >= worth) | (sides[PARTIALS].counts > 0)
+        is_due = final | (sides[ROWS].weights >= self.worth_folding) | (sides[PARTIALS].counts > 0)
         if rows is not None and not is_due.all():
             self.add(ROWS, rows.filter(pa.array(~is_due[codes[:split]])) if is_due.any() else rows)
         due = np.flatnonzero(is_due)
@@ -102,8 +103,8 @@ class Pending:
         self, rows: "_Side", partials: "_Side", groups: NDArray[np.intp], final: bool
     ) -> list[pa.Array]:
         (inputs, row_offsets), (earlier, offsets) = (
-            rows.runs(groups, self._keys),
-            partials.runs(groups, self._keys),
+            rows.runs(groups, self.keys),
+            partials.runs(groups, self.keys),
         )
         return [
             aggregator.fold(
@@ -113,7 +114,7 @@ class Pending:
                 offsets,
                 final=final,
             )
-            for at, aggregator in enumerate(self._aggregators, self._keys)
+            for at, aggregator in enumerate(self._aggregators, self.keys)
         ]
 
 

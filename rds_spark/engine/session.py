@@ -1,4 +1,4 @@
-"""What the engine may learn of a Spark session. Every read survives a refusal, and nothing is set."""
+"""What the engine learns of a Spark session. Every read survives a refusal, and no setting is changed."""
 
 import contextlib
 import os

@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.engine import wire
 from rds_spark.engine.session import local_slots, result_limit
+from rds_spark.engine.snapshots import snapshot
 from rds_spark.engine.source import Batches, Source
 from rds_spark.engine.worker import run_task
 from rds_spark.errors import RdsError
@@ -80,13 +81,17 @@ def _merge_by_route(messages: Iterable[tuple[int, Any]]) -> Iterable[tuple[int, 
 
 def _fetch(rows: DataFrame, jobs: int) -> list[pa.RecordBatch]:
     """Bring rows to the driver in sender order, in several jobs if one may not return so much."""
-    if jobs <= 1 and hasattr(rows, "toArrow"):
-        table = rows.toArrow()
+    if jobs <= 1:
+        table = _as_table(rows)
     else:
-        fetched = rows.collect() if jobs <= 1 else list(rows.repartition(jobs, "place").toLocalIterator())
-        types = pa.int32(), pa.int64(), pa.int32(), pa.binary()
-        table = pa.table(
-            [pa.array([row[at] for row in fetched], x) for at, x in enumerate(types)], rows.columns
-        )
+        held = snapshot(rows)
+        table = pa.concat_tables(_as_table(held.where(f"place % {jobs} = {job}")) for job in range(jobs))
     is_in_order = (np.diff(table.column("place").to_numpy()) > 0).all()
     return (table if is_in_order else table.sort_by("place")).to_batches()
+
+
+def _as_table(rows: DataFrame) -> pa.Table:
+    if hasattr(rows, "toArrow"):
+        return rows.toArrow()
+    fetched, types = rows.collect(), (pa.int32(), pa.int64(), pa.int32(), pa.binary())
+    return pa.table([pa.array([row[at] for row in fetched], x) for at, x in enumerate(types)], rows.columns)

@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+import pyarrow.compute as pc
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -33,7 +34,7 @@ class Binding:
             return self._keys(spec.columns, specs.sized_layout(spec), getattr(spec, "weight", None))
         if isinstance(spec, specs.CountSpec):
             (counted,) = spec.columns or (F.lit(True),)
-            return aggregators.CountAggregator([self._raw(counted, T.DataType, "")[0]])
+            return aggregators.CountAggregator([self._add(self._presence(counted), "presence", counted)])
         if isinstance(spec, specs.SumSpec):
             name, data_type = self._raw(spec.columns[0], T.NumericType, "rds.sum needs numbers")
             return aggregators.SumAggregator([name], str(spec.columns[0]), _sum_type(data_type))
@@ -52,6 +53,15 @@ class Binding:
         if weight is not None:
             reads.append(self._raw(weight, T.NumericType, "weights must be whole numbers")[0])
         return aggregators.KeyAggregator(reads, Header(layout, key.type))
+
+    def _presence(self, column: engine.ColumnLike) -> engine.Input:
+        """True, or null where the column is: all that a count needs."""
+        return engine.Input(
+            (column,),
+            lambda array: pc.if_else(array.is_valid(), True, None),
+            lambda: F.when(engine.column(self._df, column).isNotNull(), True),
+            dictionaries=True,
+        )
 
     def _raw(self, column: engine.ColumnLike, kind: type, need: str) -> tuple[str, T.DataType]:
         (data_type,) = engine.column_types(self._df, [column])

@@ -50,7 +50,7 @@ def bloom_join(
     if held_left is None or held_right is None:
         return left.join(right, names, how)
     left, right = fit_for_udfs(held_left), held_right
-    might_match = probe(sketch(right, spec), [engine.column(left, name) for name in names])
+    might_match = probe(sketch(right, spec), [engine.column(left, name) for name in names], left.sparkSession)
     joined = left.where(might_match).join(right, names, how)
     return joined.unionByName(left.where(~might_match)) if how == "anti" else joined
 
@@ -132,6 +132,8 @@ def _shared_key_type(left: DataFrame, right: DataFrame, names: list[str]) -> Key
     """Return the key's type, or () if Spark may find keys equal that hash apart, as it does "01" and 1."""
     for table in (left, right):
         engine.column_types(table, names)
+        if len({name.lower() for name in table.columns}) < len(table.columns):
+            return ()  # its columns cannot be told apart by name
     key_type = []
     for ours, theirs in zip(select(left, names).schema, select(right, names).schema, strict=True):
         name, types = type_name(ours.dataType), (ours.dataType, theirs.dataType)

@@ -46,4 +46,4 @@ def estimate_population(
 def _draws(df: DataFrame, col: KeyColumns, side: int) -> DataFrame:
     parts = [engine.column(df, wanted) for wanted in Key.of(df, listed(col)).columns]
     key = parts[0] if len(parts) == 1 else F.struct(*(part.alias(f"c{at}") for at, part in enumerate(parts)))
-    return df.select(key.alias("key"), F.lit(side).alias("side")).dropna()
+    return df.select(key.alias("key"), F.lit(side).alias("side")).where("key IS NOT NULL")

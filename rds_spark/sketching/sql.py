@@ -62,7 +62,10 @@ def register(spark: SparkSession, /, **sketches: Sketch[Any]) -> None:
             estimate = functools.partial(_estimate, name, bounds, samples)
             scalars[name + suffix] = estimate, _BOUNDS if bounds else T.DoubleType()
     for name in ("union", "intersection", "difference"):
-        scalars[name] = functools.partial(_combine, name, samples), T.BinaryType()
+        scalars[name] = (
+            functools.partial(_combine, name, shared if name == "union" else samples),
+            T.BinaryType(),
+        )
     for name, (function, result) in scalars.items():
         udfs.register_scalar(spark, f"rds_{name}", function, result)
     if udfs.has_arrow_udfs():

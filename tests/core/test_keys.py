@@ -95,6 +95,7 @@ def test_parts_of_a_key_keep_their_places():
         ([1, "a"], "one type"),
         ([2**64], "fit in a long"),
         (np.array([2**63], np.uint64), "do not fit"),
+        ({"a": 5}, "mapping"),
         ([[1, 2]], "cannot be of type list"),
         ([(1, 2), (1,)], "tuple of 2"),
         (np.zeros((2, 2)), "1-dimensional"),

@@ -70,6 +70,11 @@ def test_sums_of_fine_decimals_skip_nulls(spark):
     assert rds.sketch(df, rds.sum("x")) == 4
 
 
+def test_any_column_can_be_counted_beside_a_filter_that_sizes_itself(spark):
+    df = spark.range(4).selectExpr("id", "if(id > 0, map(1, 2), null) m")
+    assert rds.sketch(df, rds.bloom("id"), rds.count("m"), rds.count())[1:] == (3, 4)
+
+
 def test_without_groups_there_is_one_row_even_of_no_rows(spark):
     for rows in (0, 9):
         df = spark.range(rows).toDF("key")

@@ -53,6 +53,11 @@ def test_bloom_join_filters_before_the_shuffle(tables, shuffled_joins, how):
     assert plan.index("Join") < plan.index("Exchange") < plan.index("EvalPython")
 
 
+def test_a_table_with_two_columns_of_one_name_still_joins(spark):
+    left, right = spark.range(5).selectExpr("id k", "id v", "-id v"), spark.range(3).toDF("k")
+    assert same_rows(rds.bloom_join(left, right, "k", "anti"), left.join(right, "k", "anti"))
+
+
 def test_keys_that_spark_coerces_still_join(spark):
     left, right = spark.range(5).selectExpr("concat('0', id) k"), spark.range(3).toDF("k")
     assert rds.bloom_join(left, right, "k").count() == rds.balanced_join(left, right, "k").count() == 3

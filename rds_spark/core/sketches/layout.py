@@ -78,11 +78,6 @@ class Payloads(NamedTuple):
     offsets: NDArray[np.int64]
 
     @classmethod
-    def none(cls, groups: int) -> "Payloads":
-        nothing = Slices.packed(np.empty(0, np.uint8), np.zeros(1, np.int64))
-        return cls(nothing, frozen(np.zeros(groups + 1, np.int64)))
-
-    @classmethod
     def one_group(cls, *payloads: NDArray[np.uint8]) -> "Payloads":
         joined = Slices.packed(np.concatenate(payloads), offsets_of(np.array([len(x) for x in payloads])))
         return cls(joined, offsets_of(np.array([len(payloads)])))
