@@ -1,6 +1,7 @@
 """Least squares, PCA and leverage, beside MLlib and scikit-learn on the same files of Vectors."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,10 @@ from typing import Any
 import numpy as np
 import pyarrow.parquet as pq
 from pyspark.ml.feature import PCA
+from pyspark.ml.functions import array_to_vector
 from pyspark.ml.regression import LinearRegression
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 import rds_spark as rds
 from benchmarks.harness import Bench, Run, computed, drain
@@ -74,7 +77,9 @@ def _least_squares(bench: Bench, matrix: "Matrix", source: str, data: str) -> No
         peers.append(
             Run("scikit-learn", on_one_machine, lambda fit: matrix.excess(fit.coef_, fit.intercept_))
         )
-    bench.compare(data, contenders, peers, bench.read_floor(df))
+    if bench.peers:
+        _warm_up(bench.spark)
+    bench.compare(data, contenders, peers, _floor(bench, df, from_files))
 
 
 def _pca(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
@@ -95,7 +100,7 @@ def _pca(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
     if from_files:
         peers.append(Run("scikit-learn", on_one_machine, matrix.misalignment))
     contender = Run(f"`pca`, k = {_COMPONENTS}", ours, matrix.misalignment, 5 if from_files else 2.5)
-    bench.compare(data, [contender], peers, bench.read_floor(df))
+    bench.compare(data, [contender], peers, _floor(bench, df, from_files))
 
 
 def _leverage(bench: Bench, matrix: "Matrix", data: str) -> None:
@@ -112,6 +117,24 @@ def _leverage(bench: Bench, matrix: "Matrix", data: str) -> None:
 
     ours = Run("`leverage_scores`", total, str, 1)
     bench.compare(data, [ours], [Run("3 scans by Spark", three_scans)], bench.read_floor(df))
+
+
+@functools.cache
+def _warm_up(spark: SparkSession) -> None:
+    """Let the JVM compile MLlib's loops, since a slow first run may be the only one that is timed."""
+    columns = [F.rand(seed) for seed in range(20)]
+    small = spark.range(100_000).select(
+        array_to_vector(F.array(*columns)).alias("features"), F.rand(99).alias("label")
+    )
+    for _ in range(2):
+        LinearRegression().fit(small)
+
+
+def _floor(bench: Bench, df: DataFrame, from_files: bool) -> Callable[[], object]:
+    """Over the bridge a Vector's entries alone are the least, since its null indices slow Spark's writer."""
+    return bench.read_floor(
+        df if from_files else df.withColumn("features", F.unwrap_udt("features")["values"])
+    )
 
 
 class Matrix:
