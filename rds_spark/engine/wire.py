@@ -27,45 +27,53 @@ SCHEMA = StructType(
 )
 _CHUNK_BYTES = 16 << 10
 _CHUNKS_PER_BATCH = 256
+_LARGE_BYTES = 1 << 20
+_ALIGNMENT = 64
 
 
 def send(sender: int, messages: Iterable[tuple[int, object]]) -> Batches:
     """Turn (route, object) pairs into rows."""
     place = sender << 32
     for route, message in messages:
-        data = pa.py_buffer(cloudpickle.dumps(message, protocol=5))
-        count = -(-data.size // _CHUNK_BYTES)
-        for first in range(0, count, _CHUNKS_PER_BATCH):
-            numbers = np.arange(first, min(first + _CHUNKS_PER_BATCH, count), dtype=np.int64)
-            part = data[first * _CHUNK_BYTES : min((first + len(numbers)) * _CHUNK_BYTES, data.size)]
-            offsets = np.minimum(np.arange(len(numbers) + 1) * _CHUNK_BYTES, part.size).astype(np.int32)
+        step = _CHUNK_BYTES * _CHUNKS_PER_BATCH
+        pieces = [part[at : at + step] for part in _dump(message) for at in range(0, len(part), step)]
+        remaining = sum(-(-len(piece) // _CHUNK_BYTES) for piece in pieces)
+        for piece in pieces:
+            offsets = np.append(np.arange(0, len(piece), _CHUNK_BYTES), len(piece)).astype(np.int32)
+            numbers = np.arange(len(offsets) - 1, dtype=np.int64)
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(piece)]
             columns = [
                 pa.array(np.full(len(numbers), route, np.int32)),
                 pa.array(place + numbers),
-                pa.array((count - 1 - numbers).astype(np.int32)),
-                pa.Array.from_buffers(pa.binary(), len(numbers), [None, pa.py_buffer(offsets), part]),
+                pa.array((remaining - 1 - numbers).astype(np.int32)),
+                pa.Array.from_buffers(pa.binary(), len(numbers), buffers),
             ]
             yield pa.RecordBatch.from_arrays(columns, SCHEMA.names)
-        place += count
+            place, remaining = place + len(numbers), remaining - len(numbers)
 
 
 def constant(spark: SparkSession, message: object) -> DataFrame:
     """Return the row of one small message from the driver, on route 0 and ahead of all others."""
-    return spark.range(0, 1, 1, 1).selectExpr("0", "-1L", "0", f"X'{pickle.dumps(message).hex()}'")
+    return spark.range(0, 1, 1, 1).selectExpr("0", "-1L", "0", f"X'{b''.join(_dump(message)).hex()}'")
 
 
 def receive(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
     """Turn rows, in the order of `deliver`, back into (route, object) pairs, one at a time."""
-    parts: list[Any] = []
+    whole, filled = np.empty(0, np.uint8), 0
     for batch in batches:
         data, offsets = slices(batch.column("chunk"))
-        start = 0
-        for last in np.flatnonzero(batch.column("remaining").to_numpy() == 0):
-            parts.append(data[offsets[start] : offsets[last + 1]])
-            yield batch.column("route")[last].as_py(), _load(parts)
-            start = int(last) + 1
-        if start < batch.num_rows:
-            parts.append(data[offsets[start] : offsets[-1]])
+        remaining, row = batch.column("remaining").to_numpy(), 0
+        while row < batch.num_rows:
+            after = row + int(remaining[row]) + 1
+            part = data[offsets[row] : offsets[min(after, batch.num_rows)]]
+            if not filled:
+                whole = np.empty(len(part) + max(after - batch.num_rows, 0) * _CHUNK_BYTES, np.uint8)
+            whole[filled : filled + len(part)] = part
+            filled += len(part)
+            if after <= batch.num_rows:
+                loaded, whole, filled = [_load(whole.data)], np.empty(0, np.uint8), 0
+                yield batch.column("route")[row].as_py(), loaded.pop()  # so that nothing here keeps it alive
+            row = after
 
 
 def deliver(rows: DataFrame, tasks: int | None = None) -> DataFrame:
@@ -77,7 +85,29 @@ def deliver(rows: DataFrame, tasks: int | None = None) -> DataFrame:
     return shuffled.sortWithinPartitions("route", "place")
 
 
-def _load(parts: list[Any]) -> Any:
-    whole: Any = parts[0] if len(parts) == 1 else np.concatenate(parts)
-    parts.clear()
-    return pickle.loads(whole)
+def _dump(message: object) -> list[memoryview]:
+    """Return a message in parts: their sizes and the pickle, then its large arrays, which are not copied."""
+    large: list[memoryview] = []
+
+    def is_inline(buffer: pickle.PickleBuffer) -> bool:
+        if buffer.raw().nbytes >= _LARGE_BYTES:
+            large.append(buffer.raw())
+        return buffer.raw().nbytes < _LARGE_BYTES
+
+    pickled = cloudpickle.dumps(message, protocol=5, buffer_callback=is_inline)
+    sizes = np.array([len(large), len(pickled), *map(len, large)], np.int64)
+    parts = [memoryview(sizes.tobytes() + pickled)]
+    for array in large:
+        parts += [memoryview(bytes(-sum(map(len, parts)) % _ALIGNMENT)), array]
+    return parts
+
+
+def _load(whole: memoryview) -> Any:
+    count = int.from_bytes(whole[:8], "little")
+    pickled_size, *sizes = np.frombuffer(whole, np.int64, count + 1, 8).tolist()
+    start = 8 * (count + 2)
+    large, at = [], start + pickled_size
+    for size in sizes:
+        at += -at % _ALIGNMENT + size
+        large.append(whole[at - size : at])
+    return pickle.loads(whole[start : start + pickled_size], buffers=large)
