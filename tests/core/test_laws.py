@@ -76,6 +76,14 @@ def test_many_groups_at_once_equal_each_on_its_own(make):
     ]
 
 
+@every_kind
+def test_a_long_update_equals_its_parts(make):
+    keys = [None if i % 1000 == 0 else i // 1000 for i in range(140_000)]
+    assert of(make, pa.array(keys)) == of(make, keys[:60_000]).merge(of(make, keys[60_000:120_000])).merge(
+        of(make, keys[120_000:])
+    )
+
+
 def test_groups_may_hold_different_kinds_but_one_group_may_not():
     stored = [of(KINDS["bloom"], [1]).to_bytes(), None, of(KINDS["minhash"], ["a"]).to_bytes()]
     assert merge_groups(pa.array(stored), offsets_of(np.ones(3, np.int64)), final=True).to_pylist() == stored

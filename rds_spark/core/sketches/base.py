@@ -10,13 +10,16 @@ from numpy.typing import NDArray
 
 from rds_spark.core import envelope
 from rds_spark.core.buffers import Slices, contiguous
-from rds_spark.core.keys import KeyType, as_keys, describe, unify
+from rds_spark.core.keys import Keys, KeyType, as_keys, describe, unify
 from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads
 from rds_spark.core.storage import Stored
 from rds_spark.errors import DataError, IncompatibleError
 
 L = TypeVar("L", bound=Layout)
 S = TypeVar("S", bound="Sketch[Any]")
+
+_STEP = 1 << 16
+_ALWAYS_HASHABLE = (pa.int32(), pa.int64(), pa.float64(), pa.string(), pa.large_string(), pa.binary())
 
 
 class Sketch(Stored, Generic[L]):
@@ -55,7 +58,7 @@ class Sketch(Stored, Generic[L]):
         """Return any sound payload of these contents, to be used before the next change."""
         return self._payload()
 
-    def _finish(self, additions: Additions | None = None) -> None:
+    def _finish(self, added: Keys | None = None) -> None:
         """End a change that the user asked for: raise if the sketch no longer keeps its promise."""
 
     def update(self, keys: Any) -> None:
@@ -88,12 +91,11 @@ class Sketch(Stored, Generic[L]):
 
     def _update(self, keys: Any, weights: Any) -> None:
         found = as_keys(keys)
-        encoded = self.layout.encode(found)
         if weights is not None:
-            weights = _weights_for(weights, len(encoded))
-        additions = Additions.of(encoded, weights)
-        self._add(additions, found.type)
-        self._finish(additions)
+            weights = _weights_for(weights, len(found.columns[0]))
+        for step in _steps(found) if weights is None else [found]:
+            self._add(Additions.of(self.layout.encode(step), weights), found.type)
+        self._finish(found)
 
     def _add(self, additions: Additions, key_type: KeyType) -> None:
         if len(additions.keys):
@@ -189,6 +191,14 @@ def restore(header: Header, payload: NDArray[np.uint8]) -> Any:
         sketch._absorb(payload)
         sketch.key_type = header.key_type
     return sketch
+
+
+def _steps(keys: Keys) -> list[Keys]:
+    """Cut keys into runs whose hashes stay in cache, unless a late run could fail and leave half."""
+    (first, *others) = keys.columns
+    if others or first.type not in _ALWAYS_HASHABLE or len(first) <= _STEP:
+        return [keys]
+    return [Keys.of(first.slice(start, _STEP)) for start in range(0, len(first), _STEP)]
 
 
 def _weights_for(weights: Any, keys: int) -> pa.Array:

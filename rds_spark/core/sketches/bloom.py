@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from rds_spark.core.buffers import Slices, validity, values
 from rds_spark.core.envelope import Kind
+from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.core.sketches import bloom_kernels
 from rds_spark.core.sketches.bloom_sizing import MAX_ROUNDS, WORDS_PER_BLOCK, geometry
@@ -164,12 +165,13 @@ class BloomFilter(TableSketch[BloomLayout]):
         super()._absorb(payload)
         self._room = -1
 
-    def _finish(self, additions: Additions | None = None) -> None:
+    def _finish(self, added: Keys | None = None) -> None:
         if self._room < 0:
             payload = Slices.single(self._table.dense)
             rates, _, keys = self.layout.loads(payload)
             if rates[0] > self.fpp:
-                self.layout.require_within_bounds(payload, additions or Additions.none(1))
+                additions = Additions.of(added.hashed()) if added else Additions.none(1)
+                self.layout.require_within_bounds(payload, additions)
             self._room = int(max(self.capacity - keys[0], self.capacity / 1000))
 
     def _facts(self) -> dict[str, str]:

@@ -117,7 +117,7 @@ class FrequentItems(PayloadSketch[FrequentLayout]):
             for negated, item in heaviest
         ]
 
-    def _finish(self, additions: Additions | None = None) -> None:
+    def _finish(self, added: Keys | None = None) -> None:
         self._payload()  # waiting keys may be a view of the caller's array
 
     def _facts(self) -> dict[str, str]:
