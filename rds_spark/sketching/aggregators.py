@@ -9,13 +9,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 from pyspark.sql import types as T
-from pyspark.sql.pandas.types import to_arrow_type
 
 from rds_spark.core.buffers import offsets_of, run_sums, validity
 from rds_spark.core.sketches.column import build_groups, merge_groups, sketch_from_bytes
 from rds_spark.core.sketches.layout import Additions, Header
 from rds_spark.core.sketches.table import TableLayout
 from rds_spark.core.totals import sum_groups
+from rds_spark.engine.columns import arrow_type
 from rds_spark.errors import DataError, LimitError
 
 Offsets: TypeAlias = NDArray[np.int64]
@@ -181,7 +181,7 @@ class SumAggregator(Aggregator):
         sums = sum_groups(*_interleave([x.cast(self.partial_type) for x in columns], rows, partials, offsets))
         try:
             if final:
-                sums = sums.cast(to_arrow_type(self.result_type))
+                sums = sums.cast(arrow_type(self.result_type))
                 sums.validate(full=True)
         except pa.ArrowInvalid:
             raise LimitError(
