@@ -1,12 +1,10 @@
 """Online learning on arrays, DataFrames and streams. It loads and runs on arrays without Spark."""
 
-import dataclasses
 import math
 import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from rds_spark.core import storage
@@ -14,18 +12,17 @@ from rds_spark.core.envelope import Kind, seal
 from rds_spark.core.matrix import records
 from rds_spark.core.matrix.blocks import Floats, Matrix
 from rds_spark.core.matrix.encoding import Encoding
-from rds_spark.core.optim.arrays import as_block, as_matrix
-from rds_spark.core.optim.batches import Ledger, Lesson
+from rds_spark.core.optim.arrays import as_finite, as_matrix
 from rds_spark.core.optim.constraints import Constraint, as_constraint
 from rds_spark.core.optim.descent import Descent
-from rds_spark.core.optim.examples import InMemory
 from rds_spark.core.optim.learner import Learner, Regret
-from rds_spark.core.optim.losses import MULTINOMIAL, Loss
+from rds_spark.core.optim.losses import Loss
 from rds_spark.core.optim.objective import weights_of
-from rds_spark.core.parameters import non_negative, positive, whole_number
-from rds_spark.errors import FormatError, ParameterError, StorageError
-from rds_spark.optim.checkpoint import load_if_present
+from rds_spark.core.parameters import positive, whole_number
+from rds_spark.errors import ParameterError
+from rds_spark.optim.online_state import OnlineState
 from rds_spark.optim.scoring import Scorer
+from rds_spark.optim.sequence import source_of
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -79,29 +76,24 @@ class OnlineLearner(storage.Stored):
         huber_delta: float = 1.0,
     ) -> None:
         kind = Loss(loss, positive("huber_delta", huber_delta))
-        if (horizon is not None and lipschitz is None) or not (step_size is None or lipschitz is None):
-            raise ParameterError(
-                "Pass either step_size, or lipschitz with or without horizon, or none of them."
-            )
-        self._learner = Learner(
+        learner = Learner(
             loss=kind,
             intercept=bool(intercept),
-            l2=non_negative("l2", l2),
+            l2=l2,
             constraint=as_constraint(constraint),
-            radius=None if radius is None else positive("radius", radius),
-            lipschitz=None if lipschitz is None else positive("lipschitz", lipschitz),
-            horizon=None if horizon is None else whole_number("horizon", horizon),
-            step_size=None if step_size is None else positive("step_size", step_size),
-            classes=_checked_classes(kind, classes),
+            radius=radius,
+            lipschitz=lipschitz,
+            horizon=horizon,
+            step_size=step_size,
+            classes=classes,  # type: ignore[arg-type]
             infers_classes=kind.classifies and classes is None,
         )
-        self._ledger = Ledger()
-        self._encoding: Encoding | None = None
-        first = None if start is None else _finite("start", start)
-        if dim is not None or first is not None:
-            self._learner.begin(
-                first.shape[-1] if first is not None and dim is None else whole_number("dim", dim), first
-            )
+        self._state = OnlineState(learner)
+        first = None if start is None else as_finite("start", start)
+        if dim is not None:
+            learner.begin(whole_number("dim", dim), first)
+        elif first is not None:
+            learner.begin(first.shape[-1], first)
 
     @property
     def coefficients(self) -> Floats:
@@ -123,8 +115,13 @@ class OnlineLearner(storage.Stored):
         return self._learner.classes
 
     @property
+    def encoding(self) -> Encoding | None:
+        """The columns that `transform` reads; None until the learner has seen a DataFrame."""
+        return self._state.encoding
+
+    @property
     def steps(self) -> int:
-        return self._learner.descent.steps if self._learner.descent else 0
+        return self._learner.steps
 
     @property
     def cumulative_loss(self) -> float:
@@ -147,22 +144,14 @@ class OnlineLearner(storage.Stored):
 
     @constraint.setter
     def constraint(self, constraint: Any) -> None:
-        self._learner.constraint = as_constraint(constraint)
-        if self._learner.descent:
-            self._learner.descent.constraint = self._learner.constraint
+        self._learner.restore(as_constraint(constraint))
 
     def step(self, gradient: ArrayLike, *, loss: float = 0.0) -> None:
         """Update on any convex loss, given a subgradient at `coefficients` and, to count it, the value."""
-        checked, paid = _finite("gradient", gradient), float(_finite("loss", loss)[0])
+        checked, paid = as_finite("gradient", gradient), float(as_finite("loss", loss)[0])
         learner = self._learner.copy()
-        descent = learner.begin(checked.shape[-1])
-        if checked.shape != descent.shape:
-            raise ParameterError(
-                f"The gradient has the shape {checked.shape}, and the model {descent.shape}."
-            )
-        descent.follow(checked, paid)
-        learner.require_finite()
-        self._learner = learner
+        learner.follow(checked, paid)
+        self._state.learner = learner
 
     def partial_fit(
         self,
@@ -182,24 +171,7 @@ class OnlineLearner(storage.Stored):
         A `batch_id` no higher than the last of its `stream` is a replay, and is not learned again. If the
         call fails, the learner is as it was.
         """
-        number = None if batch_id is None else whole_number("batch_id", batch_id, 0)
-        is_replay = number is not None and self._ledger.has(stream, number)
-        if is_replay and number:
-            return self
-        lesson, encoding = Lesson(None if is_replay else self._learner.copy()), self._encoding
-        if hasattr(data, "mapInArrow"):
-            from rds_spark.optim.sequence import Columns
-
-            columns = Columns(features, label, weight, missing)
-            lesson, encoding = columns.teach(lesson, data, order_by, self._learner, encoding)
-        elif len(block := as_block(data, y, weight)):
-            lesson.update(block)
-        if lesson.learner is None:
-            self._ledger.require_replay(stream, lesson)
-            return self
-        self._learner, self._encoding = lesson.learner, encoding
-        if number is not None:
-            self._ledger.note(stream, number, lesson)
+        self._state.learn(source_of(data, y, features, label, weight, missing, order_by), batch_id, stream)
         return self
 
     def foreach_batch(
@@ -218,16 +190,15 @@ class OnlineLearner(storage.Stored):
         The learner and the batch's id are saved to `path` together after each batch. If `path` exists, as
         after a restart, this learner first takes over what is there.
         """
-        if (saved := load_if_present(path)) is not None:
-            if not isinstance(saved, OnlineLearner):
-                raise StorageError(f"{os.fspath(path)!r} exists and is not a learner. Give another path.")
-            self._learner.require_same_settings(saved._learner)
-            saved.constraint = self.constraint
-            vars(self).update(vars(saved))
-        columns = {"features": features, "label": label, "order_by": order_by, "weight": weight}
+        self._state = self._state.saved_at(path) or self._state
 
         def learn(df: "DataFrame", batch_id: int) -> None:
-            self.partial_fit(df, **columns, missing=missing, batch_id=batch_id, stream=stream)
+            # Spark Connect runs a copy of this function, which knows nothing of an earlier run's batches.
+            saved = self._state.saved_at(path)
+            if saved and saved.learner.steps > self.steps:
+                self._state = saved
+            source = source_of(df, None, features, label, weight, missing, order_by)
+            self._state.learn(source, batch_id, stream)
             self.save(path, overwrite=True)
 
         return learn
@@ -242,13 +213,9 @@ class OnlineLearner(storage.Stored):
         weight: Any = None,
         missing: str = "error",
     ) -> Regret:
-        """Return the regret against the best feasible model in hindsight. Pass all rows that were learned."""
-        if not hasattr(data, "mapInArrow"):
-            return self._learner.regret(InMemory([as_block(data, y, weight)]))
-        from rds_spark.optim.sequence import Columns
-
-        with Columns(features, label, weight, missing).table(data, self._learner, repeat=True) as table:
-            return self._learner.regret(table)
+        """Return the regret against the best feasible model in hindsight, given all the rows learned."""
+        source = source_of(data, y, features, label, weight, missing)
+        return source.regret(self._learner, self.encoding)
 
     def predict(self, x: Any) -> NDArray[Any]:
         """Return the value or class for each row of a dense or sparse matrix."""
@@ -261,28 +228,17 @@ class OnlineLearner(storage.Stored):
         self, df: "DataFrame", *, output: str = "prediction", probability: str = "probability"
     ) -> "DataFrame":
         """Return `df` with predictions from the columns that were learned, as `SgdFit.transform` does."""
-        if self._encoding is None:
+        if self.encoding is None:
             raise ParameterError("This learner has seen no DataFrame, so it knows no columns. Call predict.")
-        return self._scorer.transform(df, self._encoding, output, probability)
+        return self._scorer.transform(df, self.encoding, output, probability)
 
     def to_bytes(self) -> bytes:
-        record = {"learner": self._learner.to_record(), "ledger": vars(self._ledger)}
-        return seal(
-            Kind.ONLINE_LEARNER,
-            records.pack(record | {"encoding": self._encoding and dataclasses.asdict(self._encoding)}),
-        )
+        return seal(Kind.ONLINE_LEARNER, records.pack(self._state.to_record()))
 
     @classmethod
     def _from_body(cls, body: memoryview) -> "OnlineLearner":
-        record, revived = records.unpack(body), cls()
-        try:
-            revived._learner, revived._ledger = (
-                Learner.from_record(record["learner"]),
-                Ledger(**record["ledger"]),
-            )
-            revived._encoding = record["encoding"] and Encoding(**record["encoding"])
-        except (KeyError, TypeError, AttributeError) as error:
-            raise FormatError(f"The stored learner has other fields than this release's: {error}.") from None
+        revived = cls()
+        revived._state = OnlineState.from_record(records.unpack(body))
         return revived
 
     def __repr__(self) -> str:
@@ -290,6 +246,10 @@ class OnlineLearner(storage.Stored):
             f"OnlineLearner({self._learner.loss.name}, {self.steps:,} steps, "
             f"cumulative loss {self.cumulative_loss:.6g}, regret at most {self.regret_bound:.6g})"
         )
+
+    @property
+    def _learner(self) -> Learner:
+        return self._state.learner
 
     @property
     def _descent(self) -> Descent:
@@ -308,26 +268,3 @@ class OnlineLearner(storage.Stored):
         matrix = as_matrix(x)
         self._learner.begin(matrix.shape[1])
         return matrix
-
-
-def _finite(name: str, value: Any) -> Floats:
-    try:
-        array = np.atleast_1d(np.asarray(value, np.float64))
-    except (TypeError, ValueError):
-        array = np.array([math.nan])
-    if not array.size or not np.isfinite(array).all():
-        raise ParameterError(f"{name} must be finite numbers, not {value!r}.")
-    return array
-
-
-def _checked_classes(loss: Loss, classes: Sequence[Any] | None) -> list[Any] | None:
-    if classes is None and loss.code != MULTINOMIAL:
-        return None
-    labels = [] if classes is None else np.asarray(classes).tolist()
-    is_count_right = len(labels) >= 2 if loss.code == MULTINOMIAL else len(labels) == 2 * loss.classifies
-    if not is_count_right or len(set(labels)) < len(labels):
-        wanted = (
-            "all the labels" if loss.code == MULTINOMIAL else "two labels" if loss.classifies else "left out"
-        )
-        raise ParameterError(f"For the {loss.name} loss, classes must be {wanted}, not {classes!r}.")
-    return labels

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
+from pyspark import cloudpickle
 from pyspark.sql import functions as F
 from scipy import sparse
 
@@ -122,6 +123,7 @@ def test_a_projection_function_is_not_stored():
         ([[1.0, 2.0]], [1], "has 1 features, and these rows 2"),
         ([1.0, 2.0], [1, 2], "shape"),
         ([[1.0]], ["one"], "numeric labels"),
+        ([[1.0]], [[1.0]], "one value"),
         ([[1e3]] * 200, [1] * 200, "overflowed"),
     ],
 )
@@ -141,6 +143,46 @@ def test_a_replay_is_skipped_but_a_new_query_is_not_mistaken_for_one():
     with pytest.raises(rds.IncompatibleError, match="new name with stream="):
         learner.partial_fit([[9.0]], [1.0], batch_id=0)
     assert learner.partial_fit([[9.0]], [1.0], batch_id=0, stream="second").steps == 4
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ([[], [1.0], [2.0], [3.0]], [[], [4.0]]),
+        ([[], [], [1.0], [2.0]], [[], [4.0]]),
+        ([[1.0], [2.0], [3.0]], [[1.0], [2.0, 3.0], [4.0]]),
+    ],
+    ids=["both begin with no rows", "the new one has rows sooner", "the same start, cut otherwise"],
+)
+def test_a_new_query_that_begins_like_the_old_one_loses_no_rows(old, new):
+    learner = OnlineLearner()
+
+    def run(batches):
+        for batch_id, y in enumerate(batches):
+            learner.partial_fit(np.ones((len(y), 1)), np.array(y), batch_id=batch_id)
+
+    run(old)
+    run(old)
+    assert learner.steps == sum(map(len, old))
+    with pytest.raises(rds.IncompatibleError, match=f"Batch {len(new) - 1} has new rows"):
+        run(new)
+
+
+@pytest.mark.parametrize("option", [{"features": ["a"]}, {"order_by": "t"}, {"missing": "drop"}], ids=str)
+def test_options_for_dataframes_are_not_ignored_on_local_data(option):
+    with pytest.raises(rds.ParameterError, match="are for a Spark DataFrame"):
+        OnlineLearner().partial_fit(pd.DataFrame({"a": [1.0], "t": [2.0]}), [1.0], **option)
+
+
+def test_the_constraint_behind_the_bound_cannot_be_swapped():
+    with pytest.raises(rds.ParameterError, match="Make a new learner"):
+        OnlineLearner(2, constraint=Ball(1)).constraint = Ball(100)
+
+
+def test_regret_on_separable_rows_says_how_much_lower_the_best_loss_can_go():
+    x, y = np.linspace(-1, 1, 100)[:, None], np.arange(100) >= 50
+    regret = OnlineLearner(loss="logistic").partial_fit(x, y).regret(x, y)
+    assert regret.gap == regret.best_loss > 0
 
 
 X, Y = problem("logistic", 400, 2)
@@ -200,3 +242,14 @@ def test_a_stream_that_dies_after_learning_a_batch_does_not_learn_it_twice(spark
         np.testing.assert_allclose(found.coefficients, expected.coefficients)
     with pytest.raises(rds.IncompatibleError, match="saved learner has loss"):
         OnlineLearner().foreach_batch(["a", "b"], "y", order_by="t", path=path)
+    swapped = OnlineLearner(loss="logistic", classes=["yes", "no"], constraint=Ball(3))
+    with pytest.raises(rds.IncompatibleError, match="saved learner has classes"):
+        swapped.foreach_batch(["a", "b"], "y", order_by="t", path=path)
+
+
+def test_a_copy_of_the_function_goes_on_from_the_saved_learner(spark, tmp_path):
+    """Spark Connect pickles the function each time that the query starts."""
+    learn = classifier().foreach_batch(["a", "b"], "y", order_by="t", path=tmp_path / "learner.rds")
+    for batch_id, rows in enumerate([LOCAL[:150], LOCAL[150:]]):
+        cloudpickle.loads(cloudpickle.dumps(learn))(spark.createDataFrame(rows), batch_id)
+    assert rds.load(tmp_path / "learner.rds").steps == len(LOCAL)

@@ -201,7 +201,7 @@ import sys, rds_spark as rds
 fit, learner = rds.load({str(golden / "sgd.rds")!r}), rds.load({str(golden / "online_learner.rds")!r})
 rows = {{"colour": ["red", "blue"]}}
 print(fit.predict(rows).tolist(), fit.predict_probability(rows).round(6).tolist())
-learner.partial_fit([[1.0]], [-1000.0], batch_id=1).partial_fit([[1.0]], [-1000.0], batch_id=2)
+learner.partial_fit([[1.0]], [1001.0], batch_id=1).partial_fit([[1.0]], [-1000.0], batch_id=2)
 print(learner.coefficients.tolist(), learner.steps, learner.cumulative_loss, "pyspark" in sys.modules)
 """
     printed = subprocess.run(

@@ -6,10 +6,20 @@ import numpy as np
 import pyarrow as pa
 
 from rds_spark.core.buffers import contiguous
-from rds_spark.core.matrix.blocks import Block, Matrix
+from rds_spark.core.matrix.blocks import Block, Floats, Matrix
 from rds_spark.core.matrix.decoding import numbers
 from rds_spark.core.matrix.encoding import all_finite
 from rds_spark.errors import DataError, ParameterError
+
+
+def as_finite(name: str, value: Any) -> Floats:
+    try:
+        array = np.atleast_1d(np.asarray(value, np.float64))
+    except (TypeError, ValueError):
+        array = np.empty(0)
+    if not array.size or not np.isfinite(array).all():
+        raise ParameterError(f"{name} must be finite numbers, not {value!r}.")
+    return array
 
 
 def as_matrix(x: Any) -> Matrix:
@@ -35,6 +45,8 @@ def as_block(x: Any, y: Any, weights: Any = None) -> Block:
         weights = None if weights is None else np.asarray(weights, np.float64)
     except (TypeError, ValueError, pa.ArrowException) as error:
         raise ParameterError(f"The labels and weights must be one value for each row: {error}.") from None
+    if pa.types.is_nested(labels.type):
+        raise ParameterError(f"Each label must be one value, not {labels[0].as_py()!r}. Flatten them.")
     if len(labels) != x.shape[0] or (weights is not None and weights.shape != (x.shape[0],)):
         found = f"{len(labels):,} labels" + ("" if weights is None else f" and {weights.size:,} weights")
         raise ParameterError(f"There are {x.shape[0]:,} rows and {found}. Give one for each row.")

@@ -1,6 +1,6 @@
 """Projected online gradient descent: predict, pay, update."""
 
-import dataclasses
+import copy
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +10,14 @@ import pyarrow as pa
 
 from rds_spark.core.matrix import records
 from rds_spark.core.matrix.blocks import Block, Floats
-from rds_spark.core.matrix.passes import Passes
 from rds_spark.core.optim import constraints, descent
 from rds_spark.core.optim.descent import Descent
 from rds_spark.core.optim.examples import Examples, class_indices, plain_labels
 from rds_spark.core.optim.losses import MULTINOMIAL, Loss
 from rds_spark.core.optim.objective import weights_of
-from rds_spark.core.optim.options import Options
 from rds_spark.core.optim.survey import require_counts
+from rds_spark.core.parameters import non_negative, positive, whole_number
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
-
-_HINDSIGHT_TOL = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +30,13 @@ class Regret:
     best_loss: float
     coefficients: Floats
     intercept: Any
+    gap: float
+    """An estimate of how much less than `best_loss` a model can pay, and so of how low `value` is."""
 
 
 @dataclass
 class Learner:
-    """A `Descent` with its labels and its step rule. As a summary, it learns the blocks of one partition."""
+    """A `Descent` with its labels and its step rule."""
 
     loss: Loss
     intercept: bool
@@ -53,6 +52,14 @@ class Learner:
     descent: Descent | None = None
     weight: float = 0.0  # of the rows so far
     uses_intercept: bool = False  # `follow` never moves it
+
+    def __post_init__(self) -> None:
+        if (self.horizon is not None and self.lipschitz is None) or (self.step_size and self.lipschitz):
+            raise ParameterError("Pass step_size, or lipschitz with or without horizon, or none of them.")
+        self.l2, self.classes = non_negative("l2", self.l2), _checked_classes(self.loss, self.classes)
+        for name in ("radius", "lipschitz", "horizon", "step_size"):
+            if (value := getattr(self, name)) is not None:
+                setattr(self, name, (whole_number if name == "horizon" else positive)(name, value))
 
     def begin(self, features: int, start: Floats | None = None) -> Descent:
         """Return the descent, which is set up once the number of features is known."""
@@ -75,27 +82,43 @@ class Learner:
         return self.descent
 
     def copy(self) -> "Learner":
-        return dataclasses.replace(self, descent=self.descent and self.descent.copy())
+        twin = copy.copy(self)
+        twin.descent = self.descent and self.descent.copy()
+        return twin
+
+    def restore(self, constraint: constraints.Constraint | None) -> None:
+        """Put back a projection function, which is not stored."""
+        if _differ(constraints.to_record(constraint), constraints.to_record(self.constraint)):
+            raise ParameterError(
+                f"The steps and the regret bound rest on {self.constraint!r}, so it cannot become "
+                f"{constraint!r}. Make a new learner, with start=learner.coefficients."
+            )
+        self.constraint = constraint
+        if self.descent:
+            self.descent.constraint = constraint
 
     def require_same_settings(self, saved: "Learner") -> None:
         names = "loss", "intercept", "l2", "constraint", "radius", "lipschitz", "horizon", "step_size"
         then, now = saved.to_record(), self.to_record()
-        for name in names:
-            if records.pack({name: then[name]}) != records.pack({name: now[name]}):
+        for name in names if self.infers_classes else (*names, "classes"):
+            if _differ(then[name], now[name]):
                 raise IncompatibleError(
                     f"The saved learner has {name}={getattr(saved, name)!r}, not {getattr(self, name)!r}. "
                     "Pass the same settings, or give another path."
                 )
 
-    def update(self, block: Block) -> None:
-        rows = self.examples(block)
-        self.begin(block.x.shape[1]).learn(rows)
+    def learn(self, rows: Examples) -> None:
+        self.begin(rows.x.shape[1]).learn(rows)
         self.weight += float(rows.weights.sum())
         self.uses_intercept = self.intercept
-        self.require_finite()
+        self._require_finite()
 
-    def merge(self, other: "Learner") -> "Learner":
-        return max(self, other, key=lambda it: it.descent.steps if it.descent else 0)
+    def follow(self, gradient: Floats, paid: float) -> None:
+        descent = self.begin(gradient.shape[-1])
+        if gradient.shape != descent.shape:
+            raise ParameterError(f"The gradient has shape {gradient.shape}, and the model {descent.shape}.")
+        descent.follow(gradient, paid)
+        self._require_finite()
 
     def examples(self, block: Block) -> Examples:
         weights = np.ones(len(block)) if block.weights is None else block.weights
@@ -112,12 +135,16 @@ class Learner:
         assert self.classes is not None
         return Examples(block.x, class_indices(block.label, self.classes), weights)
 
-    def require_finite(self) -> None:
+    def _require_finite(self) -> None:
         if self.descent is not None and not self.descent.is_finite:
             raise DataError(
                 "The model or its loss overflowed, so nothing of this batch was learned. "
                 "Scale the features down, or pass a smaller step_size or a constraint."
             )
+
+    @property
+    def steps(self) -> int:
+        return self.descent.steps if self.descent else 0
 
     @property
     def reach(self) -> float:
@@ -137,37 +164,6 @@ class Learner:
         if self.constraint is not None and not self.uses_intercept:
             diameter = min(diameter, self.constraint.diameter(self.descent.shape))
         return self.descent.regret_bound(distance, diameter)
-
-    def regret(self, table: Passes) -> Regret:
-        """Fit the best fixed model to the rows that were learned, and compare."""
-        from rds_spark.core.optim.loop import rounds
-        from rds_spark.core.optim.problem import pose
-
-        if self.descent is None or self.start is None or not self.weight:
-            raise ParameterError(
-                "The learner has seen no rows, so there is no hindsight. Call partial_fit first."
-            )
-        options = Options(
-            loss=self.loss.name,
-            huber_delta=self.loss.delta,
-            intercept=self.intercept,
-            l2=self.l2 * self.descent.steps / self.weight,
-            constraint=self.constraint,
-            tol=_HINDSIGHT_TOL,
-        )
-        problem = pose(table, options, self.classes)
-        objective = problem.objective
-        if (objective.rows, table.width) != (self.descent.steps, self.descent.shape[-1]):
-            raise DataError(
-                f"The learner took {self.descent.steps:,} steps on {self.descent.shape[-1]:,} features, "
-                f"not {objective.rows:,} on {table.width:,}. Pass all the rows that it learned."
-            )
-        for last in rounds(table, problem, options):  # noqa: B007
-            pass
-        coefficients, intercept = objective.to_model(last.point)
-        distance = float(np.linalg.norm(np.append(coefficients.T, intercept) - self.start))
-        best = last.objective * objective.weight
-        return Regret(self.descent.paid - best, self.bound(distance), best, coefficients, intercept)
 
     def to_record(self) -> dict[str, Any]:
         names = "shape", "point", "total", "tallies"
@@ -233,3 +229,21 @@ class Learner:
             )
         kind = type(seen[0])
         self.classes, self.infers_classes = [kind(min(*seen, 0)), kind(1)], seen == [1]
+
+
+def _differ(left: Any, right: Any) -> bool:
+    return records.pack({"": left}) != records.pack({"": right})
+
+
+def _checked_classes(loss: Loss, classes: Any) -> list[Any] | None:
+    if classes is None and loss.code != MULTINOMIAL:
+        return None
+    labels = [] if classes is None else np.atleast_1d(classes).tolist()
+    if loss.code == MULTINOMIAL:
+        wanted, is_count_right = "all the labels", len(labels) >= 2
+    else:
+        wanted = "two labels" if loss.classifies else "left out"
+        is_count_right = len(labels) == 2 * loss.classifies
+    if not is_count_right or len(set(labels)) < len(labels):
+        raise ParameterError(f"For the {loss.name} loss, classes must be {wanted}, not {classes!r}.")
+    return labels or None

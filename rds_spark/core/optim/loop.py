@@ -82,7 +82,7 @@ def rounds(
         ending = method.ending or ("max_passes" if is_spent else None)
         enough = problem.tol * current.objective + objective.resolution if ending else gauge.target(current)
         if _separates(objective, current):
-            ending = "separable"
+            ending, method.gap = "separable", current.objective
         elif method.is_trusted and method.gap <= enough:
             ending = "converged"
         yield Round(current.point, current.objective, method.gap, method.move, ending or "running", method)

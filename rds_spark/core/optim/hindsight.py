@@ -1,0 +1,48 @@
+"""The best fixed model for the rows that an online learner has seen."""
+
+import numpy as np
+
+from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.optim.learner import Learner, Regret
+from rds_spark.core.optim.options import Options
+from rds_spark.errors import DataError, ParameterError
+
+_TOL = 1e-8
+
+
+def regret_of(learner: Learner, table: Passes) -> Regret:
+    """Fit the best fixed model to the rows that were learned, and compare."""
+    from rds_spark.core.optim.loop import rounds  # Learning alone needs no SciPy.
+    from rds_spark.core.optim.problem import pose
+
+    descent = learner.descent
+    if descent is None or learner.start is None or not learner.weight:
+        raise ParameterError("The learner has seen no rows, so there is no hindsight. Call partial_fit.")
+    options = Options(
+        loss=learner.loss.name,
+        huber_delta=learner.loss.delta,
+        intercept=learner.intercept,
+        l2=learner.l2 * descent.steps / learner.weight,
+        constraint=learner.constraint,
+        tol=None if learner.loss.has_corner else _TOL,
+    )
+    problem = pose(table, options, learner.classes)
+    objective = problem.objective
+    if (objective.rows, table.width) != (descent.steps, descent.shape[-1]):
+        raise DataError(
+            f"The learner took {descent.steps:,} steps on {descent.shape[-1]:,} features, "
+            f"not {objective.rows:,} on {table.width:,}. Pass all the rows that it learned."
+        )
+    for last in rounds(table, problem, options):  # noqa: B007
+        pass
+    coefficients, intercept = objective.to_model(last.point)
+    distance = float(np.linalg.norm(np.append(coefficients.T, intercept) - learner.start))
+    best = last.objective * objective.weight
+    return Regret(
+        value=descent.paid - best,
+        bound=learner.bound(distance),
+        best_loss=best,
+        coefficients=coefficients,
+        intercept=intercept,
+        gap=last.gap * objective.weight,
+    )
