@@ -1,12 +1,31 @@
 """One local Spark session with Delta, shared by the tests and the doctests."""
 
+import inspect
 from pathlib import Path
 
 import pytest
 
+# Serverless compute lets a user read and set only a few settings.
+SERVERLESS_SETTINGS = {
+    "spark.sql.ansi.enabled",
+    "spark.sql.files.maxPartitionBytes",
+    "spark.sql.legacy.timeParserPolicy",
+    "spark.sql.session.timeZone",
+    "spark.sql.shuffle.partitions",
+}
+
+
+def pytest_addoption(parser):
+    group = parser.getgroup("platforms")
+    group.addoption("--hosted", action="store_true", help="use the Spark of tests/platforms/hosts.py")
+    group.addoption("--full", action="store_true", help="run all of tests/platforms, not its short form")
+    group.addoption("--modes", default="ansi-off,refusing", help="of the tour: ansi-on, ansi-off, refusing")
+
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
+def spark(request, tmp_path_factory):
+    from pyspark.sql import SparkSession
+
     from rds_spark.pipelines.session import local_session
 
     conf = {
@@ -14,7 +33,10 @@ def spark(tmp_path_factory):
         "spark.sql.shuffle.partitions": 4,
         "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse"),
     }
-    session = local_session(conf, cores=2, log=None)  # pytest shows the log of a failed test
+    if request.config.getoption("hosted"):
+        session = SparkSession.builder.getOrCreate()
+    else:
+        session = local_session(conf, cores=2, log=None)  # pytest shows the log of a failed test
     yield session
     session.stop()
 
@@ -23,6 +45,30 @@ def spark(tmp_path_factory):
 def as_on_a_cluster(monkeypatch):
     """Keep one task per partition. On a local master the engine would run one per core."""
     monkeypatch.setattr("rds_spark.engine.tree.local_slots", lambda spark: None)
+
+
+@pytest.fixture
+def refusing(spark, monkeypatch):
+    """Make `spark` refuse caches, checkpoints and most settings, as serverless compute does."""
+    from pyspark.errors import AnalysisException
+
+    def refuse(*arguments, **options):
+        raise AnalysisException("[NOT_SUPPORTED_WITH_SERVERLESS] This session refuses that.")
+
+    def guarded(method):
+        def call(conf, key, *rest, **options):
+            is_sparks_own = inspect.currentframe().f_back.f_globals["__name__"].startswith("pyspark.")
+            return (method if is_sparks_own or key in SERVERLESS_SETTINGS else refuse)(
+                conf, key, *rest, **options
+            )
+
+        return call
+
+    for name in ("cache", "persist", "unpersist", "checkpoint", "localCheckpoint"):
+        monkeypatch.setattr(type(spark.range(0)), name, refuse)
+    for name in ("get", "set"):
+        monkeypatch.setattr(type(spark.conf), name, guarded(getattr(type(spark.conf), name)))
+    return spark
 
 
 @pytest.fixture(scope="session")

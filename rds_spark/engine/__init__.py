@@ -16,8 +16,9 @@ from rds_spark.engine.mapping import map_rows, with_column
 from rds_spark.engine.pending import Aggregator
 from rds_spark.engine.rows import Rows, Summary, explain, recording
 from rds_spark.engine.sharing import Shared, share
-from rds_spark.engine.snapshots import snapshot
+from rds_spark.engine.snapshots import materialize, release, snapshot
 from rds_spark.engine.source import Explanation
+from rds_spark.engine.spilling import Scratch, holding_in, scratch
 
 __all__ = [
     "Aggregator",
@@ -26,6 +27,7 @@ __all__ = [
     "Input",
     "Inputs",
     "Rows",
+    "Scratch",
     "Shared",
     "Summary",
     "column",
@@ -33,11 +35,15 @@ __all__ = [
     "deliberate_cause",
     "explain",
     "fold_by",
+    "holding_in",
     "is_column",
     "map_rows",
+    "materialize",
     "quoted",
     "recording",
+    "release",
     "require_new",
+    "scratch",
     "share",
     "snapshot",
     "with_column",

@@ -1,20 +1,24 @@
 """The bridge's batches held in Spark's cache, so that later passes skip the plan and the conversion."""
 
 import uuid
+from collections.abc import Callable
 
 from pyspark import StorageLevel
-from pyspark.errors import PySparkException
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from rds_spark.engine import wire
 from rds_spark.engine.source import Batches, Source, Task
+from rds_spark.engine.spilling import Copy, has_scratch
 from rds_spark.engine.worker import run_task
 
 
-class CachedBlocks:
-    """A source that fills the cache on its first pass. Where caching is refused, every pass reads anew."""
+class CachedBlocks(Source):
+    """A source that fills the cache on its first pass.
+
+    Where caching is refused the blocks go to the scratch folder, and without one every pass reads anew.
+    """
 
     def __init__(self, source: Source, max_tasks: int) -> None:
         self.explanation = source.explanation
@@ -25,8 +29,11 @@ class CachedBlocks:
         blocks = blocks.withColumn("owner", F.lit(uuid.uuid4().int >> 65))
         try:
             self._blocks = blocks.persist(StorageLevel.MEMORY_AND_DISK)
-        except PySparkException:
-            self._blocks = None
+            self.release: Callable[[], object] = self._blocks.unpersist
+        except Exception:  # Platforms refuse with errors of their own.
+            copy = Copy(blocks, ordered=True) if has_scratch() else None
+            self._blocks, self.release = (copy.rows, copy.delete) if copy else (None, lambda: None)
+            self._tasks = max_tasks
 
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         if self._blocks is None:
@@ -40,10 +47,6 @@ class CachedBlocks:
 
     def verify(self) -> None:
         self._source.verify()
-
-    def release(self) -> None:
-        if self._blocks is not None:
-            self._blocks.unpersist()
 
 
 def _pack(partition: int, batches: Batches) -> Batches:

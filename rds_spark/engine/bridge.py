@@ -1,26 +1,30 @@
 """The source that works for any DataFrame on any platform: the JVM turns rows into Arrow batches."""
 
+import contextlib
 from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, DateType, NumericType, StructType, TimestampType
 
 from rds_spark.engine.columns import Inputs, arrow_ready, lay_out, select
-from rds_spark.engine.source import Batches, Explanation, Task
+from rds_spark.engine.session import batches_by_rows_alone
+from rds_spark.engine.source import Batches, Explanation, Source, Task
 from rds_spark.engine.worker import run_task
 
 _NARROW_COLUMNS = 500
 _FIXED_WIDTH = (NumericType, BooleanType, DateType, TimestampType)
 
 
-class Bridge:
+class Bridge(Source):
     def __init__(self, df: DataFrame, inputs: Inputs, reason: str) -> None:
         self.explanation = Explanation("bridge", reason)
         columns, self._assembly = lay_out(inputs, native=True)
         self._selected = select(df, arrow_ready(df, columns)).toDF(*(f"c{at}" for at in range(len(columns))))
 
-    @property
-    def is_narrow(self) -> bool:
+    def settings(self) -> contextlib.AbstractContextManager[None]:
+        return batches_by_rows_alone(self._selected.sparkSession) if self._is_narrow() else super().settings()
+
+    def _is_narrow(self) -> bool:
         """Whether every Arrow batch of the job is small whatever its values. A UDF's may not be."""
         fields = self._selected.schema.fields
         if len(fields) > _NARROW_COLUMNS or not all(isinstance(x.dataType, _FIXED_WIDTH) for x in fields):

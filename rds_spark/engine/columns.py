@@ -151,6 +151,13 @@ def require_table(df: object) -> None:
         raise ParameterError(f"Expected a Spark DataFrame, not {kind}. Use spark.createDataFrame.")
 
 
+def require_batch(df: DataFrame) -> None:
+    """Refuse what is not a Spark DataFrame, or is a stream."""
+    require_table(df)
+    if df.isStreaming:
+        raise ParameterError("This DataFrame is a stream. Call the function inside foreachBatch.")
+
+
 def require_new(df: DataFrame, output: str) -> None:
     """Refuse to overwrite a column."""
     if output.lower() in (name.lower() for name in df.columns):

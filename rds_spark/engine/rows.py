@@ -14,12 +14,11 @@ from pyspark.sql.types import StructType
 from rds_spark.core.buffers import values
 from rds_spark.engine.blocks import CachedBlocks
 from rds_spark.engine.bridge import Bridge
-from rds_spark.engine.columns import ColumnLike, Inputs, column, lay_out, require_table
+from rds_spark.engine.columns import ColumnLike, Inputs, column, lay_out, require_batch, require_table
 from rds_spark.engine.direct import direct_scan
-from rds_spark.engine.session import batches_by_rows_alone
 from rds_spark.engine.source import Explanation, ScanSurprise, Source, Task
 from rds_spark.engine.tree import fold_tree, task_limit
-from rds_spark.errors import DataError, ParameterError
+from rds_spark.errors import DataError
 
 S = TypeVar("S", bound="Summary")
 
@@ -45,9 +44,7 @@ class Rows:
     """
 
     def __init__(self, df: DataFrame, inputs: Inputs, *, repeat: bool = False) -> None:
-        require_table(df)
-        if df.isStreaming:
-            raise ParameterError("This DataFrame is a stream. Call the function inside foreachBatch.")
+        require_batch(df)
         self.spark = df.sparkSession
         self.passes = 0
         self._df, self._inputs, self._repeat = df, inputs, repeat
@@ -70,9 +67,7 @@ class Rows:
         summary takes, and shapes the merge tree. An `RdsError` on a worker is raised here as it is.
         """
         try:
-            is_narrow = isinstance(self._source, Bridge) and self._source.is_narrow
-            with batches_by_rows_alone(self.spark) if is_narrow else contextlib.nullcontext():
-                checked = fold_tree(self.spark, self._source, lambda number: _Checked(zero(number)), size)
+            checked = self._fold(lambda number: _Checked(zero(number)), size)
         except ScanSurprise as surprise:
             self._fall_back(surprise)
             return self.fold(zero, size=size)
@@ -95,6 +90,14 @@ class Rows:
         self.passes += 1
         for recorder in _recorders.get():
             recorder.append(self.explanation)
+
+    def _fold(self, zero: Callable[[int], "_Checked"], size: int) -> "_Checked":
+        """Files that an earlier pass has read get a second try: a store may fail for a moment."""
+        with self._source.settings():
+            if self._first_pass is not None:
+                with contextlib.suppress(ScanSurprise):
+                    return fold_tree(self.spark, self._source, zero, size)
+            return fold_tree(self.spark, self._source, zero, size)
 
     @property
     def _source(self) -> Source:
@@ -122,7 +125,8 @@ class Rows:
         if self._first_pass != (rows, fingerprint):
             raise DataError(
                 f"The rows changed between two passes ({self._first_pass[0]:,} rows, then {rows:,}). "
-                "Write the DataFrame to a table, and read one version of it."
+                "Write the DataFrame to a table, and read one version of it. Where caching is refused, "
+                "pass scratch= or call inside `with rds.scratch(...)`."
             )
 
 

@@ -1,5 +1,6 @@
 """The interface that the bridge and the direct scan share."""
 
+import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeAlias
@@ -30,13 +31,21 @@ class ScanSurprise(RdsError):
     """A direct scan met a file that Spark might read differently. The pass restarts on the bridge."""
 
 
-class Source(Protocol):
-    """Delivers the inputs of a DataFrame's rows to tasks, as Arrow batches."""
-
-    explanation: Explanation
+class Feed(Protocol):
+    """Delivers batches to tasks, which is all that a merge tree needs."""
 
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         """Return the lazy output of `task` over all rows, and an upper bound on the number of tasks."""
 
+
+class Source(Feed, Protocol):
+    """Delivers the inputs of a DataFrame's rows to tasks, as Arrow batches."""
+
+    explanation: Explanation
+
     def verify(self) -> None:
         """Raise now any `ScanSurprise` that can be foreseen, for a lazy result that cannot restart."""
+
+    def settings(self) -> contextlib.AbstractContextManager[None]:
+        """Return a block for the jobs of one eager pass, inside which they may run faster."""
+        return contextlib.nullcontext()

@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.engine import wire
 from rds_spark.engine.session import local_slots, result_limit
-from rds_spark.engine.snapshots import snapshot
-from rds_spark.engine.source import Batches, Source
+from rds_spark.engine.snapshots import release, snapshot
+from rds_spark.engine.source import Batches, Feed
 from rds_spark.engine.worker import run_task
 from rds_spark.errors import RdsError
 
@@ -29,7 +29,7 @@ def task_limit(spark: SparkSession, summary_bytes: int = 1) -> int:
     return min(local_slots(spark) or MAX_TASKS, max(2, _SHUFFLE_BYTES // max(summary_bytes, 1)))
 
 
-def fold_tree(spark: SparkSession, source: Source, zero: Callable[[int], Any], size: int) -> Any:
+def fold_tree(spark: SparkSession, source: Feed, zero: Callable[[int], Any], size: int) -> Any:
     """Fold every batch of `source`. A deliberate error on a worker travels up the tree and is raised."""
     size = max(size, _LEAST_BYTES)
     fan_in = min(max(4, _FAN_IN_BYTES // size), _MAX_FAN_IN)
@@ -52,7 +52,7 @@ def fold_tree(spark: SparkSession, source: Source, zero: Callable[[int], Any], s
     while partials > 1 and partials * size > min(_DRIVER_BYTES, room):
         partials = math.ceil(partials / fan_in)
         rows = run_task(wire.deliver(rows, partials), combine, wire.SCHEMA)
-    received = [summary for _, summary in wire.receive(_fetch(rows, jobs=math.ceil(size / room)))]
+    received = [summary for _, summary in wire.receive(fetch(rows, jobs=math.ceil(size / room)))]
     result = functools.reduce(_merge, received) if received else zero(0)
     if isinstance(result, RdsError):
         raise result
@@ -79,13 +79,14 @@ def _merge_by_route(messages: Iterable[tuple[int, Any]]) -> Iterable[tuple[int, 
         yield current, merged
 
 
-def _fetch(rows: DataFrame, jobs: int) -> list[pa.RecordBatch]:
+def fetch(rows: DataFrame, jobs: int) -> list[pa.RecordBatch]:
     """Bring rows to the driver in sender order, in several jobs if one may not return so much."""
     if jobs <= 1:
         table = _as_table(rows)
     else:
         held = snapshot(rows)
         table = pa.concat_tables(_as_table(held.where(f"place % {jobs} = {job}")) for job in range(jobs))
+        release(held)
     is_in_order = (np.diff(table.column("place").to_numpy()) > 0).all()
     return (table if is_in_order else table.sort_by("place")).to_batches()
 

@@ -321,6 +321,24 @@ def test_a_file_replaced_between_passes_is_an_error(spark, tmp_path):
             rows.fold(collecting(), size=1)
 
 
+def test_a_later_pass_outlives_a_passing_failure_of_the_store(spark, tmp_path, monkeypatch):
+    write(tmp_path, x=[1])
+    file, aside, fold_tree = tmp_path / "a.parquet", tmp_path / "aside", engine.rows.fold_tree
+
+    def then_restore(*arguments):
+        try:
+            return fold_tree(*arguments)
+        finally:
+            if aside.exists():
+                aside.rename(file)
+
+    with engine.Rows(spark.read.parquet(str(tmp_path)), {"x": "x"}, repeat=True) as rows:
+        rows.fold(collecting(), size=1)
+        file.rename(aside)
+        monkeypatch.setattr(engine.rows, "fold_tree", then_restore)
+        assert rows.fold(collecting(), size=1).batches[0].to_pydict() == {"x": [1]}
+
+
 # Tasks
 
 

@@ -90,6 +90,18 @@ def test_rows_that_change_between_passes_are_an_error(spark):
             rows.fold(listing(), size=1)
 
 
+def test_without_a_cache_passes_read_scratch_files_or_else_notice_a_change(refusing, tmp_path):
+    with rds.scratch(tmp_path), engine.Rows(unrepeatable(refusing), {"x": "t"}, repeat=True) as rows:
+        first = rows.fold(listing(), size=1).values
+        assert len(first) == 50
+        assert rows.fold(listing(), size=1).values == first
+    assert list(tmp_path.iterdir()) == []
+    with engine.Rows(unrepeatable(refusing), {"x": "t"}, repeat=True) as rows:
+        rows.fold(listing(), size=1)
+        with pytest.raises(rds.DataError, match="scratch="):
+            rows.fold(listing(), size=1)
+
+
 @pytest.mark.parametrize("name", ["a.b", "a b", "a`b", "1 + 1", "*", "other${x}"])
 def test_a_column_name_stays_text(spark, name):
     df = spark.range(3).select(F.lit(7).alias("other"), F.col("id").alias(name))

@@ -1,7 +1,9 @@
 import pytest
+from pyspark.ml.linalg import Vectors
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
+import rds_spark as rds
 from rds_spark import engine
 
 
@@ -59,13 +61,64 @@ def test_materialized_rows_repeat(spark):
     assert rows(held) == rows(held) != rows(df)
 
 
-def test_a_refused_checkpoint_is_survived(spark, monkeypatch):
-    def refuse(*args, **kwargs):
-        raise RuntimeError("not supported here")
+def test_release_frees_a_checkpoint(spark):
+    held = engine.materialize(spark.range(5))
+    held.count()
+    number = held._jdf.queryExecution().analyzed().rdd().id()
+    assert number in spark.sparkContext._jsc.getPersistentRDDs()
+    engine.release(held)
+    assert number not in spark.sparkContext._jsc.getPersistentRDDs()
 
-    df = spark.range(5).limit(2)
-    monkeypatch.setattr(type(df), "localCheckpoint", refuse)
-    assert engine.snapshot(df) is df
+
+def test_a_fault_of_the_plan_is_not_taken_for_a_refusal(spark):
+    with pytest.raises(Exception, match="bad row"):
+        engine.snapshot(spark.range(5).select(F.raise_error("bad row"), F.rand()).repartition(2)).collect()
+
+
+def test_without_checkpoints_or_scratch_only_repeatable_rows_pass(refusing, files):
+    assert engine.snapshot(files) is files
+    with pytest.raises(rds.StorageError, match="Pass scratch="):
+        engine.snapshot(files.limit(2))
+
+
+def test_a_copy_keeps_names_types_and_values_until_its_block_ends(refusing, tmp_path):
+    folder = tmp_path / "a [b]*{c}"
+    df = refusing.createDataFrame([(Vectors.sparse(3, {1: 2.0}), {"k": [1]})], ["a.b `c`", "position"])
+    now = F.expr("reflect('java.lang.System', 'nanoTime')")
+    df = df.coalesce(1).select("*", F.lit(None).alias("t"), now.alias("t", metadata={"unit": "ns"}))
+    with rds.scratch(folder):
+        held = engine.snapshot(df)
+        assert engine.snapshot(held) is held
+        assert held.schema == df.schema
+        assert rows(held) == rows(held)
+        assert rows(held)[0][:3] == rows(df)[0][:3]
+    assert list(folder.iterdir()) == []
+    with pytest.raises(Exception, match="not exist"):
+        rows(held)
+
+
+def test_an_ordered_copy_keeps_partitions_whole_and_outlives_the_call(refusing, tmp_path):
+    df = refusing.range(0, 3000, 1, 3).withColumn("r", F.rand())
+    with engine.holding_in(tmp_path), engine.holding_in(None):
+        held = engine.snapshot(df, ordered=True)
+    ids = [row.id for row in held.collect()]
+    assert sorted(ids[at : at + 1000] for at in (0, 1000, 2000)) == [
+        list(range(at, at + 1000)) for at in (0, 1000, 2000)
+    ]
+    engine.release(held)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_bad_folder_is_told_from_bad_rows(refusing, tmp_path):
+    (tmp_path / "file").touch()
+    df = refusing.range(0, 2, 1, 1).withColumn("r", F.rand())
+    with rds.scratch(tmp_path / "file"), pytest.raises(rds.StorageError, match="Cannot hold rows in scratch"):
+        engine.snapshot(df)
+    with rds.scratch(tmp_path), pytest.raises(Exception, match="bad row"):
+        engine.snapshot(df.withColumn("e", F.raise_error("bad row").cast("int")))
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]
+    with pytest.raises(rds.ParameterError, match="path of a folder"), rds.scratch(True):
+        pass
 
 
 @pytest.mark.parametrize("layout", ["delta", "parquet", "parquet PARTITIONED BY (k)"])

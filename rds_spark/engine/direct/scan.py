@@ -57,7 +57,7 @@ def _planned(df: DataFrame, inputs: Inputs) -> "DirectScan":
     return DirectScan(spark, files, request, assembly, reason)
 
 
-class DirectScan:
+class DirectScan(Source):
     """A fixed list of files, so every pass reads the same rows."""
 
     def __init__(
