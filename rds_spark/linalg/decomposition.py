@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
     from rds_spark.linalg.features import RowFunction
 
+_FAR = 1e4  # standard deviations
+
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Decomposition(Model):
@@ -32,7 +34,7 @@ class Decomposition(Model):
     method: str
     """The route taken: "exact" or "krylov"."""
     residual: float
-    """The largest |X'Xv - s^2 v| / s^2 of a component: each s^2 is within this fraction of a true one."""
+    """Each squared singular value that is not zero is within this fraction of a true one."""
     converged: bool
 
     @property
@@ -51,8 +53,12 @@ class Decomposition(Model):
 
     def transform(self, df: "DataFrame", *, output: str = "scores") -> "DataFrame":
         """Return `df` with each row's k scores: null for an unseen category or a missing feature."""
+        from rds_spark.linalg.affine import with_affine
         from rds_spark.linalg.features import DOUBLES, with_values
 
+        # Subtracting the mean's image afterwards is faster, and costs digits only far from the origin.
+        if self.mean @ self.mean <= _FAR**2 * self.explained_variance[-1]:
+            return with_affine(df, self.encoding, self.components, -self.components @ self.mean, output)
         return with_values(df, self.encoding, self._function(), output, DOUBLES, length=len(self.components))
 
     def __repr__(self) -> str:

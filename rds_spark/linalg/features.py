@@ -1,5 +1,6 @@
 """What `features` names in a DataFrame, and columns computed from it."""
 
+import dataclasses
 import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,7 +14,9 @@ from pyspark.sql import types as T
 from rds_spark import engine
 from rds_spark.core.matrix.blocks import Floats, Matrix
 from rds_spark.core.matrix.decoding import to_arrow
-from rds_spark.core.matrix.encoding import Encoding, Gaps
+from rds_spark.core.matrix.encoding import UNMEASURED, Encoding, Gaps
+from rds_spark.core.matrix.reading import empty_row
+from rds_spark.engine.columns import require_batch
 from rds_spark.errors import DataError, ParameterError
 
 Features: TypeAlias = str | Sequence[str]
@@ -21,10 +24,20 @@ RowFunction: TypeAlias = Callable[[Matrix], Floats]
 
 DOUBLE, DOUBLES = T.DoubleType(), T.ArrayType(T.DoubleType())
 _RESULT_ENTRIES = 1 << 20
+_WAYS_OUT = {
+    "vector": "Pass it alone, or assemble one vector",
+    "date": "Turn it into days with unix_date",
+    "timestamp": "Turn it into seconds with unix_seconds",
+}
 
 
 def describe(df: DataFrame, features: Features, *, categories: bool = True) -> Encoding:
     """Return the encoding of `features`, as yet without levels or values to impute."""
+    return measured(df, outline(df, features, categories=categories))
+
+
+def outline(df: DataFrame, features: Features, *, categories: bool) -> Encoding:
+    """Return what the schema tells of the encoding. Without ML attributes, a length is `UNMEASURED`."""
     names: list[Any] = list(features) if hasattr(type(features), "__len__") else [features]
     names = [features] if isinstance(features, str) else names
     if not names or not all(isinstance(name, str) for name in names):
@@ -36,16 +49,39 @@ def describe(df: DataFrame, features: Features, *, categories: bool = True) -> E
         raise ParameterError(f"features names {Counter(names).most_common(1)[0][0]!r} twice. Name it once.")
     types = engine.column_types(df, names)
     if len(names) == 1 and _kind(types[0]) == "vector":
-        return _describe_vectors(df, names[0], types[0])
+        return _describe_vectors(df, names[0])
     levels: dict[str, list[Any]] = {}
     for name, data_type in zip(names, types, strict=True):
         kind = _kind(data_type)
         if kind in ("string", "boolean") and categories:
             levels[name] = []
         elif kind not in ("number", "boolean"):
-            way_out = "Pass it alone, or assemble one vector" if kind == "vector" else "Cast it to a number"
+            way_out = _WAYS_OUT.get(kind or data_type.typeName(), "Cast it to a number")
             raise ParameterError(f"Feature {name!r} has type {data_type.simpleString()}. {way_out}.")
     return Encoding(names, levels=levels)
+
+
+def measured(df: DataFrame, encoding: Encoding, *, allow_empty: bool = False) -> Encoding:
+    """Return `encoding` with its length, for which a job may have to read one row."""
+    if encoding.length != UNMEASURED:
+        return encoding
+    require_batch(df)
+    (name,), (data_type,) = encoding.columns, engine.column_types(df, encoding.columns)
+    column = engine.column(df, name)
+    first = df.where(column.isNotNull()).select(length_of(column, data_type)).first()
+    if first is None and not allow_empty:
+        raise DataError(f"Column {name!r} has no rows, so there is no matrix. Check the input's filters.")
+    if first is not None and not first[0]:
+        raise DataError(empty_row(name))
+    return dataclasses.replace(encoding, length=1 if first is None else first[0])
+
+
+def length_of(column: Column, data_type: T.DataType) -> Column:
+    """Return the length of each array or Vector."""
+    if isinstance(data_type, T.ArrayType):
+        return F.size(column)
+    parts = F.unwrap_udt(column)
+    return F.coalesce(parts["size"], F.size(parts["values"]))
 
 
 def inputs_of(
@@ -126,24 +162,9 @@ def _kind(data_type: T.DataType) -> str | None:
     return "number" if isinstance(data_type, T.NumericType) else None
 
 
-def _describe_vectors(df: DataFrame, name: str, data_type: T.DataType) -> Encoding:
-    """Take the length from ML attributes where there are any, or else from one row."""
+def _describe_vectors(df: DataFrame, name: str) -> Encoding:
     attributes = df.schema[name].metadata.get("ml_attr", {}) if name in df.columns else {}
-    length = attributes.get("num_attrs")
-    if not length and df.isStreaming:
-        raise ParameterError("This DataFrame is a stream. Call the function inside foreachBatch.")
-    if not length:
-        column = engine.column(df, name)
-        if isinstance(data_type, T.ArrayType):
-            size = F.size(column)
-        else:
-            parts = F.unwrap_udt(column)
-            size = F.coalesce(parts["size"], F.size(parts["values"]))
-        first = df.where(column.isNotNull()).select(size).first()
-        if first is None or not first[0]:
-            found = "no rows" if first is None else "an empty row"
-            raise DataError(f"Column {name!r} has {found}, so there is no matrix. Check the input's filters.")
-        length = first[0]
+    length = attributes.get("num_attrs") or UNMEASURED
     named = {it["idx"]: it.get("name") for group in attributes.get("attrs", {}).values() for it in group}
     names = [named.get(at) for at in range(length)] if len(named) == length else []
     is_named = all(names) and len(set(names)) == length

@@ -2,13 +2,14 @@
 
 import math
 import warnings
-from functools import partial
 from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame
 
+from rds_spark import engine
 from rds_spark.core.matrix import approximate, precise
-from rds_spark.core.matrix.factoring import MAX_WIDTH, Problem
+from rds_spark.core.matrix.factoring import MAX_WIDTH
+from rds_spark.core.matrix.solution import Solution
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ParameterError
@@ -37,6 +38,7 @@ def lstsq(
     embedding: EmbeddingKind = "sparse",
     max_passes: int = 1000,
     seed: int = 0,
+    scratch: engine.Scratch = None,
 ) -> LeastSquaresFit:
     """Fit a linear model, by default at least as accurately as a Householder QR would.
 
@@ -61,33 +63,38 @@ def lstsq(
         embedding: The random matrix behind a sketch.
         max_passes: Where to stop iterating, with a warning, short of full precision.
         seed: Fixes the random draws.
+        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
     """
     choice("method", method, Method)
     choice("embedding", embedding, EmbeddingKind)
-    choice("missing", missing, Missing)
     l2, eps, delta = non_negative("l2", l2), fraction("eps", eps), fraction("delta", delta)
-    max_passes, seed, intercept = (
-        whole_number("max_passes", max_passes, 5),
-        random_seed(seed),
-        bool(intercept),
-    )
+    max_passes, seed = whole_number("max_passes", max_passes, 5), random_seed(seed)
+    intercept = bool(intercept)
     if label is None:
         raise ParameterError("label must be a column or its name, not None.")
 
-    repeat = method != "sketch"
-    with Table(
-        df, features, label, weight=weight, missing=missing, intercept=intercept, repeat=repeat, title="lstsq"
-    ) as table:
-        problem = Problem(table, intercept, l2)
+    def solve() -> Solution:
+        problem = table.pose(intercept, l2)
         if method in _APPROXIMATE:
-            solve = partial(_APPROXIMATE[method], problem, eps, delta, embedding, seed)
-        elif method == "direct":
-            solve = partial(precise.direct, problem, max_passes)
-        else:
-            route = precise.automatic if method == "auto" else precise.preconditioned
-            solve = partial(route, problem, embedding, seed, max_passes)
-        is_brief = repeat and method != "precondition" and table.width <= MAX_WIDTH
-        found = table.briefly(solve) if is_brief else solve()
+            return _APPROXIMATE[method](problem, eps, delta, embedding, seed)
+        if method == "direct":
+            return precise.direct(problem, max_passes)
+        route = precise.automatic if method == "auto" else precise.preconditioned
+        return route(problem, embedding, seed, max_passes)
+
+    table = Table(
+        df,
+        features,
+        label,
+        weight=weight,
+        missing=missing,
+        intercept=intercept,
+        repeat=method != "sketch",
+        exact=method in ("auto", "direct"),
+        title="lstsq",
+    )
+    with engine.holding_in(scratch), table:
+        found = solve() if method in ("sketch", "precondition") else table.briefly(solve, MAX_WIDTH)
     if not found.converged:
         warnings.warn(
             f"lstsq stopped short of full precision after {table.passes} passes. Raise l2 or max_passes.",

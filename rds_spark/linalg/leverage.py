@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame
 
-from rds_spark.core.matrix.factoring import Problem
+from rds_spark import engine
 from rds_spark.core.matrix.leverage import exact_leverage, sketched_leverage
 from rds_spark.core.parameters import fraction, non_negative, random_seed
 from rds_spark.linalg.features import Features
@@ -13,8 +13,6 @@ from rds_spark.linalg.scored import held_still, with_score
 from rds_spark.linalg.table import Table
 
 Method: TypeAlias = Literal["auto", "exact", "sketch"]
-
-_EXACT_WIDTH = 4096
 
 
 def leverage_scores(
@@ -30,6 +28,7 @@ def leverage_scores(
     embedding: EmbeddingKind = "sparse",
     seed: int = 0,
     output: str = "leverage",
+    scratch: engine.Scratch = None,
 ) -> DataFrame:
     """Return `df` with each row's leverage: its diagonal entry of the hat matrix of `lstsq`.
 
@@ -41,7 +40,7 @@ def leverage_scores(
 
     Args:
         features: Columns, of which strings and booleans are categories; or one array or Vector column.
-        method: "sketch" gets all scores within 1 +- eps. "auto" is "exact" up to 4,096 features.
+        method: "sketch" gets all scores within 1 +- eps. "auto" is "exact".
         intercept: Whether the matrix has a column of ones.
         l2: The penalty of ridge leverage, as in lstsq.
         missing: What to do about a null, NaN or infinity. A dropped row scores null.
@@ -50,17 +49,18 @@ def leverage_scores(
         embedding: The random matrix behind the sketch.
         seed: Fixes the sketch.
         output: The name of the new column.
+        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
     """
     choice("method", method, Method)
     choice("embedding", embedding, EmbeddingKind)
     choice("missing", missing, Missing)
     l2, eps, delta = non_negative("l2", l2), fraction("eps", eps), fraction("delta", delta)
-    seed, df = random_seed(seed), held_still(df, output)
-    with Table(df, features, missing=missing, intercept=intercept, repeat=False, title="leverage") as table:
-        problem = Problem(table, bool(intercept), l2)
-        if method == "sketch" or (method == "auto" and table.width > _EXACT_WIDTH):
-            score = sketched_leverage(problem, eps, delta, embedding, seed)
-        else:
-            score = exact_leverage(problem)
+    seed, exact = random_seed(seed), method != "sketch"
+    df = held_still(df, output, scratch)
+    with Table(
+        df, features, missing=missing, intercept=intercept, repeat=False, exact=exact, title="leverage"
+    ) as table:
+        problem = table.pose(bool(intercept), l2)
+        score = exact_leverage(problem) if exact else sketched_leverage(problem, eps, delta, embedding, seed)
     shared = table.share(score)
     return with_score(df, table.encoding, lambda _: lambda x: (shared.get()(x), None), output)

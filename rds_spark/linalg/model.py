@@ -22,6 +22,14 @@ if TYPE_CHECKING:
 
     from rds_spark.linalg.features import RowFunction
 
+_VECTOR_PARTS = {
+    "type": pa.int8(),
+    "size": pa.int32(),
+    "indices": pa.list_(pa.int32()),
+    "values": pa.list_(pa.float64()),
+}
+_VECTOR = pa.struct(_VECTOR_PARTS)
+
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Model(Stored):
@@ -75,7 +83,10 @@ class Model(Stored):
                 "For a Spark DataFrame, call transform."
             )
         try:
-            return self.encoding.encode([contiguous(_to_arrow(column)) for column in columns])
+            arrays = [contiguous(_to_arrow(column)) for column in columns]
+            if len(lengths := sorted({len(array) for array in arrays})) > 1:
+                raise ParameterError(f"The columns have different numbers of rows: {lengths}.")
+            return self.encoding.encode(arrays)
         except (pa.ArrowException, AttributeError, TypeError) as error:
             raise ParameterError(f"The columns are not like those that were fitted: {error}.") from None
 
@@ -89,9 +100,9 @@ class LinearModel(Model):
 
     def transform(self, df: "DataFrame", *, output: str = "prediction") -> "DataFrame":
         """Return `df` with the prediction, which is null for an unseen category or a missing feature."""
-        from rds_spark.linalg.features import with_values
+        from rds_spark.linalg.affine import with_affine
 
-        return with_values(df, self.encoding, self._function(), output)
+        return with_affine(df, self.encoding, self.coefficients, self.intercept, output)
 
     def _function(self) -> "RowFunction":
         return functools.partial(affine, self.coefficients, self.intercept)
@@ -108,4 +119,11 @@ def _fields(value: Any) -> dict[str, Any]:
 def _to_arrow(column: Any) -> pa.Array | pa.ChunkedArray:
     if isinstance(column, pa.Array | pa.ChunkedArray):
         return column
+    if hasattr(column, "tocsr"):
+        rows = column.tocsr()
+        lists = (pa.ListArray.from_arrays(rows.indptr, it) for it in (rows.indices, rows.data))
+        constants = (pa.repeat(it, rows.shape[0]) for it in (0, rows.shape[1]))
+        return pa.StructArray.from_arrays([*constants, *lists], list(_VECTOR_PARTS)).cast(_VECTOR)
+    if hasattr(next((it for it in column if it is not None), None), "__UDT__"):  # Spark's own Vectors
+        return pa.array([None if it is None else it.__UDT__.serialize(it) for it in column], _VECTOR)
     return pa.array(list(column) if getattr(column, "ndim", 1) == 2 else column, from_pandas=True)

@@ -7,6 +7,7 @@ from typing import Literal
 
 from pyspark.sql import DataFrame
 
+from rds_spark import engine
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.products import multiply
 from rds_spark.core.parameters import fraction, one_of, random_seed, whole_number
@@ -16,6 +17,8 @@ from rds_spark.linalg.table import Table
 
 @dataclass(frozen=True, eq=False)
 class MatrixProduct:
+    """What `matmul` returns: the product, and how far it may be from the exact one."""
+
     value: Floats
     """A row for each left feature, and a column for each right one."""
     error_bound: float
@@ -37,6 +40,7 @@ def matmul(
     missing: Literal["error", "drop"] = "error",
     delta: float = 0.001,
     seed: int = 0,
+    scratch: engine.Scratch = None,
 ) -> MatrixProduct:
     """Return A'B, where A is the `left` features of all rows and B the `right` ones.
 
@@ -52,14 +56,14 @@ def matmul(
         missing: What to do about a null, NaN or infinity.
         delta: The probability that the error exceeds its bound.
         seed: Fixes the draws.
+        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
     """
     samples = None if samples is None else whole_number("samples", samples)
     one_of("missing", missing, ("error", "drop"))
     delta, seed = fraction("delta", delta), random_seed(seed)
     repeat = samples is not None
-    with Table(
-        df, left, partner=right, missing=missing, categories=False, repeat=repeat, title="matmul"
-    ) as table:
+    table = Table(df, left, partner=right, missing=missing, categories=False, repeat=repeat, title="matmul")
+    with engine.holding_in(scratch), table:
         assert table.reader.partner is not None
         compute = partial(multiply, table, (table.width, table.reader.partner.width), samples, seed)
         found = table.briefly(compute) if repeat else compute()

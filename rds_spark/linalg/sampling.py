@@ -7,8 +7,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 from pyspark.sql import DataFrame
 
+from rds_spark import engine
 from rds_spark.core.matrix.blocks import Block, Floats, Mask, Matrix, squared_row_norms
-from rds_spark.core.matrix.factoring import Problem
 from rds_spark.core.matrix.importance import probabilities, sampling_rate
 from rds_spark.core.matrix.leverage import Leverage, exact_leverage
 from rds_spark.core.matrix.randomness import Coins
@@ -32,6 +32,7 @@ def sample_rows(
     missing: Missing = "error",
     seed: int = 0,
     output: str = "sample_weight",
+    scratch: engine.Scratch = None,
 ) -> DataFrame:
     """Return about `size` rows, each kept independently with a probability p, and their weights 1 / p.
 
@@ -52,15 +53,18 @@ def sample_rows(
         missing: What to do about a null, NaN or infinity.
         seed: Fixes the draws.
         output: The name of the column of weights.
+        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
     """
     choice("method", method, Method)
     choice("missing", missing, Missing)
     size, l2, seed = whole_number("size", size), non_negative("l2", l2), random_seed(seed)
-    df = held_still(df, output)
-    with Table(df, features, missing=missing, intercept=intercept, repeat=False, title="sample") as table:
+    df, exact = held_still(df, output, scratch), method == "leverage"
+    with Table(
+        df, features, missing=missing, intercept=intercept, repeat=False, exact=exact, title="sample"
+    ) as table:
         score: Callable[[Block], Floats] = _evenly
         if method == "leverage":
-            score = functools.partial(_by_leverage, exact_leverage(Problem(table, bool(intercept), l2)))
+            score = functools.partial(_by_leverage, exact_leverage(table.pose(bool(intercept), l2)))
         elif method == "norm":
             score = functools.partial(_by_norm, bool(intercept))
         rate = sampling_rate(table, score, size)
@@ -76,7 +80,7 @@ def sample_rows(
 
         return weigh
 
-    return with_score(df, table.encoding, draw, output, filtered=True)
+    return with_score(df, table.encoding, draw, output, sampled=True)
 
 
 def _by_leverage(leverage: Leverage, block: Block) -> Floats:

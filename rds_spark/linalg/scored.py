@@ -1,10 +1,13 @@
 """A score that passes over a DataFrame made possible, added lazily to the very same rows."""
 
+import functools
+import uuid
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import StructField, StructType
 
 from rds_spark import engine
@@ -18,17 +21,18 @@ Scorer: TypeAlias = Callable[[Matrix], tuple[Floats, Mask | None]]
 """From successive rows of one partition to their scores, and which of them have one (None for all)."""
 
 
-def held_still(df: DataFrame, output: str) -> DataFrame:
+def held_still(df: DataFrame, output: str, scratch: engine.Scratch) -> DataFrame:
     """Return `df` with its rows fixed, for a column `output` that is computed from passes over them."""
     require_table(df)
     engine.require_new(df, output)
-    return engine.snapshot(df)
+    with engine.holding_in(scratch):
+        return engine.snapshot(df)
 
 
 def with_score(
-    df: DataFrame, encoding: Encoding, make: Callable[[int], Scorer], output: str, *, filtered: bool = False
+    df: DataFrame, encoding: Encoding, make: Callable[[int], Scorer], output: str, *, sampled: bool = False
 ) -> DataFrame:
-    """Return `df` with a score from each partition's scorer. A row without one is null, or `filtered` out."""
+    """Return `df` with a score from each partition's scorer. A row without one is null, unless `sampled`."""
     inputs, names = inputs_of(encoding, df), df.columns
     schema = StructType([*df.schema.fields, StructField(output, DOUBLE)])
 
@@ -47,7 +51,7 @@ def with_score(
         for batch in batches:
             scores = score(batch)
             whole = pa.RecordBatch.from_arrays([*batch.columns[-len(names) :], scores], schema.names)
-            yield whole.filter(scores.is_valid()) if filtered else whole
+            yield whole.filter(scores.is_valid()) if sampled else whole
 
     # Where the features are most of a table of files, sending it to the JVM beats fetching them from there.
     is_mostly_features = len(names) <= len(encoding.columns) + encoding.width
@@ -55,5 +59,16 @@ def with_score(
         rows = engine.Rows(df, inputs | {f"kept{at}": name for at, name in enumerate(names)})
         if rows.explanation.source == "direct":
             return rows.run(append, schema)
-    scored = engine.with_column(df, inputs, scorer, output, DOUBLE)
-    return scored.where(engine.column(scored, output).isNotNull()) if filtered else scored
+    if not sampled:
+        return engine.with_column(df, inputs, scorer, output, DOUBLE)
+
+    # The partition's number travels with its rows. After a later coalesce, one task's number would stand
+    # for several partitions, and give them all the same draws.
+    def by_number(_: int) -> Callable[[pa.RecordBatch], pa.Array]:
+        scorer_of = functools.cache(scorer)
+        return lambda batch: scorer_of(batch.column("partition")[0].as_py())(batch)
+
+    number = f"partition_{uuid.uuid4().hex}"
+    numbered = df.withColumn(number, F.spark_partition_id())
+    scored = engine.with_column(numbered, inputs | {"partition": number}, by_number, output, DOUBLE)
+    return scored.where(engine.column(scored, output).isNotNull()).drop(number)

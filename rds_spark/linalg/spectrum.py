@@ -1,12 +1,13 @@
 """Truncated SVD and PCA of a DataFrame."""
 
+import math
 import warnings
 from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame
 
-from rds_spark.core.matrix.factoring import Problem
-from rds_spark.core.matrix.spectrum import exact_spectrum, krylov_spectrum
+from rds_spark import engine
+from rds_spark.core.matrix.spectrum import Spectrum, exact_spectrum, krylov_spectrum
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.linalg.decomposition import Decomposition
 from rds_spark.linalg.features import Features
@@ -29,6 +30,7 @@ def svd(
     max_passes: int = 100,
     embedding: EmbeddingKind = "gaussian",
     seed: int = 0,
+    scratch: engine.Scratch = None,
 ) -> Decomposition:
     """Return the `k` largest singular values of the rows, and their right singular vectors.
 
@@ -46,8 +48,10 @@ def svd(
         max_passes: Where it stops otherwise, with a warning.
         embedding: The random matrix that it starts from.
         seed: Fixes that matrix.
+        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
     """
-    return _decompose(df, features, k, False, method, missing, tolerance, max_passes, embedding, seed)
+    with engine.holding_in(scratch):
+        return _decompose(df, features, k, False, method, missing, tolerance, max_passes, embedding, seed)
 
 
 def pca(
@@ -61,6 +65,7 @@ def pca(
     max_passes: int = 100,
     embedding: EmbeddingKind = "gaussian",
     seed: int = 0,
+    scratch: engine.Scratch = None,
 ) -> Decomposition:
     """Return the `k` directions of greatest variance: the `svd` of the centred rows, with its options.
 
@@ -71,7 +76,8 @@ def pca(
     >>> found.explained_variance.round(9).tolist(), [row.scores for row in found.transform(df).collect()]
     ([1.0], [[-1.0], [0.0], [1.0]])
     """
-    return _decompose(df, features, k, True, method, missing, tolerance, max_passes, embedding, seed)
+    with engine.holding_in(scratch):
+        return _decompose(df, features, k, True, method, missing, tolerance, max_passes, embedding, seed)
 
 
 def _decompose(
@@ -91,14 +97,20 @@ def _decompose(
     k, tolerance = whole_number("k", k), fraction("tolerance", tolerance)
     max_passes, seed = whole_number("max_passes", max_passes, 3), random_seed(seed)
     title = "pca" if centred else "svd"
-    with Table(df, features, missing=missing, baselines=False, title=title) as table:
-        problem, k = Problem(table, centred), whole_number("k", k, 1, table.width)
-        if method == "auto":
-            method = "exact" if table.width <= _EXACT_WIDTH else "krylov"
-        if method == "exact":
-            found = table.briefly(lambda: exact_spectrum(problem, k))
-        else:
-            found = krylov_spectrum(problem, k, embedding, seed, tolerance, max_passes)
+    widest = {"auto": _EXACT_WIDTH, "exact": math.inf, "krylov": 0}[method]
+
+    def decompose() -> Spectrum:
+        problem = table.pose(centred)
+        whole_number("k", k, 1, table.width)
+        if table.width <= widest:
+            return exact_spectrum(problem, k)
+        return krylov_spectrum(problem, k, embedding, seed, tolerance, max_passes)
+
+    with Table(
+        df, features, missing=missing, baselines=False, exact=method != "krylov", title=title
+    ) as table:
+        found = table.briefly(decompose, widest)
+    method = "exact" if table.width <= widest else "krylov"
     converged = method == "exact" or found.residual <= tolerance
     if not converged:
         warnings.warn(

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -9,12 +10,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, DataType, NumericType, StringType
 
 from rds_spark import engine
+from rds_spark.core.matrix.encoding import UNMEASURED, Encoding
+from rds_spark.core.matrix.factoring import Opening, Problem, TooWide
 from rds_spark.core.matrix.passes import BlockSummary
 from rds_spark.core.matrix.reading import Reader, Reading
 from rds_spark.core.matrix.survey import Survey
-from rds_spark.engine.columns import is_column
 from rds_spark.errors import DataError, ParameterError
-from rds_spark.linalg.features import Features, describe, inputs_of
+from rds_spark.linalg.features import Features, inputs_of, measured, outline
 from rds_spark.linalg.options import Missing, choice
 from rds_spark.linalg.progress import Progress
 
@@ -34,6 +36,7 @@ class Table:
 
     After a fold, `rows` is the number of rows that it took in, and `dropped` the number that lacked a value.
     Rows of zero weight are in neither. `repeat=False` spares the cache: for one fold, or a snapshot.
+    `exact=True` spares the job that finds the length of arrays, for an exact method that starts with `pose`.
     """
 
     def __init__(
@@ -50,26 +53,32 @@ class Table:
         partner: Features | None = None,
         text_label: bool = False,
         repeat: bool = True,
+        exact: bool = False,
         title: str = "fit",
     ) -> None:
         self._missing = choice("missing", missing, Missing)
         self._intercept, self._baselines = intercept, baselines
         self.label_type = _target_type(df, "label", label, text_label)
         _target_type(df, "weight", weight, False)
-        encoding = describe(df, features, categories=categories)
-        second = None if partner is None else describe(df, partner, categories=False)
-        self.reader = Reader(encoding, _name(label), _name(weight), second)
+        encoding = outline(df, features, categories=categories)
         self._needs_survey = bool(encoding.levels) or missing == "impute"
-        inputs = inputs_of(encoding, df) | (inputs_of(second, df, "partner") if second else {})
+        encoding = encoding if exact and not self._needs_survey else measured(df, encoding)
+        inputs = inputs_of(encoding, df)
+        second = None if partner is None else outline(df, partner, categories=False)
+        if second and second.columns == encoding.columns:
+            second = encoding
+        elif second:
+            second = measured(df, second)
+            inputs |= inputs_of(second, df, "partner")
+        self.reader = Reader(encoding, _name(label), _name(weight), second)
         inputs |= {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
         self._rows = engine.Rows(df, inputs, repeat=repeat or self._needs_survey)
         self._df, self._inputs = df, inputs
         self._uncached: engine.Rows | None = None
-        self._is_brief = False
+        self._brief_width: float | None = None
         self._fingerprint: int | None = None
         self.spark = df.sparkSession
         self.progress = Progress(title)
-        self.encoding, self.width = encoding, encoding.width
         self.rows = self.dropped = 0
 
     def __enter__(self) -> "Table":
@@ -85,12 +94,21 @@ class Table:
         self._rows.__exit__()
 
     @property
+    def encoding(self) -> Encoding:
+        return self.reader.encoding
+
+    @property
+    def width(self) -> int:
+        return self.encoding.width
+
+    @property
     def passes(self) -> int:
         return self._rows.passes + (self._uncached.passes if self._uncached else 0)
 
     def fold(self, zero: Callable[[int], S], *, size: int, allow_empty: bool = False) -> S:
         """Return the merged summaries of all partitions' blocks, as `engine.Rows.fold` does for batches."""
-        reader, strict, is_brief = self.reader, self._missing == "error", self._is_brief
+        reader, strict = self.reader, self._missing == "error"
+        is_brief = self._brief_width is not None and self.width <= self._brief_width
         rows = self._uncached if is_brief and self._uncached and self.passes < _BRIEF_PASSES else self._rows
         reading = rows.fold(lambda partition: Reading(reader, zero(partition), strict, is_brief), size=size)
         if strict and reading.dropped:
@@ -102,23 +120,34 @@ class Table:
         if is_brief and self._fingerprint not in (None, reading.fingerprint):
             raise _RowsChanged
         self._fingerprint = reading.fingerprint
+        self.reader = reader.with_length(reading.length) if reading.length else reader
         self.rows, self.dropped = reading.rows, reading.dropped
         self.progress.passed(self.passes)
         return reading.summary
 
-    def briefly(self, algorithm: Callable[[], T]) -> T:
-        """Run an algorithm that seldom needs more than a few passes, so that caching would not pay.
+    def pose(self, intercept: bool, l2: float = 0.0) -> Problem:
+        """Return the problem on these rows. An unknown width is found by an exact method's first pass."""
+        opening = None
+        if self.width == UNMEASURED:
+            try:
+                opening = self.fold(lambda _: Opening(intercept), size=Opening.size).summary
+            except TooWide as found:
+                self.reader = self.reader.with_length(found.args[0])
+        return Problem(self, intercept, l2, opening)
+
+    def briefly(self, algorithm: Callable[[], T], widest: float = math.inf) -> T:
+        """Run an algorithm that, up to a width, seldom needs over a few passes, so caching would not pay.
 
         Its first passes read the rows anew. If those turn out to differ, it starts over on the cache.
         """
         if self.passes or self._rows.explanation.source == "direct":
             return algorithm()
-        self._uncached, self._is_brief = engine.Rows(self._df, self._inputs), True
+        self._uncached, self._brief_width = engine.Rows(self._df, self._inputs), widest
         try:
             with contextlib.suppress(_RowsChanged):
                 return algorithm()
         finally:
-            self._is_brief = False
+            self._brief_width = None
         return algorithm()
 
     def share(self, value: Any) -> engine.Shared[Any]:
@@ -131,8 +160,8 @@ class Table:
         reader, impute = self.reader, self._missing == "impute"
         size = 16 * self.width + _LEVELS_BYTES * len(reader.encoding.levels)
         survey = self._rows.fold(lambda _: Survey(reader, impute), size=size)
-        self.encoding = survey.encoding(intercept=self._intercept, baselines=self._baselines)
-        self.reader, self.width = dataclasses.replace(reader, encoding=self.encoding), self.encoding.width
+        encoding = survey.encoding(intercept=self._intercept, baselines=self._baselines)
+        self.reader = dataclasses.replace(reader, encoding=encoding)
         self.progress.passed(self.passes)
 
 
@@ -143,7 +172,7 @@ def _name(column: engine.ColumnLike | None) -> str | None:
 def _target_type(df: DataFrame, role: str, column: engine.ColumnLike | None, text: bool) -> DataType | None:
     if column is None:
         return None
-    if not is_column(column):
+    if not engine.is_column(column):
         raise ParameterError(f"{role} must be a column or its name, not {column!r}.")
     (data_type,) = engine.column_types(df, [column])
     if not isinstance(data_type, NumericType | BooleanType) and not (

@@ -108,3 +108,15 @@ def test_scores_and_samples_read_from_files_keep_every_column(spark, tmp_path):
     assert sorted(map(str, scored.drop("leverage").collect())) == originals
     assert sum(row.leverage for row in scores) == pytest.approx(10)
     assert set(map(str, sample.drop("sample_weight").collect())) < set(originals)
+
+
+def test_an_empty_table_is_projected_to_an_empty_table(table):
+    empty = table[0].where("id < 0")
+    assert rds.random_features(rds.project(empty, "x", dim=3), "projection").collect() == []
+
+
+def test_arrays_too_wide_for_an_exact_pca_are_iterated_on(spark, tmp_path):
+    x = np.outer(np.arange(5.0), np.ones(2500))
+    pd.DataFrame({"x": list(x)}).to_parquet(tmp_path / "wide.parquet")
+    found = rds.pca(spark.read.parquet(str(tmp_path / "wide.parquet")), "x", 1)
+    assert (found.method, found.explained_variance[0]) == ("krylov", pytest.approx(2.5 * 2500))

@@ -152,3 +152,10 @@ def test_leverage_sampling_holds_where_uniform_sampling_fails(local):
     assert probabilities(leverage, rate).sum() == pytest.approx(size, rel=0.02)
     assert failures(probabilities(leverage, rate)) <= most_failures(50, delta)
     assert failures(np.full(len(x), size / len(x))) == 50
+
+
+@pytest.mark.parametrize("nonzero", [0, 10])
+def test_rows_that_score_zero_do_not_swell_a_sample(local, nonzero):
+    scores = np.append(np.geomspace(1e-9, 1, nonzero), np.zeros(5000))
+    rate = sampling_rate(local(scores[:, None]), lambda block: block.x[:, 0], 100)
+    assert np.array_equal(probabilities(scores, rate), scores > 0)

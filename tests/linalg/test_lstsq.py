@@ -126,7 +126,10 @@ def test_imputation_is_saved_with_the_model(shop):
         ("id - 3 AS x", {"weight": "x"}, rds.DataError, "negative weight, -3"),
         ("CAST(NULL AS double) AS x", {"missing": "drop"}, rds.DataError, "no rows to use.*'x' has 9 nulls"),
         ("CAST(NULL AS double) AS x", {"missing": "impute"}, rds.DataError, "no value to impute"),
-        ("current_date() AS x", {}, rds.ParameterError, "'x' has type date"),
+        ("current_date() AS x", {}, rds.ParameterError, "'x' has type date.*unix_date"),
+        ("IF(id < 4, array(1), array(1, 2)) AS x", {}, rds.DataError, "length 2 where 1"),
+        ("array_repeat(1, 0) AS x", {}, rds.DataError, "'x' has a row of length 0"),
+        ("CAST(NULL AS array<int>) AS x", {}, rds.DataError, "'x' has 9 nulls"),
         ("id AS z", {}, rds.ParameterError, "no column 'x'"),
         ("id AS x", {"l2": -1}, rds.ParameterError, "l2 must be"),
         ("id AS x", {"method": "qr"}, rds.ParameterError, "method must be"),
@@ -163,3 +166,28 @@ def test_rows_that_change_between_passes_are_fitted_from_one_reading(spark):
     fit = rds.lstsq(df, ["x"], "y")
     assert (fit.coefficients[0], fit.intercept) == pytest.approx((3, 1), rel=1e-12)
     assert fit.passes == 4  # two that disagree, and two on the cache
+
+
+@pytest.mark.parametrize("width", [2, 40])
+def test_the_first_pass_finds_the_length_of_arrays(spark, width):
+    """A job of its own would compute the whole plan again. Here the first partition has only nulls."""
+    computed = spark.sparkContext.accumulator(0)
+    counted = F.udf(lambda at: computed.add(1) or at, "long").asNondeterministic()
+    row = f"IF(id < 100, NULL, transform(sequence(1, {width}), at -> sin(id * at)))"
+    df = spark.range(0, 200, 1, 2).select(counted("id").alias("id")).selectExpr(f"{row} AS x")
+    fit = rds.lstsq(df, "x", F.coalesce(F.expr("3 * x[1]"), F.lit(0)), missing="drop")
+    assert fit.coefficients == pytest.approx(3 * np.eye(width)[1], abs=1e-12)
+    assert (fit.dropped, computed.value) == (100, 200 * fit.passes)
+
+
+def test_a_coalesced_sample_is_the_same_sample(spark):
+    sample = rds.sample_rows(spark.range(0, 400, 1, 2), ["id"], 100, method="uniform")
+    assert sample.coalesce(1).collect() == sample.collect()
+
+
+@pytest.mark.usefixtures("refusing")
+def test_leverage_holds_its_rows_in_scratch_where_checkpoints_are_refused(spark, tmp_path):
+    df = spark.range(50).selectExpr("randn() AS x")
+    with pytest.raises(rds.StorageError, match="scratch="):
+        rds.leverage_scores(df, ["x"])
+    assert rds.leverage_scores(df, ["x"], scratch=tmp_path).toPandas().leverage.sum() == pytest.approx(2)

@@ -211,3 +211,13 @@ def test_wide_dependent_columns_converge_without_a_penalty(local):
     found = solve(local(sparse.hstack([x, 3 * x, sparse.csr_matrix((4000, 9000))], "csr"), y))
     assert found.converged
     assert found.squares == pytest.approx(solve(local(x, y)).squares, rel=1e-12)
+
+
+@pytest.mark.parametrize("width", [4, 40])
+def test_the_intercept_loses_its_error_only_beside_columns_that_add_up_to_a_constant(local, width):
+    random = np.random.default_rng(7)
+    x, y = random.normal(size=(300, width)) + 5, random.normal(size=300)
+    x[:, 1] = 2 * x[:, 0]
+    assert solve(local(x, y)).errors[-1] == pytest.approx(solve(local(x[:, 1:], y)).errors[-1])
+    x[:, 1] = 1 - x[:, 0]
+    assert np.isnan(solve(local(x, y)).errors[-1])

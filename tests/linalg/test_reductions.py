@@ -153,3 +153,21 @@ def test_the_eigensolver_restarts_and_reports_its_true_residual(steps):
 def test_a_basis_too_large_for_the_driver_is_refused():
     with pytest.raises(LimitError, match="Lower k"):
         require_room(10**7, 100)
+
+
+@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("spread", [1e5, 1e8, 1e11])
+def test_iteration_finds_small_components_beside_a_timestamp(local, spread, form):
+    x = uneven(8, 200) * 0.9 ** np.arange(200)
+    x[:, 0] = spread * (17 + np.random.default_rng(9).random(2000))
+    found = krylov_spectrum(Problem(local(form(x)), True), 4, "gaussian", 0, 1e-4, 100)
+    assert found.values == pytest.approx(np.linalg.svd(x - x.mean(axis=0), compute_uv=False)[:4], rel=1e-4)
+    assert np.allclose(found.components @ found.components.T, np.eye(4))
+    assert found.residual <= 1e-4
+
+
+def test_the_residual_of_an_exact_spectrum_bounds_its_error(local):
+    left, right = (np.linalg.qr(uneven(seed, 8)[:rows])[0] for seed, rows in ((0, 2000), (1, 8)))
+    values = np.geomspace(1, 1e-11, 8)
+    found = spectrum(local(left * values @ right), "exact", 8, centred=False)
+    assert np.abs(found.values**2 / values**2 - 1).max() <= found.residual < 1e-3

@@ -3,7 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from pyspark.ml.linalg import Vectors
+from scipy import sparse
 
 import rds_spark as rds
 from rds_spark.core.envelope import Kind, seal
@@ -46,3 +49,20 @@ def test_unlike_local_data_is_refused(data):
 def test_a_body_that_is_no_model_is_refused():
     with pytest.raises(rds.FormatError, match="other fields"):
         rds.from_bytes(seal(Kind.LEAST_SQUARES, records.pack({"rows": 1})))
+
+
+def test_local_columns_of_unequal_length_are_refused():
+    with pytest.raises(rds.ParameterError, match=r"different numbers of rows: \[1, 3\]"):
+        rds.load(GOLDEN / "least_squares.rds").predict({"size": [1.0, 2.0, 3.0], "city": ["Oslo"]})
+
+
+def test_one_local_row_without_its_category_is_imputed():
+    fit = rds.load(GOLDEN / "least_squares.rds")
+    assert fit.predict({"size": [2.0], "city": [None]}) == pytest.approx([5])
+
+
+def test_local_vectors_may_be_those_of_spark_or_scipy():
+    found = rds.load(GOLDEN / "decomposition.rds")
+    vectors = [None, Vectors.dense(7, 9), Vectors.sparse(2, {1: 8})]
+    assert found.predict(pd.DataFrame({"x": vectors}))[:, 0] == pytest.approx([np.nan, 5, 0], nan_ok=True)
+    assert found.predict({"x": sparse.csr_matrix([[7, 9], [0, 8]])})[:, 0] == pytest.approx([5, 0])

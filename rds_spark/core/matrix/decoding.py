@@ -52,6 +52,16 @@ def unpack(array: pa.Array, width: int, name: str) -> Any:
     return csr(numbers(entries.flatten()), positions, offsets, width)
 
 
+def first_length(array: pa.Array) -> int | None:
+    """Return the length of the first array or ML Vector that is not null."""
+    if array.null_count == len(array):
+        return None
+    row = (array.drop_null() if array.null_count else array)[0]
+    if not pa.types.is_struct(array.type):
+        return len(row)
+    return row[1].as_py() if row[0].as_py() == 0 else len(row[3])
+
+
 def _unpack_lists(array: pa.Array, valid: NDArray[np.bool_] | None, width: int, name: str) -> Any:
     _require_width(_lengths(array), valid, width, name)
     present = numbers(array.flatten()).reshape(-1, width)
@@ -69,10 +79,14 @@ def _lengths(lists: pa.Array) -> NDArray[np.int64]:
 def _require_width(lengths: NDArray[Any], valid: NDArray[np.bool_] | None, width: int, name: str) -> None:
     wrong = (lengths != width) if valid is None else (lengths != width) & valid
     if wrong.any():
-        raise DataError(
-            f"Column {name!r} has a row of length {int(lengths[wrong][0]):,} where {width:,} is expected. "
-            "Pad or filter the rows to one length."
-        )
+        raise DataError(wrong_length(name, f"{int(lengths[wrong][0]):,}", width))
+
+
+def wrong_length(name: str, found: str, width: int) -> str:
+    return (
+        f"Column {name!r} has a row of length {found} where {width:,} is expected. "
+        "Pad or filter the rows to one length."
+    )
 
 
 def to_arrow(result: NDArray[np.float64], valid: NDArray[np.bool_] | None = None) -> pa.Array:

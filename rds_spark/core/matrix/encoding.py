@@ -13,6 +13,9 @@ from rds_spark.core.buffers import validity
 from rds_spark.core.matrix.blocks import Floats, Mask, Matrix, entry_rows, is_sparse, with_entries
 from rds_spark.core.matrix.decoding import csr, numbers, side_by_side, unpack
 
+UNMEASURED = -1
+"""The length of arrays or vectors of which none has been read yet."""
+
 _UNSEEN = -1.0
 _SPARSE_WIDTH, _SPARSE_RATIO = 64, 8  # indicators this many, and this much wider than the table, are CSR
 
@@ -174,6 +177,8 @@ def both(left: Mask | None, right: Mask | None) -> Mask | None:
 def _positions(array: pa.Array, levels: list[Any]) -> Floats:
     import pyarrow.compute as pc
 
+    if array.null_count == len(array):  # In local data such a column may have any type.
+        return np.full(len(array), np.nan)
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
     positions = np.nan_to_num(numbers(pc.index_in(array, pa.array(levels, array.type))), nan=_UNSEEN)

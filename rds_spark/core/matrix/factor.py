@@ -50,8 +50,19 @@ class Factor:
     def aliased(self) -> Mask:
         """Which coefficients the rows do not determine."""
         aliased = np.ones(len(self.scale), bool)
-        aliased[self.kept] = (np.abs(self.relations) > max(1e-8, 10 * self.error)).any(axis=1)
+        aliased[self.kept] = (np.abs(self.relations) > self._doubt).any(axis=1)
         return aliased
+
+    @property
+    def _doubt(self) -> float:
+        return max(1e-8, 10 * self.error)
+
+    def aliases_intercept(self, centre: Centre) -> bool:
+        """Say whether some dependent columns add up to a constant, as all indicators of a category do."""
+        relations = np.where(np.abs(self.relations) > self._doubt, self.relations, 0.0)
+        own, kept = (centre.mean[at] / self.scale[at] for at in (self.dependent, self.kept))
+        size = np.abs(own) + np.abs(kept) @ np.abs(relations) + centre.weight**-0.5
+        return bool((np.abs(own - kept @ relations) > self._doubt * size).any())
 
     def solve(self, gradient: Floats) -> Floats:
         return self.basis @ (gradient @ self.basis)

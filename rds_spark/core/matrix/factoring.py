@@ -1,10 +1,11 @@
 """The passes that factor a table's rows: exactly, by the cheapest safe route, or from a sketch."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.matrix.blocks import Block, Floats
 from rds_spark.core.matrix.centre import Centre
 from rds_spark.core.matrix.compression import Gram, Sketch, Triangle
 from rds_spark.core.matrix.embeddings import EMBEDDINGS
@@ -15,6 +16,7 @@ from rds_spark.core.matrix.residuals import evaluate
 from rds_spark.errors import LimitError
 
 NARROW = 32  # up to here a QR costs less than reading the rows
+OPENING_WIDTH = 2048
 MAX_WIDTH = 8192
 MAX_SKETCH_BYTES = 3 << 29
 
@@ -26,6 +28,8 @@ class Problem:
     rows: Passes
     intercept: bool
     l2: float = 0.0
+    opening: Gram | Triangle | None = None
+    """What `first_summary` returns, if the pass that found the width has made it."""
 
     def ridge(self, centre: Centre) -> float:
         return self.l2 * centre.weight
@@ -38,9 +42,41 @@ def require_square_fits(width: int, way_out: str) -> None:
         )
 
 
-def fold_gram(problem: Problem) -> Gram:
+class TooWide(LimitError):
+    """An `Opening` gave up at the width that is its one argument."""
+
+
+class Opening:
+    """Builds `first_summary` of rows whose width is not known beforehand."""
+
+    size = Gram.bytes_for(OPENING_WIDTH)
+
+    def __init__(self, centred: bool) -> None:
+        self.centred = centred
+        self.summary: Any = None
+
+    def update(self, block: Block) -> None:
+        if (width := block.x.shape[1]) > OPENING_WIDTH:
+            raise TooWide(width)
+        self.summary = self.summary or _blank(width, self.centred)
+        self.summary.update(block)
+
+    def merge(self, other: "Opening") -> "Opening":
+        if self.summary and other.summary:
+            self.summary = self.summary.merge(other.summary)
+        return self if self.summary else other
+
+
+def first_summary(problem: Problem) -> Gram | Triangle:
+    """Return what every exact method starts from: a QR of narrow rows, or else the Gram matrix."""
     width, centred = problem.rows.width, problem.intercept
-    return problem.rows.fold(lambda _: Gram(width, centred=centred), size=Gram.bytes_for(width))
+    if problem.opening:
+        return problem.opening
+    return problem.rows.fold(lambda _: _blank(width, centred), size=Gram.bytes_for(width))
+
+
+def _blank(width: int, centred: bool) -> Any:
+    return (Triangle if width <= NARROW else Gram)(width, centred=centred)
 
 
 def fold_triangle(problem: Problem) -> Triangle:
@@ -67,19 +103,19 @@ def by_gram(problem: Problem, gram: Gram, tolerance: float) -> Factor | None:
     return factor if unexplained <= np.sum((noise_floor(factor.scale, centre) * probe) ** 2) else None
 
 
-def by_qr(problem: Problem) -> tuple[Factor, Centre]:
-    summary = fold_triangle(problem)
+def by_qr(problem: Problem, summary: Triangle | None = None) -> tuple[Factor, Centre]:
+    summary = summary or fold_triangle(problem)
     triangle, centre = summary.triangle(), summary.centre()
     return from_triangle(triangle, centre, problem.ridge(centre)), centre
 
 
 def exactly(problem: Problem, tolerance: float) -> tuple[Factor, Centre]:
     """Factor by Gram matrix where that is within `tolerance`, and otherwise by QR."""
-    if problem.rows.width > NARROW:
-        gram = fold_gram(problem)
-        if factor := by_gram(problem, gram, tolerance):
-            return factor, gram.centre()
-    return by_qr(problem)
+    summary = first_summary(problem)
+    if isinstance(summary, Triangle):
+        return by_qr(problem, summary)
+    factor = by_gram(problem, summary, tolerance)
+    return (factor, summary.centre()) if factor else by_qr(problem)
 
 
 def sketch_bytes(size: int, width: int) -> int:

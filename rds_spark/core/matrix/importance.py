@@ -19,8 +19,10 @@ def sampling_rate(rows: Passes, score: Callable[[Block], Floats], size: int) -> 
     if not np.isfinite(found.sums.sum()):
         raise DataError("The squared norms of the rows lie outside the range of a double. Rescale them.")
     counts, sums = found.counts[found.sums > 0], found.sums[found.sums > 0]
-    if counts.sum() <= size:
+    if found.counts.sum() <= size:
         return math.inf
+    if counts.sum() <= size:  # Every row is certain, except those that score zero.
+        return float(2 * counts[0] / sums[0]) if len(counts) else 1.0
     # Each guess at the bins whose rows are certain gives a rate that is not too high. The right one is best.
     certain = counts.sum() - np.cumsum(counts)
     return float(np.max((size - certain) / np.cumsum(sums)))

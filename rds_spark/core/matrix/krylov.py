@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.matrix.blocks import Floats, squared_row_norms
 from rds_spark.errors import LimitError
 
 MAX_BYTES = 4 << 30
@@ -40,11 +40,13 @@ def largest_eigenpairs(
     tolerance: float,
     max_steps: int,
     report: Callable[[str], None] = lambda state: None,
+    judge: Callable[[Floats, Floats], float] | None = None,
 ) -> Eigenpairs:
     """Return `count` eigenpairs of the operator `apply`, from a block of at least as many `start` columns.
 
     Each step applies it to one block. The basis is kept together with its image, so residuals are exact
-    and cost no step. A full basis restarts from its best vectors.
+    and cost no step. A full basis restarts from its best vectors. `judge` replaces the residual with its own
+    measure of a block's values and their distances |Av - value * v|.
     """
     length, block = start.shape
     blocks = int(np.clip(_ROOMY_BYTES // (16 * length * block), _LEAST_BLOCKS, _MOST_BLOCKS))
@@ -58,15 +60,16 @@ def largest_eigenpairs(
         projected = np.pad(projected, (0, len(fresh)))
         projected[new] = image[new] @ basis[:used].T
         values, rotation = np.linalg.eigh(projected)  # which reads the lower triangle
-        values, rotation = values[::-1], rotation[:, ::-1].T
+        values, rotation = values[::-1], rotation[:, ::-1].T.copy()  # BLAS takes no negative strides
 
         vectors = rotation[:block] @ basis[:used]
-        misses = rotation[:block] @ image[:used] - values[:block, None] * vectors
-        distances, floor = np.linalg.norm(misses, axis=1), _NEGLIGIBLE * np.abs(values).max()
+        misses = rotation[:block] @ image[:used]
+        for miss, value, vector in zip(misses, values, vectors, strict=False):  # no second array of that size
+            miss -= value * vector
+        distances, floor = np.sqrt(squared_row_norms(misses)), _NEGLIGIBLE * np.abs(values).max()
         is_open = distances > floor
-        residual = float(
-            (distances / np.maximum(np.abs(values[:block]), floor or 1.0) * is_open)[:count].max()
-        )
+        relative = distances / np.maximum(np.abs(values[:block]), floor or 1.0) * is_open
+        residual = judge(values[:block], distances) if judge else float(relative[:count].max())
         report(f"residual {residual:.0e}")
         if residual <= tolerance or steps >= max_steps or used == length:
             return Eigenpairs(values[:count], vectors[:count].T, residual)
@@ -75,16 +78,18 @@ def largest_eigenpairs(
             kept = (blocks // 2 + 1) * block
             basis[:kept], image[:kept] = rotation[:kept] @ basis[:used], rotation[:kept] @ image[:used]
             used, projected = kept, np.diag(values[:kept])
-        fresh = _orthonormal_beyond(basis[:used], misses[is_open] / distances[is_open, None])[: length - used]
+        misses = misses if is_open.all() else misses[is_open]
+        misses /= distances[is_open, None]
+        fresh = _orthonormal_beyond(basis[:used], misses)[: length - used]
         if not len(fresh):
             return Eigenpairs(values[:count], vectors[:count].T, residual)
 
 
 def _orthonormal_beyond(basis: Floats, rows: Floats) -> Floats:
-    """Return orthonormal rows that span what the unit `rows` add to `basis`. Twice is enough."""
-    for _ in range(2):
-        rows = rows - (rows @ basis.T) @ basis
+    """Return orthonormal rows that span what the unit `rows` add to `basis`, and overwrite them."""
+    for _ in range(2):  # Twice is enough.
+        rows -= (rows @ basis.T) @ basis
         squares, rotation = np.linalg.eigh(rows @ rows.T)
         is_new = squares > 1e-12
-        rows = (rotation[:, is_new] / np.sqrt(squares[is_new])).T[::-1] @ rows
+        rows = (rotation[:, is_new] / np.sqrt(squares[is_new])).T[::-1].copy() @ rows
     return rows

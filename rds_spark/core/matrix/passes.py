@@ -17,7 +17,9 @@ class BlockSummary(Protocol):
 
 
 class Passes(Protocol):
-    width: int
+    @property
+    def width(self) -> int:
+        """How many features a row has."""
 
     @property
     def passes(self) -> int:

@@ -10,6 +10,7 @@ from scipy import linalg
 from rds_spark.core.matrix import factoring
 from rds_spark.core.matrix.blocks import EPSILON, Block, Floats
 from rds_spark.core.matrix.centre import Centre
+from rds_spark.core.matrix.compression import Triangle
 from rds_spark.core.matrix.factor import Factor, from_rows, noise_floor
 from rds_spark.core.matrix.factoring import Problem
 from rds_spark.core.matrix.moments import Moments
@@ -36,9 +37,9 @@ def automatic(problem: Problem, kind: str, seed: int, max_passes: int) -> Soluti
     width = problem.rows.width
     if width > factoring.MAX_WIDTH:
         return _scaled(problem, max_passes)
-    if width <= factoring.NARROW:
-        return direct(problem, max_passes)
-    gram = factoring.fold_gram(problem)
+    gram = factoring.first_summary(problem)
+    if isinstance(gram, Triangle):
+        return _refined(problem, *factoring.by_qr(problem, gram), max_passes)
     centre, entries, factor = gram.centre(), gram.entries, factoring.by_gram(problem, gram, _REFINABLE)
     del gram
     if factor is None and _iterating_is_cheaper(centre.rows, width, entries):

@@ -1,6 +1,6 @@
 """From a batch of features, label and weight to a block of usable rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from rds_spark.core.buffers import frozen, validity
 from rds_spark.core.hashing import chain
 from rds_spark.core.matrix.blocks import Block, Floats, Mask, Matrix, is_sparse
-from rds_spark.core.matrix.decoding import numbers
-from rds_spark.core.matrix.encoding import Encoding, Gaps, both
+from rds_spark.core.matrix.decoding import first_length, numbers, wrong_length
+from rds_spark.core.matrix.encoding import UNMEASURED, Encoding, Gaps, both
 from rds_spark.errors import DataError
 
 
@@ -23,6 +23,9 @@ class Reader:
     label: str | None = None
     weight: str | None = None
     partner: Encoding | None = None
+
+    def with_length(self, length: int) -> "Reader":
+        return replace(self, encoding=replace(self.encoding, length=length))
 
     def read(self, batch: pa.RecordBatch, gaps: Gaps) -> tuple[Block, Mask | None, int]:
         """Return the usable rows, their mask (None for all), and how many rows lacked a value."""
@@ -72,11 +75,19 @@ class Reading:
         self.summary, self.gaps, self.rows, self.dropped = summary, Gaps(), 0, 0
         self._reader: Reader | None = reader
         self._strict = strict
+        self._name = reader.encoding.columns[0]
         self.fingerprint = 0 if fingerprinted else None
+        self.length: int | None = None  # as found, if the reader came without one
 
     def update(self, batch: pa.RecordBatch) -> None:
-        assert self._reader is not None
-        block, _, incomplete = self._reader.read(batch, self.gaps)
+        reader = self._reader
+        assert reader is not None
+        if reader.encoding.length == UNMEASURED:
+            self.length = self.length or first_length(batch.column(0))
+            if self.length == 0:
+                raise DataError(empty_row(self._name))
+            reader = reader.with_length(self.length or 1)  # Any length suits rows that are all null.
+        block, _, incomplete = reader.read(batch, self.gaps)
         self.rows += len(block)
         self.dropped += incomplete
         if self.fingerprint is not None:
@@ -85,6 +96,9 @@ class Reading:
             self.summary.update(block)
 
     def merge(self, other: "Reading") -> "Reading":
+        self.length = self.length or other.length
+        if self.length and other.length not in (None, self.length):
+            raise DataError(wrong_length(self._name, f"{other.length:,}", self.length))
         self.rows += other.rows
         self.dropped += other.dropped
         self.gaps.merge(other.gaps)
@@ -96,6 +110,10 @@ class Reading:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_reader": None}
+
+
+def empty_row(name: str) -> str:
+    return f"Column {name!r} has a row of length 0, so there is no matrix. Filter such rows out."
 
 
 def _fingerprint(block: Block) -> int:

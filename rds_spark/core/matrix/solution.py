@@ -41,7 +41,7 @@ def unit_variances(factor: Factor, centre: Centre, ridge: float) -> Floats:
     if ridge:
         inverse = influence(factor, centre) @ factor.basis.T
         variances = np.maximum(variances - ridge * np.einsum("ij,ij->i", inverse, inverse), 0.0)
-    variances[:-1][factor.aliased] = np.nan
+    variances[np.append(factor.aliased, factor.aliases_intercept(centre))] = np.nan
     return variances
 
 

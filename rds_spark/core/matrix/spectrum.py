@@ -12,6 +12,7 @@ from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
 from rds_spark.core.matrix import factoring, krylov
 from rds_spark.core.matrix.blocks import EPSILON, Block, Floats, csr_parts, is_sparse
+from rds_spark.core.matrix.compression import Gram
 from rds_spark.core.matrix.embeddings import EMBEDDINGS
 from rds_spark.core.matrix.factoring import Problem
 from rds_spark.core.matrix.moments import Moments
@@ -20,6 +21,8 @@ from rds_spark.core.matrix.randomness import Purpose, stream
 from rds_spark.errors import DataError
 
 _GRAM_RANGE = 1e-6  # a squared singular value this far below the largest keeps ten digits in a Gram matrix
+_KRYLOV_RANGE = 1e-9  # and one this far below keeps only four under iteration
+_NOISE = 1e-13  # a singular value this far below the largest may be zero
 _OVERSAMPLING = 10
 _CACHED_ENTRIES = 1 << 17
 
@@ -39,26 +42,32 @@ def exact_spectrum(problem: Problem, count: int) -> Spectrum:
     """Decompose the Gram matrix: one pass. If the values span too wide a range for it, a QR takes another."""
     width = problem.rows.width
     factoring.require_square_fits(width, 'Pass method="krylov"')
-    if width > factoring.NARROW:
-        gram = factoring.fold_gram(problem)
-        products = gram.products()
+    summary = factoring.first_summary(problem)
+    if isinstance(summary, Gram):
+        products = summary.products()
         upper, wanted = products.upper[:-1, :-1], (width - count, width - 1)
         squares, vectors = linalg.eigh(upper, lower=False, subset_by_index=wanted, check_finite=False)
         if squares[0] > _GRAM_RANGE * max(squares[-1], products.before[:-1].max()):
             misses = linalg.blas.dsymm(1.0, upper, vectors) - vectors * squares
             residual = float(np.max(np.linalg.norm(misses, axis=0) / squares))
             values, components = np.sqrt(squares[::-1]), _signed(vectors.T[::-1])
-            return Spectrum(values, components, gram.centre().mean, float(np.trace(upper)), residual)
-    summary = factoring.fold_triangle(problem)
+            return Spectrum(values, components, summary.centre().mean, float(np.trace(upper)), residual)
+        summary = factoring.fold_triangle(problem)
     _, values, components = np.linalg.svd(summary.triangle()[:-1, :-1])
-    total = float(values @ values)
-    return Spectrum(values[:count], _signed(components[:count]), summary.centre().mean, total, EPSILON)
+    total, values = float(values @ values), values[:count]
+    nonzero = values[values > _NOISE * values[0]]
+    residual = 2 * EPSILON * float(values[0] / nonzero[-1]) if len(nonzero) else 0.0
+    return Spectrum(values, _signed(components[:count]), summary.centre().mean, total, residual)
 
 
 def krylov_spectrum(
     problem: Problem, count: int, kind: str, seed: int, tolerance: float, max_passes: int
 ) -> Spectrum:
-    """Iterate on X'X without forming it: one pass for the means, and then one a step."""
+    """Iterate on X'X without forming it: one pass for the means, and then one a step.
+
+    A huge direction, such as a timestamp's, drowns small ones in its rounding. So the iteration keeps only
+    the values that it can resolve, and looks for the others again with those directions projected out.
+    """
     rows, width = problem.rows, problem.rows.width
     block = min(count + _OVERSAMPLING, width)
     krylov.require_room(width, block)
@@ -68,19 +77,39 @@ def krylov_spectrum(
     if not math.isfinite(total):
         raise DataError("The squares of a column lie outside the range of a double. Rescale it.")
 
+    values, known, residual, unit = np.empty(0), np.empty((width, 0)), 0.0, total or 1.0
+    noise = _NOISE**2 * (1 + moments.weight * float(mean @ mean) / unit)
+
+    def beyond(vectors: Floats) -> Floats:
+        return vectors - known @ (known.T @ vectors) if len(values) else vectors
+
     def apply(vectors: Floats) -> Floats:
-        shared = rows.share((mean, vectors))
-        return rows.fold(lambda _: _Covariance(*shared.get()), size=vectors.nbytes).product(mean) / (
-            total or 1
+        shared = rows.share((mean, beyond(vectors)))
+        found = rows.fold(lambda _: _Covariance(*shared.get()), size=vectors.nbytes)
+        return beyond(found.product(mean)) / unit
+
+    def resolved(squares: Floats) -> int:
+        is_clear = (squares >= max(_KRYLOV_RANGE, 1e-13 / tolerance) * squares[0]) | (squares[0] <= noise)
+        return min(max(int(is_clear.sum()), 1), count - len(values))
+
+    def judge(squares: Floats, distances: Floats) -> float:
+        return float(
+            (distances / np.maximum(squares, noise) * (distances > noise))[: resolved(squares)].max()
         )
 
-    start = EMBEDDINGS[kind](block, stream(seed, Purpose.PROBE)).transposed(width)
-    steps = max_passes - rows.passes
-    found = krylov.largest_eigenpairs(
-        apply, start, count, tolerance=tolerance, max_steps=steps, report=rows.report
-    )
-    values = np.sqrt(np.maximum(found.values, 0.0) * total)
-    return Spectrum(values, _signed(found.vectors.T), mean, total, found.residual)
+    while len(values) < count:
+        size = min(block, width - len(values))
+        start = beyond(EMBEDDINGS[kind](size, stream(seed, Purpose.PROBE, len(values))).transposed(width))
+        steps, wanted = max_passes - rows.passes, count - len(values)
+        found = krylov.largest_eigenpairs(
+            apply, start, wanted, tolerance=tolerance, max_steps=steps, report=rows.report, judge=judge
+        )
+        kept = resolved(found.values)
+        if rows.passes >= max_passes and kept < wanted:
+            kept, residual = wanted, 1.0
+        known = np.hstack([known, beyond(found.vectors[:, :kept])])
+        values, residual = np.append(values, found.values[:kept]), max(residual, found.residual)
+    return Spectrum(np.sqrt(np.maximum(values, 0.0) * total), _signed(known.T), mean, total, residual)
 
 
 class _Covariance(Travelling):

@@ -1,0 +1,88 @@
+"""Scores that are affine in the features, computed in the JVM wherever that gives the same values."""
+
+import functools
+import math
+import uuid
+from typing import Any
+
+import numpy as np
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql import types as T
+
+from rds_spark import engine
+from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.matrix.decoding import wrong_length
+from rds_spark.core.matrix.encoding import Encoding
+from rds_spark.errors import DataError
+from rds_spark.linalg.features import DOUBLE, DOUBLES, length_of, require_encodable, with_values
+from rds_spark.linalg.model import affine
+
+# MLlib's one operator for Wx + b with any number of outputs: they are its raw predictions.
+_OPERATOR = "org.apache.spark.ml.classification.LogisticRegressionModel"
+_RAISED = f"\n{DataError.__module__}.{DataError.__name__}: "  # as `engine.deliberate_cause` finds it
+
+
+def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any, output: str) -> DataFrame:
+    """Return `df` with ``weights @ row + offsets``: a double, or for a matrix an array. Null if unusable."""
+    is_plain = not encoding.levels and encoding.fill is None
+    operator = _operator(df, np.atleast_2d(weights), np.atleast_1d(offsets)) if is_plain else None
+    if operator is None:
+        function, length = functools.partial(affine, weights, offsets), np.size(offsets)
+        data_type = DOUBLE if weights.ndim == 1 else DOUBLES
+        return with_values(df, encoding, function, output, data_type, length=length)
+
+    require_encodable(df, encoding)
+    engine.require_new(df, output)
+    row, vector, raw = (f"{name}_{uuid.uuid4().hex}" for name in ("row", "vector", "raw"))
+    rows = df.withColumn(row, _row(df, encoding))
+    vectors = rows.withColumn(vector, _vector(rows.schema[row], encoding))
+    operator.setFeaturesCol(vector).setRawPredictionCol(raw).setProbabilityCol("").setPredictionCol("")
+    scored = DataFrame(operator.transform(vectors._jdf), df.sparkSession)
+    scores = F.unwrap_udt(raw)["values"]
+    is_finite = F.abs(scores[0]) < math.inf  # One entry that is not makes every score so.
+    result = F.when(is_finite, scores[0] if weights.ndim == 1 else scores.cast(DOUBLES))
+    return scored.withColumn(output, result).drop(row, vector, raw)
+
+
+def _operator(df: DataFrame, weights: Floats, offsets: Floats) -> Any:
+    """Return the JVM's model, or None where it is out of reach."""
+    try:
+        context = df.sparkSession.sparkContext
+        from pyspark.ml.common import _py2java
+        from pyspark.ml.linalg import DenseMatrix, DenseVector
+
+        matrix = DenseMatrix(len(weights), weights.shape[1], weights.ravel(), isTransposed=True)
+        arguments = (_py2java(context, it) for it in (matrix, DenseVector(offsets)))
+        return getattr(context._jvm, _OPERATOR)("rds_spark", *arguments, len(weights), True)
+    except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
+        return None
+
+
+def _row(df: DataFrame, encoding: Encoding) -> Column:
+    """Return the features as one Vector, or one array of doubles."""
+    columns = [engine.column(df, name) for name in encoding.columns]
+    if not encoding.length:
+        return F.array(*(column.cast(DOUBLE) for column in columns))
+    (data_type,) = engine.column_types(df, encoding.columns)
+    if isinstance(data_type, T.ArrayType):
+        return columns[0].cast(T.ArrayType(DOUBLE, data_type.containsNull))
+    return columns[0]
+
+
+def _vector(field: T.StructField, encoding: Encoding) -> Column:
+    """Return a row as a Vector, which is all NaN if the row is null or holds a null."""
+    from pyspark.ml.functions import array_to_vector
+
+    row = vector = F.col(field.name)
+    is_absent, length = row.isNull(), length_of(row, field.dataType)
+    if isinstance(field.dataType, T.ArrayType):
+        vector = array_to_vector(row)
+        is_absent = F.array_contains(row, math.nan).isNull()  # A search that fails is null beside a null.
+    before, after = wrong_length(encoding.columns[0], "\0", encoding.width).rsplit("\0", 1)
+    complaint = F.concat(F.lit(_RAISED + before), F.format_number(length, 0), F.lit(after + "\n"))
+    return (
+        F.when(row.isNotNull() & (length != encoding.width), F.raise_error(complaint))
+        .when(is_absent, array_to_vector(F.array_repeat(F.lit(math.nan), encoding.width)))
+        .otherwise(vector)
+    )
