@@ -1,0 +1,1 @@
+"""Spectral methods and embeddings on DataFrames of edges and of texts."""
