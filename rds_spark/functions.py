@@ -14,13 +14,14 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, whole_number
+from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.count_min import CountMinLayout
 from rds_spark.core.sketches.frequent import FrequentLayout
 from rds_spark.core.sketches.layout import Layout
 from rds_spark.core.sketches.minhash import CONFIDENCE, MinHashLayout
 from rds_spark.engine import ColumnLike, udfs
 from rds_spark.sketching import lookups, specs
-from rds_spark.sketching.expressions import SketchLike, as_column, key_columns, over_sketches, probe
+from rds_spark.sketching.expressions import SketchLike, as_column, key_columns, over_sketches
 from rds_spark.sketching.keys import KeyColumns
 
 __all__ = [
@@ -49,7 +50,11 @@ def might_contain(bloom: SketchLike, key: KeyColumns) -> Column:
     >>> spark.range(2, 9).where(might_contain(seen, "id")).collect()
     [Row(id=2)]
     """
-    return probe(bloom, key)
+
+    def compute(operands: Any, _: int, *arrays: pa.Array) -> pa.Array:
+        return lookups.might_contain(operands[0], Keys.of(*arrays))
+
+    return over_sketches("might_contain", BloomLayout, [bloom], compute, T.BooleanType(), key)
 
 
 def frequency(count_min: SketchLike, key: KeyColumns, *, bounds: bool = False) -> Column:

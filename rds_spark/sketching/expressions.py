@@ -9,9 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.keys import Keys
 from rds_spark.core.sketches.base import Sketch
-from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.column import joined
 from rds_spark.core.sketches.layout import Layout
 from rds_spark.engine import udfs
@@ -46,15 +44,12 @@ def over_sketches(
     compute: Callable[..., pa.Array],
     result: T.DataType,
     key: KeyColumns | None = None,
-    spark: SparkSession | None = None,
 ) -> Column:
     """Return the column of ``compute(operands, number of rows, *key arrays)``."""
     if objects := [sketch for sketch in sketches if isinstance(sketch, Sketch)]:
         layout = joined([sketch._header for sketch in objects]).layout
         lookups.require_kind(layout, kind or type(layout), name)
-    handles = [
-        engine.share(spark or SparkSession.active(), x) if isinstance(x, Sketch) else None for x in sketches
-    ]
+    handles = [engine.share(SparkSession.active(), x) if isinstance(x, Sketch) else None for x in sketches]
     stored = [as_column(x) for x in sketches if not isinstance(x, Sketch)]
     keys = [] if key is None else key_columns(key)
     width = len(keys)
@@ -65,10 +60,3 @@ def over_sketches(
         return compute(operands, len(arrays[0]), *arrays[:width])
 
     return udfs.scalar_column(name, on_batch, keys + stored or [F.lit(0)], result)
-
-
-def probe(bloom: SketchLike, key: KeyColumns, spark: SparkSession | None = None) -> Column:
-    def compute(operands: Any, _: int, *arrays: pa.Array) -> pa.Array:
-        return lookups.might_contain(operands[0], Keys.of(*arrays))
-
-    return over_sketches("might_contain", BloomLayout, [bloom], compute, T.BooleanType(), key, spark)

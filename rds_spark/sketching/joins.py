@@ -1,5 +1,6 @@
 """Joins that give the rows of the plain join, with less to shuffle or with the load spread evenly."""
 
+import math
 import uuid
 from collections.abc import Sequence
 
@@ -9,16 +10,15 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.keys import KeyType
-from rds_spark.core.parameters import one_of
+from rds_spark.core.parameters import one_of, whole_number
 from rds_spark.engine.columns import select
 from rds_spark.engine.snapshots import sure_snapshot
-from rds_spark.engine.udfs import fit_for_udfs
 from rds_spark.errors import ParameterError
 from rds_spark.sketching.build import sketch
-from rds_spark.sketching.expressions import probe
 from rds_spark.sketching.keys import part_hash, type_name
+from rds_spark.sketching.prefilter import might_match, prefilter
 from rds_spark.sketching.skew import SkewReport, key_frame, skew_report
-from rds_spark.sketching.specs import bloom
+from rds_spark.sketching.specs import minhash
 
 _PADDED = "__CHAR_VARCHAR_TYPE_STRING"
 
@@ -30,29 +30,34 @@ def bloom_join(
     how: str = "inner",
     *,
     capacity: int | None = None,
-    fpp: float = 0.01,
 ) -> DataFrame:
     """Return the rows of ``left.join(right, on, how)``, shuffling only the rows of `left` that might match.
 
     `how` is "inner", "semi" or "anti". A Bloom filter of the keys of `right`, the smaller table, is built at
-    once; `capacity`, if known, saves a pass. False positives are settled by the join, so "anti" removes
-    exactly the rows on a suppression list, where a filter alone would remove some others too.
+    once; `capacity`, their number if it is known, saves a pass. The join settles false positives, so "anti"
+    removes exactly the rows on a suppression list, where a filter alone would remove some others too.
 
     >>> users, opted_out = spark.range(5), spark.range(1, 4)
     >>> sorted(row.id for row in rds.bloom_join(users, opted_out, "id", "anti").collect())
     [0, 4]
     """
     how, names = one_of("how", _plain_name(how), ("inner", "semi", "anti")), _names(on)
-    spec = bloom(names, capacity, fpp)
+    capacity = None if capacity is None else whole_number("capacity", capacity, 1)
+    key_type = _shared_key_type(left, right, names)
     # Whatever is read twice must have the same rows both times.
-    held_right = sure_snapshot(right) if _shared_key_type(left, right, names) else None
+    held_right = sure_snapshot(right) if key_type else None
     held_left = sure_snapshot(left) if how == "anti" and held_right is not None else left
     if held_left is None or held_right is None:
         return left.join(right, names, how)
-    left, right = fit_for_udfs(held_left), held_right
-    might_match = probe(sketch(right, spec), [engine.column(left, name) for name in names], left.sparkSession)
-    joined = left.where(might_match).join(right, names, how)
-    return joined.unionByName(left.where(~might_match)) if how == "anti" else joined
+    left, right = held_left, held_right
+    left_key, right_key = ([engine.column(table, name) for name in names] for table in (left, right))
+    capacity = capacity or math.ceil(sketch(right, minhash(names)).distinct_count().value)
+    keys = prefilter(right, _key_hash(right_key, key_type), capacity)
+    is_candidate = might_match(keys, _key_hash(left_key, key_type))
+    for part in left_key:
+        is_candidate &= part.isNotNull()
+    joined = left.join(keys, is_candidate, "semi").join(right, names, how)
+    return joined.unionByName(left.join(keys, is_candidate, "anti")) if how == "anti" else joined
 
 
 def balanced_join(

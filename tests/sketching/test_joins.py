@@ -4,6 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import rds_spark as rds
+from rds_spark.sketching.prefilter import might_match, prefilter
 
 
 def same_rows(ours, theirs):
@@ -44,13 +45,22 @@ def shuffled_joins(spark):
 )
 def test_bloom_join_gives_the_plain_joins_rows_despite_false_positives(tables, on, how):
     left, right = tables
-    assert same_rows(rds.bloom_join(left, right, on, how, capacity=400, fpp=0.4), left.join(right, on, how))
+    assert same_rows(rds.bloom_join(left, right, on, how, capacity=40), left.join(right, on, how))
 
 
 @pytest.mark.parametrize("how", ["inner", "semi", "anti"])
 def test_bloom_join_filters_before_the_shuffle(tables, shuffled_joins, how):
     plan = rds.bloom_join(*tables, "k", how, capacity=400)._jdf.queryExecution().executedPlan().toString()
-    assert plan.index("Join") < plan.index("Exchange") < plan.index("EvalPython")
+    assert plan.index("SortMergeJoin") < plan.index("Exchange hash") < plan.index("BroadcastNestedLoopJoin")
+
+
+def test_the_prefilter_passes_every_key_and_few_others(spark):
+    key_hash = F.xxhash64("id")
+    keys = prefilter(spark.range(50_000), key_hash, 50_000)
+    passed = spark.range(250_000).join(keys, might_match(keys, key_hash), "semi")
+    counts = dict(passed.groupBy(F.col("id") < 50_000).count().collect())
+    assert counts[True] == 50_000
+    assert counts[False] / 200_000 < 0.01  # twice the rate of Poisson(4) masks in a word
 
 
 def test_a_table_with_two_columns_of_one_name_still_joins(spark):

@@ -1,0 +1,159 @@
+"""A Delta table, reached through SQL and reader and writer options alone."""
+
+import functools
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, Row, SparkSession
+
+from rds_spark import engine
+from rds_spark.engine.session import is_connect
+from rds_spark.errors import ParameterError
+
+Place: TypeAlias = str | os.PathLike[str]
+
+_TABLE_PREFIX = "table:"
+_ABSENT = re.compile(
+    "PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_PATH_DOES_NOT_EXIST|DELTA_TABLE_NOT_FOUND"
+    "|DELTA_MISSING_DELTA_TABLE|DELTA_FILE_NOT_FOUND"
+)
+_NEEDS_COLUMN_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
+_FIRST_PAGE = 16
+
+
+class Commit(NamedTuple):
+    """A row of a table's history."""
+
+    version: int
+    operation: str
+    parameters: Mapping[str, str]
+    metrics: Mapping[str, str]
+    is_blind_append: bool = False
+    note: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.operation or 'a commit'} at version {self.version}"
+
+
+class DeltaTable:
+    """The table at a path, or "table:NAME" in the catalog. It need not exist."""
+
+    def __init__(self, spark: SparkSession, place: Place, role: str) -> None:
+        text = os.fspath(place) if isinstance(place, str | os.PathLike) else ""
+        if text in ("", _TABLE_PREFIX) or "${" in text:  # SQL substitutes variables even inside quotes
+            raise ParameterError(f"The {role} must be a path or table:NAME, without '${{', not {place!r}.")
+        self.spark, self.is_path = spark, not text.startswith(_TABLE_PREFIX)
+        if self.is_path:
+            self.place = self._name = full_path(spark, text)
+            self._sql_name = f"delta.{engine.quoted(self._name)}"
+        else:
+            self.place, self._parts = text, _name_parts(text.removeprefix(_TABLE_PREFIX))
+            self._name = self._sql_name = ".".join(map(engine.quoted, self._parts))
+
+    def __str__(self) -> str:
+        return self.place
+
+    def detail(self) -> Row | None:
+        """Return the row of DESCRIBE DETAIL, or None if there is no Delta table."""
+        try:
+            (detail,) = self.spark.sql(f"DESCRIBE DETAIL {self._sql_name}").collect()
+        except Exception as error:
+            if _ABSENT.search(str(error)) or (isinstance(error, AnalysisException) and self._is_view()):
+                return None
+            raise
+        return detail if detail["id"] else None
+
+    def history(self, *, back_to: int | None = None) -> Iterator[Commit]:
+        """Yield the commits that the log still has, newest first, fetching little more than is consumed."""
+        limit, oldest = _FIRST_PAGE, float("inf")
+        while True:
+            page = self.spark.sql(f"DESCRIBE HISTORY {self._sql_name} LIMIT {limit}").collect()
+            for row in sorted(page, key=lambda row: -row["version"]):
+                if back_to is not None and row["version"] < back_to:
+                    return
+                if row["version"] < oldest:
+                    oldest = row["version"]
+                    yield _commit(row)
+            if len(page) < limit or oldest in (0, back_to):
+                return
+            limit = 8 * limit if back_to is None else _FIRST_PAGE + page[0]["version"] - back_to
+
+    def read(self, version: int) -> DataFrame:
+        return self._load(self.spark.read.option("versionAsOf", str(version)))
+
+    def stream(self, **options: Any) -> DataFrame:
+        return self._load(self.spark.readStream.options(**options))
+
+    def write(self, rows: DataFrame, mode: str, partitions: Sequence[str] = (), **options: Any) -> None:
+        writer = rows.write.format("delta").mode(mode).options(partitionOverwriteMode="static", **options)
+        if any(map(_NEEDS_COLUMN_MAPPING.search, rows.columns)):
+            writer = writer.option("delta.columnMapping.mode", "name")
+        if partitions:
+            writer = writer.partitionBy(*partitions)
+        if self.is_path:
+            writer.save(self._name)
+        else:
+            writer.saveAsTable(self._name)
+
+    def is_occupied(self) -> bool:
+        """Say whether the place, which has no Delta table, holds something else."""
+        if not self.is_path:
+            return self.spark.catalog.tableExists(self._name)
+        # A first write that was killed leaves data files beside an empty log.
+        files = self._files(self._name)
+        return files is not None and self._files(f"{self._name}/_delta_log") is None and not files.isEmpty()
+
+    def default_folder(self) -> "DeltaTable | None":
+        """Return where the catalog would put this table, if it tells."""
+        *schema, name = self._parts
+        catalog = self.spark.catalog
+        try:
+            folder = catalog.getDatabase(".".join(map(engine.quoted, schema or [catalog.currentDatabase()])))
+        except AnalysisException:  # the write will say what is wrong
+            return None
+        has_folder = folder.locationUri and folder.catalog in (None, "spark_catalog")
+        return DeltaTable(self.spark, f"{folder.locationUri}/{name.lower()}", "table") if has_folder else None
+
+    def _load(self, reader: Any) -> DataFrame:
+        return reader.format("delta").load(self._name) if self.is_path else reader.table(self._name)
+
+    def _is_view(self) -> bool:
+        return not self.is_path and self.spark.catalog.getTable(self._name).tableType in ("VIEW", "TEMPORARY")
+
+    def _files(self, folder: str) -> DataFrame | None:
+        reader = self.spark.read.format("binaryFile").option("recursiveFileLookup", "true")
+        try:
+            files = reader.load(as_pattern(folder)).select("path")
+            _ = files.schema  # Connect looks only when asked
+        except AnalysisException as error:
+            if _ABSENT.search(str(error)):
+                return None
+            raise
+        return files
+
+
+def full_path(spark: SparkSession, path: str) -> str:
+    """Resolve a relative path against the working folder, where Spark runs in this process's."""
+    if ":/" in path or is_connect(spark):
+        return path.rstrip("/")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+as_pattern = functools.partial(re.compile(r"[\\*?\[\]{}]").sub, r"\\\g<0>")
+"""Escape a path for Spark's file readers, to which a bracket would be a pattern."""
+
+
+def _commit(row: Row) -> Commit:
+    maps = row["operationParameters"] or {}, row["operationMetrics"] or {}
+    return Commit(
+        row["version"], row["operation"] or "", *maps, bool(row["isBlindAppend"]), row["userMetadata"]
+    )
+
+
+def _name_parts(name: str) -> list[str]:
+    """Split catalog.schema.table, whose parts may be in backticks."""
+    parts = re.findall(r"`(?:``|[^`])+`|[^.]+", name)
+    return [part[1:-1].replace("``", "`") if part[0] == part[-1] == "`" else part for part in parts]

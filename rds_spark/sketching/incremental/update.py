@@ -1,0 +1,236 @@
+"""Bringing a table of sketches up to date with a Delta source."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+from pyspark.sql import DataFrame, SparkSession
+
+from rds_spark import engine
+from rds_spark.core.parameters import one_of
+from rds_spark.errors import DataError, ParameterError, StorageError
+from rds_spark.sketching.incremental import losses
+from rds_spark.sketching.incremental.definition import GROUP, Definition
+from rds_spark.sketching.incremental.delta import Commit, DeltaTable, Place
+from rds_spark.sketching.incremental.effects import ADDING, PERHAPS_ADDING, REMOVING, Effect, effect_of
+from rds_spark.sketching.incremental.source import Addition, CannotUpdate, Source
+from rds_spark.sketching.incremental.table import Position, SketchTable, TypesChanged, held, until_committed
+from rds_spark.sketching.specs import Spec
+
+OnDelete: TypeAlias = Literal["keep", "rebuild"]
+Action: TypeAlias = Literal["built", "updated", "rebuilt", "unchanged"]
+
+_START_AGAIN = "pass overwrite=True to build it anew"
+_CHOICE = 'Pass on_delete="keep" to leave them in the sketches, or on_delete="rebuild" to drop them.'
+
+
+@dataclass(frozen=True)
+class SketchUpdate:
+    """What a run of `update_sketches` did."""
+
+    action: Action
+    source_version: int
+    """The version of the source that the table now stands for."""
+    holds_deleted_rows: bool
+    """Whether the sketches may count rows that the source no longer has."""
+    reason: str | None = None
+    """Why more than the new rows had to be read."""
+
+
+def update_sketches(
+    spark: SparkSession,
+    source: Place,
+    target: Place,
+    /,
+    by: str | Sequence[str] | None = None,
+    *,
+    where: str | None = None,
+    on_delete: OnDelete | None = None,
+    overwrite: bool = False,
+    scratch: engine.Scratch = None,
+    **specs: Spec,
+) -> SketchUpdate:
+    """Fold the new rows of a Delta table into a Delta table of sketches, exactly once.
+
+    Afterwards `target` holds what `rds.aggregate` gives on the whole of `source`, whatever happened to either
+    in between. A run commits once or not at all, so it may be killed, repeated, or run twice at a time.
+
+    Args:
+        source: A path, or table:NAME.
+        target: The same. The first run makes it, and later ones must have the same groups, filter and specs.
+        by: Column names or SQL expressions. The columns of the specs are read in the same way.
+        where: A SQL condition that picks the rows.
+        on_delete: If rows were removed from the source: "keep" them in the sketches, or "rebuild" without
+            them. By default that is an error, and nothing changes.
+        overwrite: Build the target anew, whatever it holds.
+        scratch: A folder for held rows, where the platform refuses checkpoints.
+
+    >>> events, daily = (str(getfixture("tmp_path") / name) for name in ("events", "daily"))
+    >>> spark.range(100).selectExpr("id % 2 AS day", "id AS user").write.format("delta").save(events)
+    >>> rds.update_sketches(spark, events, daily, by="day", users=rds.minhash("user"))
+    SketchUpdate(action='built', source_version=0, holds_deleted_rows=False, reason=None)
+    """
+    if not hasattr(type(spark), "createDataFrame"):
+        raise ParameterError(f"The first argument is the Spark session, not {type(spark).__name__}.")
+    with engine.holding_in(scratch):
+        return update(spark, source, target, Definition.of(by, where, specs), on_delete, overwrite)
+
+
+def update(
+    spark: SparkSession,
+    source: Place,
+    target: Place,
+    definition: Definition,
+    on_delete: str | None,
+    overwrite: bool,
+) -> SketchUpdate:
+    """`update_sketches`, for sketches of any names."""
+    if on_delete is not None:
+        one_of("on_delete", on_delete, ("keep", "rebuild"))
+    reading, writing = DeltaTable(spark, source, "source"), DeltaTable(spark, target, "target")
+
+    def attempt() -> SketchUpdate:
+        origin, table = Source(reading), SketchTable(writing, definition)
+        if table.id == origin.id:
+            raise StorageError(f"The target {table} is the source. Choose another.")
+        run = _Run(definition, origin, table, on_delete)
+        return run.rebuild("built") if overwrite or table.is_new else run.catch_up()
+
+    return until_committed(writing, attempt)
+
+
+@dataclass(frozen=True)
+class _Run:
+    definition: Definition
+    source: Source
+    table: SketchTable
+    on_delete: str | None
+
+    def catch_up(self) -> SketchUpdate:
+        position = self._position()
+        if position is None:
+            return self._rebuild_unless_lossy(f"the log of {self.table} no longer says what it holds")
+        try:
+            commits = self.source.commits_after(position)
+        except CannotUpdate as obstacle:
+            return self._rebuild_unless_lossy(str(obstacle))
+        if position["kept"] and self.on_delete == "rebuild":
+            return self.rebuild("rebuilt", "the sketches held deleted rows")
+        if not commits:
+            return SketchUpdate("unchanged", position["source"]["version"], position["kept"])
+        effects = set(map(effect_of, commits))
+        reason = next((f"the source had {it}" for it in commits if effect_of(it) not in ADDING), None)
+        if effects <= PERHAPS_ADDING:
+            try:
+                return self._fold(position, commits, keeping=False)
+            except CannotUpdate as obstacle:
+                reason = reason or str(obstacle)
+        assert reason is not None
+        removal = next((commit for commit in commits if effect_of(commit) in REMOVING), None)
+        if removal and self.on_delete is None:
+            raise DataError(f"Rows were removed from {self.source} ({removal}). {_CHOICE}")
+        is_plain = not (removal or position["kept"] or effects & {Effect.RESTORE, Effect.UNKNOWN})
+        if is_plain or self.on_delete == "rebuild":
+            return self.rebuild("rebuilt", reason)
+        if effects - ADDING and effects <= ADDING | losses.EXPLAINED:
+            try:
+                return self._fold(position, commits, keeping=True)
+            except CannotUpdate as obstacle:
+                reason = str(obstacle)
+        return self._rebuild_unless_lossy(reason)
+
+    def rebuild(self, action: Action, reason: str | None = None) -> SketchUpdate:
+        newest, rows = self._snapshot()
+        position = self.source.position(newest, kept=False)
+        self.table.replace(self.definition.aggregate(rows), position, self.definition.time_zone(rows))
+        return SketchUpdate(action, newest.version, False, reason)
+
+    def _position(self) -> Position | None:
+        table = self.table
+        if table.stored and table.stored["query"]:
+            raise ParameterError(f"{table} is fed by a stream. Choose another target, or {_START_AGAIN}.")
+        table.require_ours(_START_AGAIN)
+        read = table.position and table.position["source"]
+        if read and read["id"] != self.source.id and read["name"] != str(self.source):
+            raise ParameterError(
+                f"{table} was built from {read['name']}, not {self.source}. Keep to that, or {_START_AGAIN}."
+            )
+        return table.position
+
+    def _fold(self, position: Position, commits: list[Commit], *, keeping: bool) -> SketchUpdate:
+        """Add the appended rows. If `keeping`, pass over deletes, and build rewritten groups anew."""
+        definition, effects = self.definition, set(map(effect_of, commits))
+        if self.source.is_retyped(commits):
+            raise CannotUpdate("the type of a column changed")
+        kept = position["kept"] or (keeping and bool(effects & REMOVING))
+        with self.source.appended(position, commits, definition.narrowed, strict=not keeping) as added:
+            newest, reason = added.commits[-1], None
+            reached = self.source.position(newest, kept=kept)
+            try:
+                if keeping and effects - ADDING - {Effect.DELETE}:
+                    reason = "rows were rewritten, so their groups were built anew"
+                    self._mend(position, added, reached)
+                else:
+                    self.table.add(definition.aggregate(added.rows), reached)
+            except TypesChanged:
+                raise CannotUpdate("the type of a column changed") from None
+        return SketchUpdate("updated", newest.version, kept, reason)
+
+    def _mend(self, position: Position, added: Addition, reached: Position) -> None:
+        definition, source = self.definition, self.source.delta
+
+        def among(sketches: DataFrame, groups: DataFrame, how: str = "left_semi") -> DataFrame:
+            return definition.keyed(sketches).join(groups, GROUP, how).drop(GROUP)
+
+        appended = definition.aggregate(added.rows)
+        if not self.table.fits(appended):
+            raise TypesChanged
+        with held(losses.rewritten_groups(definition, source, added.commits)) as groups:
+            lossy = groups.where("removed").select(GROUP)
+            if position["kept"]:
+                before = definition.aggregate(source.read(position["source"]["version"]))
+                short = losses.shortfalls(definition, among(self.table.rows, groups), before)
+                lossy = lossy.union(short.select(GROUP))
+            self._require_none(lossy, "rows were rewritten")
+            now = definition.aggregate(source.read(added.commits[-1].version))
+            sketches = among(appended, groups, "left_anti").union(among(now, groups))
+            self.table.add(sketches, reached, replacing=groups.select(GROUP))
+
+    def _rebuild_unless_lossy(self, reason: str) -> SketchUpdate:
+        """With no history to say whether rows were removed, ask the sketches."""
+        if self.on_delete == "rebuild":
+            return self.rebuild("rebuilt", reason)
+        definition, table = self.definition, self.table
+        newest, rows = self._snapshot()
+        sketches = definition.aggregate(rows)
+        if not table.fits(sketches):
+            raise DataError(
+                f"{table} must be rebuilt, since {reason}, and with other types. That would drop any deleted "
+                'rows that it holds: to allow it, pass on_delete="rebuild".'
+            )
+        with held(sketches) as fresh, held(losses.shortfalls(definition, table.rows, fresh)) as short:
+            first = short.orderBy("gone").first()
+            if first and self.on_delete is None:
+                raise DataError(
+                    f"Rows of {losses.named(first, definition)} are missing from {self.source}, which was "
+                    f"read whole since {reason}. {_CHOICE}"
+                )
+            if first:
+                self._require_none(short.where("NOT gone"), reason)
+                gone = definition.keyed(table.rows).join(short, GROUP, "left_semi").drop(GROUP)
+                fresh = fresh.unionByName(gone)
+            table.replace(fresh, self.source.position(newest, kept=bool(first)), definition.time_zone(rows))
+        return SketchUpdate("rebuilt", newest.version, bool(first), reason)
+
+    def _require_none(self, lossy: DataFrame, reason: str) -> None:
+        if first := lossy.first():
+            raise DataError(
+                f"Since {reason}, {losses.named(first, self.definition)} of {self.table} must be built anew, "
+                'and would lose its deleted rows. Copy what you need of it, then pass on_delete="rebuild".'
+            )
+
+    def _snapshot(self) -> tuple[Commit, DataFrame]:
+        newest = self.source.newest()
+        rows = self.source.delta.read(newest.version)
+        self.definition.require_repeatable(rows)
+        return newest, rows
