@@ -7,7 +7,6 @@ column: text
 threshold: 0.8                # Jaccard similarity of the texts' sets of 3 words in a row
 keep: [length(text) desc]     # which row of a cluster survives; of equals, the smallest id
 
-# index: data/seen_articles   # also drop what duplicates a survivor of an earlier run
-# append: true                # add each run's survivors to the output
+# index: data/seen_articles   # also drop what duplicates an earlier run's survivor: see dedup_daily.yaml
 # unit: char                  # for names and addresses with typing errors
 # ngram: 3

@@ -5,5 +5,5 @@ features: [dep_delay, distance]
 missing: drop                 # a row with a null scores null
 output: data/leverage         # no extension, so a Delta table
 
-# size: 10000                 # write only a sample of about this many rows, each with its sample_weight
+# keep: [flight]              # written beside the score; by default every column is
 # overwrite: true             # replace the output of an earlier run

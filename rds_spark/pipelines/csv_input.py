@@ -53,11 +53,12 @@ def read_csv(spark: SparkSession, pattern: str, name: str, options: Mapping[str,
         text = f"replace({position}, ',', '.')" if data_type == "double" and mark != "." else position
         if data_type == "double" and "missing" in census:
             text = f"nullif(lower({text}), 'nan')"
-        typed.append(f"try_cast({text} AS {data_type}) AS {quoted(title)}")
+        typed.append(f"try_cast({text} AS {data_type})")
         if data_type == "string" and title not in as_text and (stray := csv_types.stray_cell(census, mark)):
             strays[title] = stray
-    partitions = [quoted(column) for column in lines.columns[1:]]
-    df = cells.where(is_filled).selectExpr(*typed, *partitions)
+    partitions = lines.columns[1:]
+    # The titles stay out of the SQL, in which Spark would fill in ${env:NAME} even inside quotes.
+    df = cells.where(is_filled).selectExpr(*typed, *map(quoted, partitions)).toDF(*dialect.names, *partitions)
     marked = {title: F.col(quoted(title)).alias(title, metadata={_STRAY: it}) for title, it in strays.items()}
     return df.select(*(marked.get(title, quoted(title)) for title in df.columns)) if marked else df
 

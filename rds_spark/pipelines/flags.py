@@ -1,7 +1,6 @@
 """A job's flags and YAML keys, derived from the signatures and docstrings of the functions behind it."""
 
 import argparse
-import dataclasses
 import functools
 import inspect
 import operator
@@ -19,7 +18,34 @@ from rds_spark.errors import ParameterError
 from rds_spark.pipelines.job import Job, Names
 from rds_spark.pipelines.run import Run
 
-_PAIRS = ("read", "conf")  # a mapping in YAML; on the command line, KEY=VALUE as often as needed
+_PAIRS = ("read", "other_read", "conf")  # a mapping in YAML; as a flag, KEY=VALUE as often as needed
+_OF_OUTPUT = ("output", "output_format", "append", "replace_where")
+_RESPELLED = {  # options of the library that every job calls by one name
+    "output": "output_column",
+    "other_col": "other_column",
+    "query_col": "other_column",
+    "query_id": "other_id",
+}
+_HELP = {  # of options that mean the same in many jobs
+    "features": "Columns, patterns such as x*, or one array or Vector column.",
+    "label": "The column to predict. Classes may be numbers, booleans or text.",
+    "keep": "The input's columns to write beside the new ones. By default, all.",
+    "constraint": "Where the coefficients must lie: non_negative, simplex, ball:RADIUS, l1_ball:RADIUS or "
+    "box:LOWER,UPPER.",
+    "id": "A column that names each row once.",
+    "column": "The column to compare: text, an array of tokens, or a vector.",
+    "other_id": "The id in --other, if its name differs.",
+    "other_column": "The column to compare in --other, if its name differs.",
+    "output_column": "What to call the new column.",
+    "threshold": "The least similarity that counts.",
+    "metric": "The measure of similarity.",
+    "recall": "The chance of finding a pair that is exactly at the threshold.",
+    "unit": "What a text's shingles are made of.",
+    "ngram": "Words or characters in a shingle. By default 3 words, or 5 characters.",
+    "normalize": "Ignore case, and differences of Unicode form.",
+    "seed": "Fixes the random choices.",
+}
+_PLAIN = (str, int, float, bool, Names)
 _REQUIRED = inspect.Parameter.empty
 
 register_type(Names, serializer=list, deserializer=Names.parse)
@@ -31,29 +57,60 @@ class Option(NamedTuple):
     default: Any
     help: str
 
+    @property
+    def key(self) -> str:
+        """The name in a YAML file, of an option of a job or of the library."""
+        return _RESPELLED.get(self.name, self.name)
+
 
 def parse(name: str, job: Job, arguments: Sequence[str]) -> tuple[Run, dict[str, Any]]:
     """Return the run and the job's own options. A flag overrides the YAML file, wherever it stands."""
+    common, own = _common_options(job), _own_options(job)
+    pairs = [key for key in _PAIRS if key in common]
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for flag in (*_PAIRS, "config"):
-        early.add_argument(f"--{flag}", action="append", default=[])
+    for key in (*pairs, "config"):
+        early.add_argument(_flag(key), action="append", default=[])
+    arguments = [re.sub(r"^--(\w+)", lambda it: _flag(it[1]), argument) for argument in arguments]
     try:
         repeated, others = early.parse_known_args(arguments)
-        others = [re.sub(r"^--\w+", lambda flag: flag[0].replace("_", "-"), it) for it in others]
         files = [f"--config={path}" for path in repeated.config]
-        values = parser_for(name, job).parse_args([*files, *others]).as_dict()
+        values = _parser(name, job, own, common).parse_args([*files, *others]).as_dict()
     except argparse.ArgumentError as error:
         raise ParameterError(f"{_in_one_line(str(error))}. See rds-spark {name} --help.") from None
-    given = {
-        key: value for key, value in values.items() if value is not None and key not in ("config", "json")
+    given = {key: value for key, value in values.items() if value is not None}
+    for key, value in given.items():
+        if value == "":  # as an unset variable in a scheduler leaves it
+            raise ParameterError(f"{key} is empty. Give it a value, or leave it out.")
+    for key in pairs:
+        given[key] = {**given.get(key, {}), **dict(_pair(key, it) for it in getattr(repeated, key))}
+    run = Run(**{key: given[key] for key in common if key in given})
+    return run, {option.name: given[key] for key, option in own.items() if key in given}
+
+
+def _common_options(job: Job) -> dict[str, Option]:
+    return {
+        it.name: it
+        for it in _options_of(Run)
+        if (job.reads_other or not it.name.startswith("other")) and (job.writes or it.name not in _OF_OUTPUT)
     }
-    for flag in _PAIRS:
-        given[flag] = {**given.get(flag, {}), **dict(_pair(flag, it) for it in getattr(repeated, flag))}
-    common = {field.name: given.pop(field.name) for field in dataclasses.fields(Run) if field.name in given}
-    return Run(**common), given
 
 
-def parser_for(name: str, job: Job) -> jsonargparse.ArgumentParser:
+def _own_options(job: Job) -> dict[str, Option]:
+    """Return the job's options and then the library's, each with the help that is closest to the job."""
+    own = {option.key: option for option in _options_of(job.function)}
+    helps: dict[str, str] = {}
+    for function in job.library:
+        helps = _described(function) | helps
+        for option in _plain_options(function):
+            if option.key not in Run.__dataclass_fields__:
+                own.setdefault(option.key, option)
+    helps = _HELP | helps | {key: _HELP[key] for key in ("features", "constraint")} | _described(job.function)
+    return {key: option._replace(help=helps.get(key, "")) for key, option in own.items()}
+
+
+def _parser(
+    name: str, job: Job, own: dict[str, Option], common: dict[str, Option]
+) -> jsonargparse.ArgumentParser:
     """Return the parser. It leaves out what was not given, so that each default stays where it is defined."""
     doc = docstring_parser.parse(job.function.__doc__ or "")
     parser = jsonargparse.ArgumentParser(
@@ -66,16 +123,10 @@ def parser_for(name: str, job: Job) -> jsonargparse.ArgumentParser:
         exit_on_error=False,
     )
     parser.add_argument("--config", action="config", metavar="FILE", help="A YAML file of these options.")
-    _add(parser, Option("json", bool, False, "Print the summary as JSON, and nothing else."))
-    common = {option.name: option for option in _options_of(Run)}
-    own = {option.name: option for option in _options_of(job.function)}
-    for option in _library_options(job):
-        if option.name not in common:
-            own.setdefault(option.name, option)
     for title, options in ((f"The {name} job", own), ("Input, output and Spark", common)):
         group = parser.add_argument_group(title)
-        for option in options.values():
-            _add(group, option)
+        for key, option in options.items():
+            _add(group, option._replace(name=key))
     return parser
 
 
@@ -98,13 +149,17 @@ def _add(group: Any, option: Option) -> None:
         shown = ",".join(option.default) if isinstance(option.default, tuple) else str(option.default).lower()
         notes.append(f"Default: {shown}.")
     group.add_argument(
-        f"--{option.name.replace('_', '-')}",
+        _flag(option.name),
         type=option.hint | None,
         required=option.default is _REQUIRED,
         help=" ".join([option.help, *notes]).replace("%", "%%"),
         metavar=_metavar(option.name, members),
         **({"nargs": "?", "const": True} if bool in members else {}),
     )
+
+
+def _flag(key: str) -> str:
+    return "--" + key.replace("_", "-")
 
 
 def _metavar(name: str, members: list[Any]) -> str:
@@ -115,7 +170,8 @@ def _metavar(name: str, members: list[Any]) -> str:
 
 
 def _options_of(function: Callable[..., Any]) -> Iterator[Option]:
-    described, hints = _described(function), typing.get_type_hints(function)
+    described = _described(function)
+    hints = typing.get_type_hints(function.__init__ if inspect.isclass(function) else function)
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not _REQUIRED:
             yield Option(
@@ -128,21 +184,15 @@ def _described(function: Callable[..., Any]) -> dict[str, str]:
     return {it.arg_name: " ".join((it.description or "").split()) for it in parameters}
 
 
-def _library_options(job: Job) -> Iterator[Option]:
+def _plain_options(function: Callable[..., Any]) -> Iterator[Option]:
     """Yield the options that text can express: not a Column, a callable or a model."""
-    reworded = _described(job.function)
-    for function in job.library:
-        for option in _options_of(function):
-            members = _members(option.hint)
-            plain = [
-                it for it in members if it in (str, int, float, bool) or typing.get_origin(it) is Literal
-            ]
-            if int in plain:
-                plain.append(float)  # for 1e6; the library refuses a fraction
-            if plain:
-                yield option._replace(
-                    hint=functools.reduce(operator.or_, plain), help=reworded.get(option.name, option.help)
-                )
+    for option in _options_of(function):
+        members = _members(option.hint)
+        plain = [it for it in members if it in _PLAIN or typing.get_origin(it) is Literal]
+        if int in plain:
+            plain.append(float)  # for 1e6; the library refuses a fraction
+        if plain:
+            yield option._replace(hint=functools.reduce(operator.or_, plain))
 
 
 def _members(hint: Any) -> list[Any]:
@@ -150,10 +200,10 @@ def _members(hint: Any) -> list[Any]:
     return list(typing.get_args(hint)) if is_union else [hint]
 
 
-def _pair(flag: str, text: str) -> tuple[str, str]:
+def _pair(option: str, text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not key or not equals:
-        raise ParameterError(f"--{flag} takes KEY=VALUE, not {text!r}.")
+        raise ParameterError(f"{_flag(option)} takes KEY=VALUE, not {text!r}.")
     return key, value
 
 

@@ -20,11 +20,18 @@ class Job:
 
     function: Callable[..., Summary]
     library: tuple[Callable[..., Any], ...]
+    reads_other: bool
+    writes: bool
 
 
-def job(*library: Callable[..., Any]) -> Callable[[Callable[..., Summary]], Job]:
-    """Make a job that also offers the options of these library functions, with their defaults and help."""
-    return lambda function: Job(function, library)
+def job(
+    *library: Callable[..., Any], reads_other: bool = False, writes: bool = True
+) -> Callable[[Callable[..., Summary]], Job]:
+    """Make a job that also offers the options of these library functions, with their defaults and help.
+
+    It has the options of a second input if it `reads_other`, and those of an output if it `writes`.
+    """
+    return lambda function: Job(function, library, reads_other, writes)
 
 
 class Names(tuple[str, ...]):

@@ -1,5 +1,6 @@
 """What a job's input or output names: a catalog table, or a path and its format."""
 
+import fnmatch
 import posixpath
 import re
 from dataclasses import dataclass
@@ -42,15 +43,16 @@ class Location:
         return TABLE_PREFIX + self.name if self.format == "table" else self.name
 
     def overlaps(self, other: "Location") -> bool:
-        """Say whether both name the same place, or one lies inside the other."""
+        """Say whether the names show that both are one place, or one inside the other.
+
+        This one may be a pattern.
+        """
         if "table" in (self.format, other.format):
             short, long = sorted((it.name.lower().replace("`", "") for it in (self, other)), key=len)
             return self.format == other.format and long in (short, f"default.{short}")
-        paths = (
-            posixpath.normpath(re.sub("^file:/+", "/", it.name)).rstrip("/") + "/" for it in (self, other)
-        )
-        short, long = sorted(paths, key=len)
-        return long.startswith(short)
+        paths = (posixpath.normpath(re.sub("^file:/+", "/", it.name)) for it in (self, other))
+        ours, theirs = (path.rstrip("/").split("/") for path in paths)
+        return all(a == b or _matches(b, a) for a, b in zip(ours, theirs, strict=False))
 
     @property
     def pattern(self) -> str:
@@ -89,6 +91,8 @@ def input_location(path: str, given: InputFormat | None, files: Files | None) ->
 
 def output_location(path: str, given: OutputFormat | None, files: Files | None) -> Location:
     """Choose the format to write: the one asked for, that of the old output, or else Delta."""
+    if files and (table := _delta_table_around(path, files)) not in (None, path):
+        raise StorageError(f"{path} is part of the Delta table {table}. Give the table, and --replace-where.")
     old = stored_format(path, files) if files else None
     chosen = given or old or format_by_extension(path)
     extension = posixpath.splitext(path)[1]
@@ -141,6 +145,13 @@ def _delta_table_around(path: str, files: Files) -> str | None:
             return None
         path = parent
     return path
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """Match one part of a path as Hadoop does, which also knows {this,that}."""
+    if choice := re.fullmatch(r"(.*)\{([^{}]*)\}(.*)", pattern):
+        return any(_matches(name, choice[1] + it + choice[3]) for it in choice[2].split(","))
+    return fnmatch.fnmatchcase(name, pattern)
 
 
 def _visible(names: list[str]) -> list[str]:

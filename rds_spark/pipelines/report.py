@@ -4,16 +4,22 @@ import contextlib
 import json
 import math
 import re
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from py4j.protocol import Py4JJavaError
-from pyspark.errors import PySparkException
+from pyspark.errors import AnalysisException, PySparkException
 
 from rds_spark.engine import Explanation, deliberate_cause
+from rds_spark.errors import ParameterError
+from rds_spark.pipelines.session import SECRET
 
 _MOST_LINES = 40
+_PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)(?!\d+/)[^\s@]+(?=@)")
+_SECRET_SETTING = re.compile(rf"""((?:{SECRET.pattern})[\w.-]*(?:=|['"]: ['"]?))[^\s'"&;]+""", re.I)
+_MISUSES = ("PARSE_", "UNRESOLVED_COLUMN", "UNRESOLVED_ROUTINE", "DATATYPE_MISMATCH", "WRONG_NUM_ARGS")
 _JAVA_CAUSE = re.compile(r"^(?:Caused by: )?[\w.$]+(?:Exception|Error): (.+)$", re.MULTILINE)
 
 
@@ -24,6 +30,25 @@ def sources(passes: Iterable[Explanation], input_format: str) -> list[dict[str, 
             Explanation(it.source, f"the input is {input_format}, not Parquet or Delta") for it in passes
         ]
     return [{"source": it.source, "reason": it.reason, "passes": n} for it, n in Counter(passes).items()]
+
+
+def our_warnings(caught: Iterable[warnings.WarningMessage]) -> list[str]:
+    """Return what the library warned of, and not Spark's or NumPy's notes to programmers."""
+    return [
+        _with_flags(str(it.message))
+        for it in caught
+        if it.category.__module__.startswith("rds_spark")
+        or (it.category in (UserWarning, RuntimeWarning) and re.search("rds_spark.pipelines", it.filename))
+    ]
+
+
+def without_secrets(text: str) -> str:
+    """Hide the password in a URL, and the value of a setting whose name says that it is secret.
+
+    >>> without_secrets("s3a://AKIA:wJ/al@lake/t, sc://host:443/;token=dapi1;use_ssl=true")
+    's3a://AKIA:***@lake/t, sc://host:443/;token=***;use_ssl=true'
+    """
+    return _SECRET_SETTING.sub(r"\1***", _PASSWORD_IN_URL.sub(r"\1***", text))
 
 
 def as_json(summary: Mapping[str, Any]) -> str:
@@ -64,6 +89,13 @@ def foreseen_failure(error: Exception) -> str | None:
     return re.sub(r" SQLSTATE: .*|;$", "", causes[-1] if causes else text.splitlines()[0])
 
 
+def is_misuse(error: Exception) -> bool:
+    """Say whether the options are at fault, their SQL included, so that a retry cannot help."""
+    if isinstance(error, AnalysisException):
+        return str(error).lstrip("\n [").startswith(_MISUSES)
+    return isinstance(error, ParameterError)
+
+
 def silence_repeated_errors() -> None:
     """Spark 4 logs each failed query as a page of JSON, and then raises the same."""
     with contextlib.suppress(ImportError):
@@ -76,6 +108,8 @@ def silence_repeated_errors() -> None:
 def _with_flags(message: str) -> str:
     """Spell the library's advice as the command line does."""
     message = re.sub(r'\b(missing|method|loss|embedding)="(\w+)"', r"--\1 \2", message)
+    message = re.sub(r'\bon_delete="(\w+)"', r"--on-delete \1", message)
+    message = re.sub(r"\b(l2|start|stream|scratch)=(?=[ .])", r"--\1", message)
     return message.replace("overwrite=True", "--overwrite").replace(" as output=", " as --output-column")
 
 

@@ -3,17 +3,19 @@
 import contextlib
 import functools
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from rds_spark.core.envelope import MAGIC
-from rds_spark.core.storage import Stored
+from rds_spark import engine
+from rds_spark.core import storage
 from rds_spark.engine.session import is_connect
-from rds_spark.errors import ParameterError, StorageError
+from rds_spark.errors import FormatError, ParameterError, StorageError
 from rds_spark.pipelines import csv_input, reading, writing
-from rds_spark.pipelines.files import Files, HadoopFiles, LocalFiles
+from rds_spark.pipelines.files import HadoopFiles, LocalFiles
 from rds_spark.pipelines.locations import (
     TABLE_PREFIX,
     InputFormat,
@@ -34,6 +36,10 @@ class Run:
         format: The input's format. By default it is read off the path.
         where: A SQL condition that picks the rows to use.
         read: Options of the reader, such as versionAsOf=3 for Delta or sep=; for CSV.
+        other: The second input: a path, or table:NAME.
+        other_format: Its format.
+        other_where: A SQL condition that picks its rows.
+        other_read: Options of its reader.
         output: A path, or table:NAME. A new path without an extension becomes a Delta table.
         output_format: The output's format. By default it is read off the path.
         overwrite: Replace an output or a model that exists.
@@ -42,12 +48,18 @@ class Run:
         master: A Spark master, or sc://HOST for Spark Connect. By default, the session of the notebook or of
             spark-submit, and otherwise this machine.
         conf: Spark settings, such as spark.driver.memory=8g.
+        scratch: A folder for rows that must be held, where the platform refuses checkpoints.
+        json: Print the summary as one line of JSON, and nothing else.
     """
 
     input: str
     format: InputFormat | None = None
     where: str | None = None
     read: dict[str, Any] = field(default_factory=dict)
+    other: str | None = None
+    other_format: InputFormat | None = None
+    other_where: str | None = None
+    other_read: dict[str, Any] = field(default_factory=dict)
     output: str | None = None
     output_format: OutputFormat | None = None
     overwrite: bool = False
@@ -55,16 +67,19 @@ class Run:
     replace_where: str | None = None
     master: str | None = None
     conf: dict[str, Any] = field(default_factory=dict)
+    scratch: str | None = None
+    json: bool = False
 
     def __post_init__(self) -> None:
         self._mode = writing.Mode(self.overwrite, self.append, self.replace_where)
         self._cleanup = contextlib.ExitStack()
         self._needs_delta = True
+        self._index: str | None = None
         self.output_rows: int | None = None
-        self._is_local = starts_locally(self.master)
-        for key in ("input", "output"):
-            if getattr(self, key) in ("", TABLE_PREFIX):  # as an unset variable in a scheduler leaves it
-                raise ParameterError(f"{key} is empty. Give a path, or table:NAME.")
+        if self.other is None and (self.other_format or self.other_where or self.other_read):
+            raise ParameterError("Options of a second input are given, but not --other itself.")
+        if TABLE_PREFIX in (self.input, self.other, self.output):
+            raise ParameterError("The name of a table is empty. Write table:NAME.")
 
     def __enter__(self) -> "Run":
         return self
@@ -74,41 +89,51 @@ class Run:
 
     @functools.cached_property
     def spark(self) -> SparkSession:
-        conf = dict(self.conf)
-        if self._is_local and any(it and it.startswith(TABLE_PREFIX) for it in (self.input, self.output)):
-            conf.setdefault("spark.sql.catalogImplementation", "hive")  # the default one forgets its tables
-        return self._cleanup.enter_context(job_session(self.master, conf, delta=self._needs_delta))
+        places = (self.input, self.other, self.output, self._index)
+        catalog = any(it and it.startswith(TABLE_PREFIX) for it in places)
+        session = job_session(self.master, self.conf, delta=self._needs_delta, catalog=catalog)
+        spark = self._cleanup.enter_context(session)
+        self._cleanup.enter_context(engine.scratch(self.scratch))
+        return spark
 
     @functools.cached_property
     def source(self) -> Location:
-        if self.input.startswith(TABLE_PREFIX):
-            return Location(self.input.removeprefix(TABLE_PREFIX), "table")
-        path, files = self._resolve(self.input)
-        return input_location(path, self.format, files)
+        return self._locate(self.input, input_location, self.format)
+
+    @functools.cached_property
+    def other_source(self) -> Location | None:
+        return None if self.other is None else self._locate(self.other, input_location, self.other_format)
 
     @functools.cached_property
     def target(self) -> Location | None:
-        if self.output is None:
-            return None
-        if self.output.startswith(TABLE_PREFIX):
-            return Location(self.output.removeprefix(TABLE_PREFIX), "table")
-        path, files = self._resolve(self.output)
-        return output_location(path, self.output_format, files)
+        return None if self.output is None else self._locate(self.output, output_location, self.output_format)
+
+    def check(self, *, updates: bool = False) -> None:
+        """Refuse what is wrong with the inputs and the output: before Spark starts, where that can be.
+
+        A job that `updates` its output expects it to exist.
+        """
+        target, sources = self.target, [(self.source, self.read), (self.other_source, self.other_read)]
+        for source, options in sources:
+            if source and source.format == "csv":
+                csv_input.check_options(options)
+            if source and target and source.overlaps(target):
+                raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
+        self._needs_delta = bool(self._index) or any(it.is_transactional for it in self._places)
+        if target and not updates:
+            writing.check_path(target, self._mode)
+            if target.files is None:
+                writing.check_with_spark(self.spark, target, self._mode)
 
     def rows(self, **default_options: Any) -> DataFrame:
-        """Return the input's rows. Both ends are checked first: before Spark starts, where that can be."""
-        source, target = self.source, self.target
-        if source.format == "csv":
-            csv_input.check_options(self.read)
-        if target is not None:
-            if source.overlaps(target):
-                raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
-            writing.check_path(target, self._mode)
-        self._needs_delta = source.is_transactional or (target is not None and target.is_transactional)
-        if target is not None and target.format == "table":
-            writing.check_table(self.spark, target, self._mode)
-        df = reading.read(self.spark, source, {**default_options, **self.read})
-        return df if self.where is None else df.where(self.where)
+        """Return the input's rows, after `check`."""
+        self.check()
+        return self._read(self.source, {**default_options, **self.read}, self.where)
+
+    def other_rows(self) -> DataFrame | None:
+        """Return the rows of the second input, if there is one. Call `rows` first."""
+        source = self.other_source
+        return None if source is None else self._read(source, self.other_read, self.other_where)
 
     def require_output(self) -> None:
         if self.output is None:
@@ -119,28 +144,66 @@ class Run:
         assert self.target is not None
         self.output_rows = writing.write(df, self.target, self._mode)
 
-    def check_file(self, path: str | None) -> None:
-        """Refuse now a local file that `save` must not replace."""
-        if path is None or not os.path.exists(local := os.path.expanduser(path)):
-            return
-        with contextlib.suppress(IsADirectoryError), open(local, "rb") as file:
-            if file.read(len(MAGIC)) in (MAGIC, b""):
-                if not self.overwrite:
-                    raise StorageError(f"{path} exists. Choose another path, or pass --overwrite.")
-                return
-        raise StorageError(f"{path} is not a saved model, so no job replaces it. Choose another path.")
+    def use_index(self, name: str) -> str:
+        """Make room for a Delta table that the job keeps beside its output, and return its full name."""
+        self._index = name
+        index = self._locate(name, output_location, "delta")
+        self._require_apart(index, "index")
+        return str(index)
 
-    def save(self, stored: Stored, path: str | None) -> None:
+    def check_model(self, path: str | None, *, updates: bool = False) -> None:
+        """Refuse now a file that the job could not save its model in, or must not."""
+        if path is None:
+            return
+        is_local = ":/" not in path
+        full = os.path.realpath(os.path.expanduser(path)) if is_local else path
+        if storage.exists(path):
+            if not self.overwrite and not updates:
+                raise StorageError(f"{path} exists. Choose another path, or pass --overwrite.")
+            if not _is_model(path):
+                raise StorageError(f"{path} is not a saved model, so no job replaces it. Choose another.")
+        if is_local:
+            folder = next(it for it in Path(full).parents if it.exists())
+            if not folder.is_dir() or not os.access(folder, os.W_OK):
+                raise StorageError(f"Cannot save {path}, since {folder} is not a folder that can be written.")
+        self._require_apart(Location(full, "model"), "model")
+
+    def save(self, stored: storage.Stored, path: str | None) -> None:
         if path is not None:
             stored.save(path, overwrite=self.overwrite)
 
-    def _resolve(self, path: str) -> tuple[str, Files | None]:
-        """Return the path in its one spelling, and what can look at it."""
-        has_scheme = ":/" in path
-        if has_scheme or not self._is_local:
+    @property
+    def _places(self) -> list[Location]:
+        return [it for it in (self.source, self.other_source, self.target) if it]
+
+    def _require_apart(self, location: Location, role: str) -> None:
+        for place in self._places:
+            if place.overlaps(location):
+                raise StorageError(f"The {role} {location} overlaps {place}. Give it a place of its own.")
+
+    def _read(self, source: Location, options: dict[str, Any], where: str | None) -> DataFrame:
+        df, target = reading.read(self.spark, source, options), self.target
+        may_be_alias = target and "table" in (source.format, target.format) and self._mode != writing.Mode()
+        if target and may_be_alias and target.is_transactional and writing.shares_files(df, target):
+            raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
+        return df if where is None else df.where(where)
+
+    def _locate(self, name: str, locate: Callable[..., Location], format: str | None) -> Location:
+        """Return what `name` stands for: a path in its one spelling, with what can look at it."""
+        if name.startswith(TABLE_PREFIX):
+            return Location(name.removeprefix(TABLE_PREFIX), "table")
+        has_scheme = ":/" in name
+        if has_scheme or not starts_locally(self.master):
             if is_connect(self.spark):
-                return path.rstrip("/"), None
+                return locate(name.rstrip("/"), format, None)
             hadoop = HadoopFiles(self.spark)
             if has_scheme or not hadoop.default_is_local:
-                return path.rstrip("/"), hadoop
-        return os.path.realpath(os.path.expanduser(path)), LocalFiles()
+                return locate(name.rstrip("/"), format, hadoop)
+        return locate(os.path.realpath(os.path.expanduser(name)), format, LocalFiles())
+
+
+def _is_model(path: str) -> bool:
+    try:
+        return hasattr(storage.load(path), "transform")
+    except (FormatError, StorageError):
+        return False

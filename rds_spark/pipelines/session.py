@@ -1,16 +1,18 @@
 """The Spark session of a job: the platform's own if there is one, and otherwise a quiet local one."""
 
 import contextlib
+import importlib.util
 import os
+import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import pyspark
-from pyspark.errors import PySparkRuntimeError
+from pyspark.errors import AnalysisException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
 from rds_spark.errors import ParameterError, RdsError
@@ -21,6 +23,8 @@ DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
 }
+SECRET = re.compile(r"secret|password|token|credential|(?:access|account|private).?key|\b(?:sas|sig)\b", re.I)
+"""Part of the name of a setting whose value must not be shown."""
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -64,25 +68,38 @@ def local_session(
 
 @contextlib.contextmanager
 def job_session(
-    master: str | None = None, conf: Mapping[str, object] | None = None, *, delta: bool = True
+    master: str | None = None,
+    conf: Mapping[str, object] | None = None,
+    *,
+    delta: bool = True,
+    catalog: bool = False,
 ) -> Iterator[SparkSession]:
-    """Yield the session that a job runs in. One that a notebook or a platform owns is left running."""
+    """Yield the session that a job runs in. One that a notebook or a platform owns is left running.
+
+    With `catalog`, a new session gets one that lasts: Spark's default forgets its tables.
+    """
     settings = _as_text(conf)
     if _is_hosted():
         if master or settings:
             raise ParameterError("Spark is running already, so master and conf cannot apply. Leave them out.")
-        yield SparkSession.getActiveSession() or SparkSession.builder.getOrCreate()
+        yield _running_session() or SparkSession.builder.getOrCreate()
         return
     if master:
         settings["spark.remote" if master.startswith("sc://") else "spark.master"] = master
+    defaults = {"spark.sql.catalogImplementation": "hive"} if catalog else {}
     with _log_kept_on_surprise() as log:
-        if starts_locally(master):
-            spark = local_session(settings, delta=delta, log=log)
-        elif is_submitted() or not master or "spark.remote" in settings:
+        if is_submitted():
+            given = _submitted_settings() | settings
+            if delta and _is_local(given["spark.master"]) and "spark.sql.extensions" not in given:
+                defaults |= _attach_delta(given)
+            spark = SparkSession.builder.config(map={**defaults, **given}).getOrCreate()
+        elif starts_locally(master):
+            spark = local_session(defaults | settings, delta=delta, log=log)
+        elif not master or "spark.remote" in settings:
             spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
         else:
             with_delta = {**DELTA_SETTINGS, "spark.jars.packages": delta_package()} if delta else {}
-            spark = _launch({**with_delta, **settings}, log)
+            spark = _launch(defaults | with_delta | settings, log)
         try:
             yield spark
         finally:
@@ -90,9 +107,11 @@ def job_session(
 
 
 def starts_locally(master: str | None) -> bool:
-    """Return whether `job_session` would start a Spark of its own, on this machine."""
-    if _is_hosted() or is_submitted():
+    """Return whether `job_session` would start a Spark of its own, to which paths are this machine's."""
+    if _is_hosted():
         return False
+    if is_submitted():
+        return _submitted_settings().get("spark.hadoop.fs.defaultFS", "").startswith("file:")
     return master.startswith("local") if master else "SPARK_REMOTE" not in os.environ
 
 
@@ -101,8 +120,43 @@ def is_submitted() -> bool:
     return "PYSPARK_GATEWAY_PORT" in os.environ
 
 
+def is_on_databricks() -> bool:
+    return "DATABRICKS_RUNTIME_VERSION" in os.environ
+
+
 def _is_hosted() -> bool:
-    return "DATABRICKS_RUNTIME_VERSION" in os.environ or SparkSession.getActiveSession() is not None
+    return is_on_databricks() or _running_session() is not None
+
+
+def _running_session() -> SparkSession | None:
+    """Return this thread's session, or else the one that another thread started."""
+    try:
+        return SparkSession.active()
+    except PySparkRuntimeError:
+        return None
+
+
+def _is_local(master: str) -> bool:
+    return master.partition("[")[0] == "local"
+
+
+def _submitted_settings() -> dict[str, str]:
+    pyspark.SparkContext._ensure_initialized()
+    return dict(pyspark.SparkConf().getAll())
+
+
+def _attach_delta(settings: dict[str, str]) -> dict[str, str]:
+    """Add Delta to the JVM that spark-submit started, as --jars does, and return the settings to use it.
+
+    `spark.jars.packages` would run Ivy at every start, which takes seconds and cannot be silenced.
+    """
+    if importlib.util.find_spec("delta") is None:
+        return {}
+    jvm: Any = pyspark.SparkContext._jvm
+    loader = jvm.Thread.currentThread().getContextClassLoader()
+    for jar in delta_jars(settings):
+        loader.addURL(jvm.java.net.URL(jar.as_uri()))
+    return {**DELTA_SETTINGS, "spark.databricks.delta.snapshotPartitions": str(_usable_cores())}
 
 
 def _launch(settings: dict[str, str], log: IO[str] | int | None) -> SparkSession:
@@ -110,7 +164,9 @@ def _launch(settings: dict[str, str], log: IO[str] | int | None) -> SparkSession
 
     if pyspark.SparkContext._gateway is None:
         # The builder would start the JVM too, but on this process's stdout and stderr.
-        launch_conf = pyspark.SparkConf(loadDefaults=False).setAll(list(settings.items()))
+        # These go on its command line, which every user of the machine can read.
+        public = [(key, value) for key, value in settings.items() if not SECRET.search(key)]
+        launch_conf = pyspark.SparkConf(loadDefaults=False).setAll(public)
         try:
             gateway = launch_gateway(launch_conf, {"stdout": log, "stderr": log})
         except PySparkRuntimeError:
@@ -128,7 +184,7 @@ def _log_kept_on_surprise() -> Iterator[IO[str]]:
         with os.fdopen(descriptor, "w") as log:
             yield log
     except Exception as error:
-        keep = not isinstance(error, RdsError) and os.path.getsize(path) > 0
+        keep = not isinstance(error, RdsError | AnalysisException) and os.path.getsize(path) > 0
         if keep:
             print(f"Spark's log is in {path}", file=sys.stderr)
         raise

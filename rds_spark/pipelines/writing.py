@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import BinaryType, StringType
+from pyspark.sql.types import AtomicType, BinaryType, NullType, StringType
 
 from rds_spark.engine import quoted
 from rds_spark.errors import ParameterError, StorageError
@@ -61,9 +61,21 @@ def check_path(target: Location, mode: Mode) -> None:
         _require_permission(target, mode)
 
 
-def check_table(spark: SparkSession, target: Location, mode: Mode) -> None:
-    if spark.catalog.tableExists(target.name):
+def check_with_spark(spark: SparkSession, target: Location, mode: Mode) -> None:
+    """Finish `check_path` for a table, and for a path that only Spark can see."""
+    if target.format == "table":
+        if spark.catalog.tableExists(target.name):
+            _require_permission(target, mode)
+    elif target.format == "delta" and _old_rows(spark, target) is not None:
         _require_permission(target, mode)
+    elif _holds_files(spark, target.name):  # Delta would hide them, and then vacuum them away
+        raise StorageError(f"The output {target} holds files already. Choose another.")
+
+
+def shares_files(df: DataFrame, target: Location) -> bool:
+    """Say whether `df` reads the output under another name: a view, a longer name, or a table's path."""
+    old = _old_rows(df.sparkSession, target)
+    return old is not None and not set(old.inputFiles()).isdisjoint(df.inputFiles())
 
 
 def write(df: DataFrame, target: Location, mode: Mode) -> int:
@@ -104,18 +116,27 @@ def _write_delta(df: DataFrame, target: Location, mode: Mode) -> None:
         writer = writer.mode("overwrite").option("replaceWhere", mode.replace_where)
     elif mode.overwrite:
         writer = writer.mode("overwrite").option("partitionOverwriteMode", "static")
-        if _has_other_columns(df, target):  # only then, since it also resets the table's partitioning
-            writer = writer.option("overwriteSchema", "true")
+        old = _old_rows(df.sparkSession, target)
+        if old is not None and sorted(old.dtypes) != sorted(df.dtypes):
+            writer = writer.option("overwriteSchema", "true")  # only then: it also resets the partitioning
     if target.format == "table":
         writer.saveAsTable(target.name)
     else:
         writer.save(target.name)
 
 
-def _has_other_columns(df: DataFrame, target: Location) -> bool:
+def _old_rows(spark: SparkSession, target: Location) -> DataFrame | None:
     try:
-        return sorted(read(df.sparkSession, target, {}).dtypes) != sorted(df.dtypes)
+        old = read(spark, target, {})
+        return old if old.columns else None
     except AnalysisException:  # there is no table yet
+        return None
+
+
+def _holds_files(spark: SparkSession, path: str) -> bool:
+    try:
+        return not spark.read.load(path, "binaryFile", recursiveFileLookup=True).select("path").isEmpty()
+    except AnalysisException:
         return False
 
 
@@ -152,7 +173,7 @@ def _file_writer(df: DataFrame, target: Location, is_one_file: bool) -> DataFram
                     "Write Delta or Parquet."
                 )
     if target.format == "csv":
-        df = _without_formulas(df)
+        df = _as_cells(df)
     writer = (df.coalesce(1) if is_one_file else df).write.format(target.format)
     if target.format == "csv":
         separator = "\t" if target.name.lower().endswith(".tsv") else ","
@@ -166,12 +187,14 @@ def _file_writer(df: DataFrame, target: Location, is_one_file: bool) -> DataFram
     return writer
 
 
-def _without_formulas(df: DataFrame) -> DataFrame:
-    """Put an apostrophe before each text that a spreadsheet would run."""
+def _as_cells(df: DataFrame) -> DataFrame:
+    """Write arrays as JSON, and put an apostrophe before each text that a spreadsheet would run."""
     columns = []
     for field in df.schema:
         column = F.col(quoted(field.name))
         if isinstance(field.dataType, StringType):
             column = F.regexp_replace(column, _FORMULA, "'")
+        elif not isinstance(field.dataType, AtomicType | NullType):
+            column = F.to_json(column)
         columns.append(column.alias(re.sub(_FORMULA, "'", field.name)))
     return df.select(columns)

@@ -6,18 +6,16 @@ import re
 import shlex
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import pyspark
 import pytest
 
 import rds_spark as rds
 from rds_spark.pipelines import report
-from rds_spark.pipelines.cli import JOBS, main
+from rds_spark.pipelines.cli import JOBS, main, prepare
 from rds_spark.pipelines.delta_jars import delta_package
-from rds_spark.pipelines.flags import parse
 from rds_spark.pipelines.java import require_java
-from rds_spark.pipelines.jobs.sgd import sgd
 
 PROJECT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -54,9 +52,28 @@ def before_spark(monkeypatch, tmp_path):
         ("sgd --input in.csv --constraint cube:1", "", 2, "ball:RADIUS"),
         ("leverage --input in.csv", "", 2, "needs --output"),
         ("leverage --input in.csv --output=", "", 2, "output is empty"),
-        ("leverage --input in.csv --output out --size 0", "", 2, "size must be"),
+        ("sample --input in.csv --output out --size 0", "", 2, "size must be"),
         ("leverage --input in.csv --output out.parquet --append", "", 2, "need a Delta output"),
         ("leverage --input in.csv --output in.csv --overwrite", "", 1, "overlaps the input"),
+        ("leverage --input '{i,o}*.csv' --output in.csv --overwrite", "", 1, "overlaps the input"),
+        ("leverage --input in.csv --output out --replace-where=", "", 2, "replace_where is empty"),
+        ("lstsq --input in.csv --output out --model out/m", "", 1, "a place of its own"),
+        ("lstsq --input in.csv --model in.csv/m", "", 1, "Cannot"),
+        ("lstsq --input in.csv --other in.csv", "", 2, "--other"),
+        ("pca --input in.csv --k 0", "", 2, "k must be"),
+        ("project --input in.csv --output out --dim 0", "", 2, "dim must be"),
+        ("random-features --input in.csv --output out --gamma -1", "", 2, "gamma must be"),
+        ("matmul --input in.csv --left x --right y --samples 0", "", 2, "samples must be"),
+        ("online --input in.csv --model m --order-by x --loss logit", "", 2, "loss must be"),
+        ("online --input in.csv --model m --order-by x --output out", "", 2, "--output"),
+        ("pairs --input in.csv --id x --column y --output out --threshold 2", "", 2, "threshold"),
+        ("neighbors --input in.csv --id x --column y --output out --other-id z", "", 2, "not --other"),
+        ("dedup --input in.csv --id x --column y --index seen", "", 2, "needs --id and --output"),
+        ("dedup --input in.csv --id x --column y --output out --index ./out/", "", 1, "a place of its own"),
+        ("join --input in.csv --other in.csv --column x --output out --capacity 0", "", 2, "capacity must"),
+        ("join --input '*.tsv' --other in.csv --column x --output in.csv", "", 1, "overlaps the input"),
+        ("skew --input in.csv --column x --partitions 0", "", 2, "partitions must be"),
+        ("cluster --input in.csv", "", 2, "no job 'cluster'"),
         ("predict --input in.csv --output out --model in.csv", "", 1, "not an rds_spark"),
         ("sketch --input in.csv --kind minhash --column x --fpp 0.1", "", 2, "no option 'fpp'"),
         ("sketch --input in.csv --kind bloom --column x --by y --output out", "", 2, "needs a capacity"),
@@ -79,18 +96,49 @@ def test_flags_override_the_file_and_defaults_stay_with_the_library(before_spark
         "input: a\nlabel: y\nl2: 1e-3\nmax_passes: 5\nconf: {spark.a.b: 1, spark.c: 2}"
     )
     flags = "--label 007 --config job.yaml --max-passes 1e2 --intercept false --conf spark.c=x=3 --overwrite"
-    run, options = parse("sgd", sgd, flags.split())
+    _, run, options = prepare("sgd", flags.split())
     assert options == {"label": "007", "l2": 0.001, "max_passes": 100, "intercept": False}
     assert (run.conf, run.overwrite) == ({"spark.a.b": 1, "spark.c": "x=3"}, True)
 
 
-@pytest.mark.parametrize("name", sorted(set(JOBS) - {"demo"}))
+@pytest.mark.parametrize("name", JOBS)
 def test_each_job_has_its_script_its_example_and_its_help(name, capsys):
     assert f'main(["{name}"' in (PROJECT / "jobs" / f"{name}.py").read_text()
-    assert (PROJECT / "conf" / f"{name}.yaml").exists()
+    assert prepare(name, [f"--config={PROJECT}/conf/{name}.yaml"])[1].input
     with pytest.raises(SystemExit, match="0"):
         main([name, "--help"])
-    assert "--input" in capsys.readouterr().out
+    options = re.findall(r"^  (--\S+)(?: \S+)?\s+(\S+)", capsys.readouterr().out, re.MULTILINE)
+    assert "--input" in dict(options)
+    assert [flag for flag, text in options if text.startswith(("--", "Default:", "Required."))] == []
+
+
+def test_json_can_be_asked_for_in_the_file(before_spark, capsys):
+    Path("job.yaml").write_text("input: absent.csv\njson: true")
+    with pytest.raises(SystemExit, match="1"):
+        main(["lstsq", "--config", "job.yaml"])
+    assert "does not exist" in json.loads(capsys.readouterr().out)["error"]
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--input in.csv --cnof spark.hadoop.fs.s3a.secret.key=hunter2",
+        "--input in.csv --mastre sc://127.0.0.1:1/;token=hunter2",
+        "--input in.csv --model unknown://me:hunter2@lake/m",
+        "--config job.yaml",
+    ],
+)
+def test_a_failure_shows_no_secret(before_spark, capsys, flags):
+    Path("job.yaml").write_text("input: in.csv\nconf: [{fs.azure.account.key.lake: hunter2}]")
+    with pytest.raises(SystemExit):
+        main(["lstsq", "--json", *flags.split()])
+    assert "hunter2" not in "".join(capsys.readouterr())
+
+
+def test_on_databricks_a_failure_is_an_exception_with_the_cause(monkeypatch):
+    monkeypatch.setenv("DATABRICKS_RUNTIME_VERSION", "15.4")
+    with pytest.raises(rds.RdsError, match="l2 must be"):
+        main(["--job=sgd", "--input=table:t", "--l2=-1"])
 
 
 def test_json_is_strict_and_text_cannot_steer_the_terminal():
@@ -116,7 +164,8 @@ def test_a_wheel_task_passes_named_parameters_and_keeps_its_session(spark, tmp_p
     (tmp_path / "in.csv").write_text(LINE)
     named = [f"--input={tmp_path}/in.csv", "--job=lstsq", "--features=X", "--label=y", "--json=true"]
     monkeypatch.setattr(sys, "argv", ["task", *named])
-    main()
+    with ThreadPoolExecutor() as pool:  # a thread that has no active session of its own
+        pool.submit(main).result()
     assert json.loads(capsys.readouterr().out)["coefficients"] == pytest.approx({"X": 2})
     assert spark.range(3).count() == 3
 
@@ -132,19 +181,20 @@ def test_rds_spark_starts_its_own_spark_and_prints_nothing_but_the_summary(tmp_p
 
 def test_spark_submit_writes_delta_with_the_local_properties(spark, tmp_path):
     (tmp_path / "in.csv").write_text(LINE)
-    properties = PROJECT / "conf" / "local.properties"
-    assert delta_package() in properties.read_text()
-    command = [BIN / "spark-submit", "--properties-file", properties]
-    if pyspark.__version__.startswith("3."):
-        command += ["--packages", delta_package()]
+    command = [BIN / "spark-submit", "--properties-file", "conf/local.properties"]
     command += ["jobs/sketch.py", "--input", tmp_path / "in.csv", "--output", tmp_path / "out"]
     command += ["--kind", "minhash", "--column", "y", "--json"]
     activated = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
     done = subprocess.run(command, cwd=PROJECT, env=activated, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert json.loads(done.stdout.splitlines()[-1])["output_rows"] == 1
+    assert done.returncode == 0, done.stdout
+    assert [line for line in done.stderr.splitlines() if "incubator" not in line] == []  # Java's own note
+    assert json.loads(done.stdout)["output_rows"] == 1
     (stored,) = spark.read.format("delta").load(str(tmp_path / "out")).collect()
     assert rds.from_bytes(stored.sketch).distinct_count().value == 3
+
+
+def test_the_cluster_properties_name_the_locked_delta():
+    assert delta_package() in (PROJECT / "conf" / "cluster.properties").read_text()
 
 
 def test_the_demo_fits_a_terminal_and_its_ranges_hold_the_exact_answers(spark, capsys):

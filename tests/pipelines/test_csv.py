@@ -52,6 +52,10 @@ def test_rows_far_below_the_sniffed_ones_count_too(read):
     assert rows_of(df.where("x > 2")) == [("007", 2.5, "two\nlines")]
 
 
+def test_a_title_stays_text(read):
+    assert read("${env:HOME},a`b\n1,2\n").columns == ["${env:HOME}", "a`b"]
+
+
 def test_types(read):
     df = read(
         "long,longer,day,flag,gaps,month\n"

@@ -37,7 +37,19 @@ def tables(tmp_path_factory):
     )
     flights["arr_delay"] = flights.dep_delay - flights.distance / 500 + random.normal(0, 10, 600)
     flights["late"] = flights.arr_delay > 15
-    for name, table in (("events", events), ("flights", flights)):
+    texts = [" ".join(f"w{word}" for word in random.integers(0, 1000, 20)) for _ in range(6)]
+    articles = pd.DataFrame(  # 6 repeats 0 on the same day, and 7 repeats 1 on the next
+        {
+            "id": range(8),
+            "day": ["2026-01-01"] * 5 + ["2026-01-02", "2026-01-01", "2026-01-02"],
+            "text": texts + texts[:2],
+            "embedding": list(random.normal(size=(8, 40))),
+        }
+    )
+    opted_out = pd.DataFrame({"user": range(0, 300, 3), "url": "/leave"})
+    named = {"events": events, "flights": flights, "articles": articles, "opted_out": opted_out}
+    named["links"] = pd.DataFrame({"src": [1, 2, 3, 3], "dst": [2, 3, 1, 4]})  # a triangle with a tail
+    for name, table in named.items():
         (folder / "data" / name).mkdir(parents=True)
         table.to_parquet(folder / "data" / name / "part-0.parquet")
     return folder, flights
@@ -143,6 +155,113 @@ def test_leverage_equals_the_hat_matrix(run, flights):
     np.testing.assert_allclose(scores, (q**2).sum(axis=1))
 
 
+def embeddings(path="data/articles", column="embedding"):
+    return np.stack(pd.read_parquet(path).sort_values("id")[column])
+
+
+def test_a_sample_has_weights_that_add_up_to_the_table(run):
+    written = run("sample --config conf/sample.yaml --method uniform")["output_rows"]
+    weights = pd.read_parquet("data/sample.parquet").sample_weight
+    assert written == len(weights) == pytest.approx(100, abs=46)  # 5 standard deviations
+    np.testing.assert_allclose(weights, 6)
+
+
+def test_pca_and_svd_equal_numpy_and_predict_applies_them(run, flights):
+    x = flights[["dep_delay", "distance", "arr_delay"]].to_numpy()
+    left, values, _ = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
+    assert run("pca --config conf/pca.yaml")["singular_values"] == pytest.approx(values[:2])
+    assert run("predict --input data/flights --model data/flights.pca --output scores.csv")["succeeded"]
+    scores = [json.loads(it) for it in pd.read_csv("scores.csv").sort_values("flight").scores]
+    np.testing.assert_allclose(np.abs(scores), np.abs(left * values)[:, :2], atol=1e-6)
+
+    values = np.linalg.svd(embeddings())[1][:3]
+    assert run("svd --config conf/svd.yaml")["singular_values"] == pytest.approx(values)
+    np.testing.assert_allclose(np.linalg.norm(embeddings("data/topics.parquet", "scores"), axis=0), values)
+
+
+def test_project_and_random_features_keep_their_promises(run):
+    squares = ((embeddings()[:, None] - embeddings()) ** 2).sum(axis=2)
+    assert run("project --config conf/project.yaml --dim 2000 --output-column p")["output_rows"] == 8
+    short = embeddings("data/projected.parquet", "p")  # both tolerances are 5 standard deviations
+    np.testing.assert_allclose(((short[:, None] - short) ** 2).sum(axis=2), squares, rtol=0.16)
+    assert run("random_features --config conf/random_features.yaml --dim 2500")["output_rows"] == 8
+    lifted = embeddings("data/lifted.parquet", "random_features")
+    np.testing.assert_allclose(lifted @ lifted.T, np.exp(-0.01 * squares), atol=0.1)
+
+
+def test_matmul_names_each_entry(run, flights):
+    assert answers(run("matmul --config conf/matmul.yaml")) == [
+        (name, "arr_delay", pytest.approx(flights[name] @ flights.arr_delay))
+        for name in ("dep_delay", "distance")
+    ]
+
+
+def test_online_learns_each_batch_once(run, flights):
+    assert run("online --config conf/online.yaml")["rows"] == 300
+    second = "online --config conf/online.yaml --where 'flight >= 300' --batch-id 2"
+    learned, rerun = run(second), run(second)
+    expected = rds.OnlineLearner(loss="logistic").partial_fit(flights[["dep_delay"]].values, flights.late)
+    assert learned["coefficients"] == pytest.approx({"dep_delay": expected.coefficients[0]})
+    assert (rerun["rows"], rerun["steps"], len(rerun["warnings"])) == (0, 600, 1)
+    assert run(f"{second} --l2 1")["exit"] == 1
+    assert run("predict --input data/flights --model data/late.learner --output late.parquet")["succeeded"]
+    scored = pd.read_parquet("late.parquet")
+    np.testing.assert_allclose(scored.probability, expected.predict_probability(scored[["dep_delay"]].values))
+
+
+def test_the_similarity_jobs_find_the_planted_duplicates(run):
+    for name in ("pairs", "clusters", "signatures", "neighbors"):
+        assert run(f"{name} --config conf/{name}.yaml").get("error") is None
+    assert sorted(pd.read_parquet("data/pairs.parquet").values.tolist()) == [[0, 6, 1], [1, 7, 1]]
+    assert list(embeddings("data/clusters.parquet", "cluster")) == [0, 1, 2, 3, 4, 5, 0, 1]
+    signatures = embeddings("data/signatures.parquet", "signature")
+    assert list((signatures == signatures[0]).mean(axis=1)) == [1, 0, 0, 0, 0, 0, 1, 0]
+    unit = embeddings() / np.linalg.norm(embeddings(), axis=1, keepdims=True)
+    found = pd.read_parquet("data/neighbors.parquet").sort_values(["query", "rank"]).neighbor
+    assert list(found) == list(np.argsort(-unit[:5] @ unit.T)[:, :3].ravel())
+
+
+def test_an_index_is_filled_matched_and_emptied(run):
+    assert run("dedup --config conf/dedup_daily.yaml --examples 0")["output_rows"] == 5
+    assert run("forget --config conf/forget.yaml")["rows_removed"] == 1
+    look = "pairs --input data/articles --where 'id > 5' --id id --column text --index data/seen_articles"
+    assert run(f"{look} --output held.parquet")["succeeded"]
+    assert pd.read_parquet("held.parquet").values.tolist() == [[7, 1, 1]]
+
+
+def test_the_jobs_on_keys(run):
+    assert run("join --config conf/join.yaml")["output_rows"] == 400
+    assert all(pd.read_parquet("data/allowed.parquet").user % 3)
+    assert run("join --config conf/join.yaml --how left --output both.parquet")["output_rows"] == 600
+    both = pd.read_parquet("both.parquet")
+    assert list(both.url_other.notna()) == list(both.user % 3 == 0)
+    hot = run("skew --config conf/skew.yaml")["hot_keys"]
+    assert [(it["key"], it["estimate"]) for it in hot] == [("/home", 400), ("/pricing", 200)]
+    assert run("population --config conf/population.yaml --other data/opted_out")["estimate"] == 300
+
+
+def test_the_jobs_on_edges(run):
+    assert run("resistances --config conf/resistances.yaml").get("error") is None
+    found = pd.read_parquet("data/resistances.parquet").sort_values(["src", "dst"])
+    assert list(found.resistance) == pytest.approx([2 / 3, 2 / 3, 2 / 3, 1], rel=0.25)
+    assert run("sparsify --config conf/sparsify.yaml")["output_rows"] == 4
+
+
+def test_predict_applies_a_topic_model(run):
+    fit = "embed --config conf/embed.yaml --k 2 --model t.model --output fitted.parquet --output-column e"
+    assert run(fit).get("error") is None
+    assert run("predict --input data/articles --model t.model --output e.parquet --output-column e")[
+        "succeeded"
+    ]
+    again, fitted = (pd.read_parquet(it).set_index("id").e[0] for it in ("e.parquet", "fitted.parquet"))
+    np.testing.assert_allclose(again, fitted, atol=1e-9)
+
+
+def test_a_warning_of_the_library_reaches_the_summary(run):
+    summary = run("sgd --input data/flights --features arr_delay --label late --loss logistic")
+    assert "--l2" in summary["warnings"][0]
+
+
 def test_the_examples_of_the_manual_run(run):
     commands = re.findall(
         r"^rds-spark (.* data/.*)", (PROJECT / "docs" / "jobs.md").read_text(), re.MULTILINE
@@ -155,7 +274,9 @@ def test_the_examples_of_the_manual_run(run):
     ("command", "status", "cause"),
     [
         ("lstsq --input data/flights --features distanse --label arr_delay", 2, "closest are 'distance'"),
-        ("lstsq --input data/flights --where 'distance >'", 1, "Syntax error"),
+        ("lstsq --input data/flights --where 'distance >'", 2, "Syntax error"),
+        ("lstsq --input data/flights --where 'distanse > 0'", 2, "distanse"),
+        ("forget --input data/articles --id id --index misspelt", 1, "no index"),
         ("lstsq --input table:no_such_table", 1, "no_such_table"),
         ("lstsq --input gaps.csv --features x --label y", 1, "--missing drop"),
         ("sketch --input gaps.csv --kind count_min --column x --weight y --output w.parquet", 1, "negative"),

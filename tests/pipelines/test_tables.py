@@ -10,8 +10,9 @@ from pyspark.sql import functions as F
 
 import rds_spark as rds
 from rds_spark.pipelines.files import LocalFiles
-from rds_spark.pipelines.locations import input_location, output_location
+from rds_spark.pipelines.locations import Location, input_location, output_location
 from rds_spark.pipelines.run import Run
+from rds_spark.pipelines.writing import Mode, check_with_spark
 
 
 @pytest.fixture
@@ -122,6 +123,27 @@ def test_overwrite_spares_a_folder_of_other_files_and_the_input(copy, tmp_path, 
     ]:
         with pytest.raises(rds.StorageError, match=cause):
             copy(tmp_path / output, overwrite=True, output_format=output_format)
+
+
+def test_no_output_goes_into_a_delta_tables_own_files(tmp_path):
+    lay_out(tmp_path, "t/_delta_log/0.json", "t/day=1/part-0.parquet")
+    with pytest.raises(rds.StorageError, match="part of the Delta table"):
+        output_location(str(tmp_path / "t/day=1"), None, LocalFiles())
+
+
+def test_the_input_is_not_replaced_under_another_name(spark, copy, tmp_path):
+    copy(tmp_path / "out")
+    spark.sql(f"CREATE TABLE ids_by_name USING delta LOCATION '{tmp_path}/out'")
+    for ends in [(tmp_path / "out", "table:ids_by_name"), ("table:ids_by_name", tmp_path / "out")]:
+        with pytest.raises(rds.StorageError, match="overlaps"):
+            Run(input=str(ends[0]), output=str(ends[1]), where="id > 9", overwrite=True).rows()
+
+
+def test_where_only_spark_sees_the_path_delta_is_not_laid_over_other_files(spark, copy, tmp_path):
+    copy(tmp_path / "old", output_format="parquet")
+    check_with_spark(spark, Location(str(tmp_path / "new"), "delta"), Mode())
+    with pytest.raises(rds.StorageError, match="holds files"):
+        check_with_spark(spark, Location(str(tmp_path / "old"), "delta"), Mode(overwrite=True))
 
 
 def test_csv_is_one_file_in_which_text_stays_text(copy, tmp_path):

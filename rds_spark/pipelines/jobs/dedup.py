@@ -1,4 +1,4 @@
-"""The dedup job."""
+"""The dedup job, and the index that it keeps of earlier batches."""
 
 import dataclasses
 import inspect
@@ -11,13 +11,13 @@ from pyspark.sql import functions as F
 import rds_spark as rds
 from rds_spark import engine
 from rds_spark.core.parameters import whole_number
-from rds_spark.errors import ParameterError
+from rds_spark.errors import ParameterError, StorageError
 from rds_spark.pipelines.job import Names, Summary, check_options, job
-from rds_spark.pipelines.locations import TABLE_PREFIX
 from rds_spark.pipelines.run import Run
-from rds_spark.pipelines.session import starts_locally
 from rds_spark.similarity.components import ROOT
 from rds_spark.similarity.duplicates import RANK, Clustered, labelled
+from rds_spark.similarity.index import DuplicateIndex
+from rds_spark.similarity.index_store import Store
 
 _ROW_NUMBER = "__rds_row"
 _EXCERPT = 50
@@ -29,7 +29,6 @@ def dedup(
     *,
     column: str,
     id: str | None = None,
-    threshold: int | float | None = None,
     keep: Names | None = None,
     index: str | None = None,
     examples: int = 5,
@@ -38,47 +37,36 @@ def dedup(
     """Write one row of each cluster of near-duplicates. Without an output, only report them.
 
     Args:
-        column: The column to compare: text, an array of tokens, or with the metric cosine a vector.
         id: A column that names each row once. By default, rows are numbered as they are read.
-        threshold: The least similarity of two duplicates. Default: 0.8.
         keep: Which row of a cluster survives: SQL expressions, each perhaps followed by desc. By default,
             the smallest id.
         index: A Delta path, or table:NAME, that remembers the survivors of earlier runs. These always win.
         examples: How many of the largest clusters to show.
     """
     whole_number("examples", examples, 0, 1000)
-    options |= {} if threshold is None else {"threshold": threshold}
     check_options(rds.drop_near_duplicates, id or _ROW_NUMBER, column, **options)
-    if index is not None and (id is None or options.pop("metric", "jaccard") != "jaccard"):
-        raise ParameterError("An index needs --id, and compares only by Jaccard similarity.")
-    if index is not None and index.rstrip("/") in (run.input.rstrip("/"), (run.output or "").rstrip("/")):
-        raise ParameterError(
-            f"The index {index} is also the input or the output. Give it a place of its own."
-        )
-    if index is not None:
-        if index.startswith(TABLE_PREFIX) and starts_locally(run.master):
-            run.conf.setdefault("spark.sql.catalogImplementation", "hive")  # the default forgets its tables
-        spark = run.spark  # Started before the input is looked at, it has Delta whatever the formats.
-    df = run.rows()
-    order = list(map(_sort_order, keep or ()))
-    if id is None:
-        id, df = _ROW_NUMBER, df.withColumn(_ROW_NUMBER, F.monotonically_increasing_id())
     if index is None:
-        given = inspect.signature(rds.drop_near_duplicates).bind(df, id, column, keep=order, **options)
+        df = run.rows()
+        if id is None:
+            id, df = _ROW_NUMBER, df.withColumn(_ROW_NUMBER, F.monotonically_increasing_id())
+        given = inspect.signature(rds.drop_near_duplicates).bind(df, id, column, keep=_order(keep), **options)
         given.apply_defaults()
-        found = Clustered.of(**given.arguments)
+        found = Clustered.of(*(given.arguments[name] for name in inspect.signature(Clustered.of).parameters))
         found = dataclasses.replace(found, ranks=engine.snapshot(found.ranks))
         kept = found.survivors()
+    elif id is None or run.output is None:
+        raise ParameterError(
+            "An index remembers this run, so it needs --id and --output. To only look, run pairs --index."
+        )
     else:
-        kept, found = rds.DuplicateIndex(spark, index, id, column, **options).admit(df, keep=order)
-    if run.output is not None:
-        run.write(kept.drop(_ROW_NUMBER))
+        df, held = open_index(run, index, id, column, options)
+        kept, found = held.admit(df, keep=_order(keep))
 
     sizes = found.ranks.groupBy(ROOT).count()
     ((clusters, members, largest),) = sizes.agg(F.count("*"), F.sum("count"), F.max("count")).collect()
     within = (members or 0) - clusters
     removed = within if index is None else found.report.rows - kept.count()
-    return {
+    summary = {
         "rows": found.report.rows,
         "clusters": clusters,
         "largest_cluster": largest,
@@ -88,6 +76,37 @@ def dedup(
         "buckets_cut_short": found.report.buckets_cut_short,
         "examples": _examples(found, sizes, column, examples) if clusters and examples else [],
     }
+    if run.output is not None:
+        run.write(kept.drop(_ROW_NUMBER))
+    return summary
+
+
+@job(writes=False)
+def forget(run: Run, *, index: str, id: str) -> Summary:
+    """Remove the input's ids from an index, so that their duplicates may survive a later batch.
+
+    Args:
+        index: The Delta path, or table:NAME, that dedup keeps.
+        id: The input's column of ids.
+    """
+    df, held = open_index(run, index, id, None, {}, must_exist=True)
+    return {"rows_removed": held.remove(df)}
+
+
+def open_index(
+    run: Run, index: str, id: str, column: str | None, options: dict[str, Any], *, must_exist: bool = False
+) -> tuple[DataFrame, DuplicateIndex]:
+    """Return the input's rows and the index."""
+    if options.pop("metric", "jaccard") != "jaccard":
+        raise ParameterError("An index compares only by Jaccard similarity. Leave out the metric.")
+    name, df = run.use_index(index), run.rows()
+    if must_exist and Store(run.spark, name).settings() is None:
+        raise StorageError(f"There is no index at {name}. The first run of dedup --index creates it.")
+    return df, DuplicateIndex(run.spark, name, id, column, **options)
+
+
+def _order(keep: Names | None) -> list[Column]:
+    return list(map(_sort_order, keep or ()))
 
 
 def _sort_order(key: str) -> Column:

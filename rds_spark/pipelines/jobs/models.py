@@ -1,0 +1,213 @@
+"""The jobs that fit a model, and the one that applies it."""
+
+import dataclasses
+import functools
+import inspect
+import warnings
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+
+import rds_spark as rds
+from rds_spark.core.parameters import whole_number
+from rds_spark.engine import require_new
+from rds_spark.errors import ParameterError
+from rds_spark.linalg.model import LinearModel
+from rds_spark.pipelines.csv_input import require_clean_numbers
+from rds_spark.pipelines.job import Names, Summary, check_options, job
+from rds_spark.pipelines.jobs.features import FEATURES, feature_columns, keep_columns, require_columns
+from rds_spark.pipelines.run import Run
+
+_MOST_NUMBERS = 100_000  # in a summary
+_CONSTRAINTS = {
+    "non_negative": "NonNegative",
+    "simplex": "Simplex",
+    "ball": "Ball",
+    "l1_ball": "L1Ball",
+    "box": "Box",
+}
+
+
+@dataclasses.dataclass(kw_only=True)
+class _Fitting:
+    """What every job that fits a whole table is told.
+
+    Args:
+        model: A file to save the model in, for the predict job.
+        output_column: What to call the prediction or the scores in the output.
+    """
+
+    features: Names = FEATURES
+    model: str | None = None
+    keep: Names | None = None
+    output_column: str | None = None
+
+
+@job(_Fitting, rds.lstsq)
+def lstsq(run: Run, *, label: str = "label", **options: Any) -> Summary:
+    """Fit least squares and print the coefficients. An output gets the rows with their predictions."""
+    return _fit(run, rds.lstsq, label=label, **options)
+
+
+@job(_Fitting, rds.sgd)
+def sgd(
+    run: Run, *, label: str = "label", constraint: str | None = None, start: str | None = None, **options: Any
+) -> Summary:
+    """Fit a linear model and print the coefficients. An output gets the rows with their predictions.
+
+    Args:
+        start: The file of an earlier model of the same features, to begin from.
+    """
+    earlier = start and rds.load(start)
+    return _fit(run, rds.sgd, label=label, constraint=_constraint(constraint), start=earlier, **options)
+
+
+@job(_Fitting, rds.svd)
+def svd(run: Run, *, k: int, **options: Any) -> Summary:
+    """Find the k largest singular values and their vectors. An output gets the rows with their scores."""
+    return _fit(run, rds.svd, k=k, **options)
+
+
+@job(_Fitting, rds.svd)
+def pca(run: Run, *, k: int, **options: Any) -> Summary:
+    """Find the k directions of greatest variance. An output gets the rows with their scores."""
+    return _fit(run, rds.pca, k=k, **options)
+
+
+@job(rds.OnlineLearner, writes=False)
+def online(
+    run: Run,
+    *,
+    model: str,
+    order_by: Names,
+    batch_id: int = 0,
+    features: Names = FEATURES,
+    label: str = "label",
+    weight: str | None = None,
+    missing: Literal["error", "drop"] = "error",
+    stream: str = "default",
+    classes: Names | None = None,
+    constraint: str | None = None,
+    **options: Any,
+) -> Summary:
+    """Learn the rows one by one, in order, going on from the model that the last batch left.
+
+    Args:
+        model: The file that holds the learner. The first batch creates it, and each later one updates it.
+        order_by: The columns that put the rows in order.
+        batch_id: A number that grows from batch to batch, such as 20260131. A batch whose number is not above
+            the last one's is a rerun, and is not learned again.
+        weight: A column of row weights.
+        missing: What to do about a null, NaN or infinity.
+        stream: A name for each source of batches that numbers them on its own.
+        loss: Any loss of the sgd job.
+        intercept: Whether to learn an intercept.
+        radius: A bound on the distance from zero to the best model.
+        lipschitz: A bound on the norm of a gradient. By default the step adapts to those that it meets.
+        horizon: With lipschitz, the number of rows that will be learned in all.
+        step_size: A fixed step, in place of the one that bounds the regret.
+        huber_delta: The residual at which Huber loss turns from quadratic to linear.
+    """
+    if run.overwrite:
+        raise ParameterError(f"This job updates its model. To start anew, delete {model} or name another.")
+    whole_number("batch_id", batch_id, 0)
+    are_numbers = classes and all(it.removeprefix("-").isdecimal() for it in classes)
+    labels = [int(it) if are_numbers else it for it in classes] if classes else None
+    learner = rds.OnlineLearner(classes=labels, constraint=_constraint(constraint), **options)
+    run.check_model(model, updates=True)
+    teacher = functools.partial(
+        learner.foreach_batch, order_by=order_by, path=model, weight=weight, missing=missing, stream=stream
+    )
+    teacher(features, label)  # takes over the saved learner, unless its settings differ
+    before, df = learner.steps, run.rows()
+    teacher(feature_columns(df, features, [label, weight, *order_by]), label)(df, batch_id)
+    if learner.steps == before:
+        warnings.warn(f"Batch {batch_id} is empty, or not newer than the last one learned.", stacklevel=1)
+    facts = {name: getattr(learner, name) for name in ("steps", "cumulative_loss", "classes")}
+    if learner.encoding:
+        facts["coefficients"] = _by_feature(learner.encoding.names, learner.coefficients)
+        facts |= {"intercept": learner.intercept, "regret_bound": learner.regret_bound}
+    return {"model": model, "rows": learner.steps - before, **facts}
+
+
+@job()
+def predict(run: Run, *, model: str, keep: Names | None = None, output_column: str | None = None) -> Summary:
+    """Write the rows with a saved model's predictions or scores, which are null where it cannot use a row.
+
+    Args:
+        model: The file that lstsq, sgd, online, pca, svd or embed saved.
+        output_column: What to call the prediction or the scores.
+    """
+    run.require_output()
+    fit = rds.load(model)
+    if isinstance(fit, rds.TopicModel) and fit.column:
+        df = run.rows()
+    elif encoding := getattr(fit, "encoding", None):
+        # What the model knows, a file need not show: the highest index, or that 1 and 2 are categories.
+        categories = [name for name, levels in encoding.levels.items() if isinstance(levels[0], str)]
+        known: dict[str, dict[str, Any]] = {
+            "libsvm": {"numFeatures": encoding.length},
+            "csv": {"text": categories},
+        }
+        df = run.rows(**known.get(run.source.format, {}))
+        require_clean_numbers(df, encoding.columns)
+    else:
+        raise ParameterError(
+            f"{model} holds a {type(fit).__name__} that knows no columns. Give a model fitted on a table."
+        )
+    scored = fit.transform(df, **({"output": output_column} if output_column else {}))
+    run.write(keep_columns(scored, df, keep))
+    return {"model": model}
+
+
+def _fit(run: Run, function: Callable[..., Any], **options: Any) -> Summary:
+    """Fit, write the rows with what the model makes of them, save the model, and describe it."""
+    asked = _Fitting(**{name: options.pop(name) for name in _Fitting.__annotations__ if name in options})
+    check_options(function, asked.features, **options)
+    run.check_model(asked.model)
+    df = run.rows()
+    output = asked.output_column or ("prediction" if "label" in options else "scores")
+    if run.output:
+        require_new(df, output)
+        require_columns(df, asked.keep)
+    fit = function(df, feature_columns(df, asked.features, map(options.get, ("label", "weight"))), **options)
+    summary = {"model": asked.model, **_describe(fit)}
+    if run.output:
+        run.write(keep_columns(fit.transform(df, output=output), df, asked.keep))
+    run.save(fit, asked.model)
+    return summary
+
+
+def _describe(fit: Any) -> Summary:
+    """Return what the model has for each feature, by name, and each fact that is a single value."""
+    facts = {name: it for name, it in inspect.getmembers(fit) if name[0] != "_" and name != "kind"}
+    if isinstance(fit, LinearModel):
+        shape, shown = fit.coefficients.shape, ["intercept", "classes"]
+        arrays = [name for name, it in facts.items() if isinstance(it, np.ndarray) and it.shape == shape]
+    else:
+        arrays, shown = ["components"], ["singular_values", "explained_variance_ratio"]
+    return {
+        **{name: _by_feature(fit.feature_names, facts[name]) for name in arrays},
+        **{name: facts[name] for name in shown if facts.get(name) is not None},
+        **{name: value for name, value in facts.items() if np.isscalar(value)},
+    }
+
+
+def _by_feature(names: list[str], values: np.ndarray) -> dict[str, Any] | None:
+    return dict(zip(names, values.T, strict=True)) if values.size <= _MOST_NUMBERS else None
+
+
+def _constraint(text: str | None) -> Any:
+    if text is None:
+        return None
+    name, _, numbers = text.partition(":")
+    try:
+        return getattr(rds, _CONSTRAINTS[name])(*map(float, Names.parse(numbers)))
+    except ParameterError:
+        raise
+    except (KeyError, TypeError, ValueError):
+        raise ParameterError(
+            f"constraint must be non_negative, simplex, ball:RADIUS, l1_ball:RADIUS or box:LOWER,UPPER, "
+            f"not {text!r}."
+        ) from None
