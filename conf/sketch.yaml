@@ -14,6 +14,10 @@ sketches:
   top_pages: {kind: frequent_items, column: url, eps: 1e-3}
   views: {kind: count}
 
-# To build one day on a schedule, so that a rerun or a backfill is safe:
+# On a schedule, with a Delta input: fold in only the new rows, exactly once (docs/incremental.md).
+# incremental: true
+# on_delete: keep             # sketches outlive deleted rows; or rebuild. Unset, a delete stops the job.
+
+# Or build one day from any input, so that a rerun or a backfill is safe:
 # where: to_date(time) = '2026-01-31'
 # replace_where: day = '2026-01-31'

@@ -1,5 +1,6 @@
 """The sketch job."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -9,10 +10,13 @@ import rds_spark as rds
 from rds_spark.core.parameters import one_of
 from rds_spark.engine import quoted
 from rds_spark.errors import ParameterError
+from rds_spark.pipelines import reading
 from rds_spark.pipelines.csv_input import require_clean_numbers
 from rds_spark.pipelines.job import Names, Summary, job, require_known
 from rds_spark.pipelines.jobs import answers
 from rds_spark.pipelines.run import Run
+from rds_spark.sketching.incremental.definition import Definition
+from rds_spark.sketching.incremental.update import OnDelete, update
 from rds_spark.sketching.specs import Spec, UnsizedBloomSpec, sized_layout
 
 _OF_KEYS = (rds.bloom, rds.count_min, rds.minhash, rds.frequent_items)
@@ -30,6 +34,8 @@ def sketch(
     by: Names | None = None,
     name: str = "sketch",
     sketches: dict[str, dict[str, Any]] | None = None,
+    incremental: bool = False,
+    on_delete: OnDelete | None = None,
     **options: Any,
 ) -> Summary:
     """Build sketches in one pass, and write a row for each group.
@@ -42,6 +48,9 @@ def sketch(
         by: The columns or SQL expressions to group by. By default, all rows are one group.
         name: What to call the column of sketches.
         sketches: In YAML, several sketches by name, each with its kind, column and options.
+        incremental: Fold only the new rows of a Delta input into a Delta output, exactly once.
+        on_delete: With --incremental, if rows were removed from the input: keep them in the sketches, or
+            rebuild without them. By default that is an error, and nothing changes.
         capacity: bloom: the distinct keys of the largest roll-up. Without --by, they can be counted.
         fpp: bloom: the rate of false positives.
         eps: count_min and frequent_items: the most that a count is off, as a share of the total.
@@ -54,8 +63,12 @@ def sketch(
     if sketches and single:
         raise ParameterError(f"{next(iter(single))} is given beside sketches. Move it into one of them.")
     wanted = sketches or {name: single}
-    for title, described in wanted.items():
-        spec = _spec(title, described, None)
+    specs = {title: _spec(title, described, None) for title, described in wanted.items()}
+    if incremental:
+        return _update(run, Definition.of(by, run.where, specs), on_delete)
+    if on_delete:
+        raise ParameterError("--on-delete applies only with --incremental.")
+    for spec in specs.values():
         if by and isinstance(spec, UnsizedBloomSpec):
             sized_layout(spec)
     kinds = [described["kind"] for described in wanted.values()]
@@ -70,6 +83,22 @@ def sketch(
             answers.distinct_counts(built) if kinds == ["minhash"] else answers.top_keys(built, answers.TOP)
         )
     return answers.deliver(run, built, len(groups), answers.LIMIT)
+
+
+def _update(run: Run, definition: Definition, on_delete: OnDelete | None) -> Summary:
+    run.require_output()
+    for flag, given in (("append", run.append), ("replace-where", run.replace_where), ("read", run.read)):
+        if given:
+            raise ParameterError(f"--incremental chooses what to read and to replace. Leave out --{flag}.")
+    run.check(updates=True)
+    source, target = run.source, run.target
+    assert target is not None
+    for place in (source, target):
+        if not place.is_transactional:
+            raise ParameterError(f"--incremental needs Delta tables, and {place} is {place.format}.")
+    done = update(run.spark, str(source), str(target), definition, on_delete, run.overwrite)
+    run.output_rows = reading.read(run.spark, target, {}).count()
+    return dataclasses.asdict(done)
 
 
 def _spec(title: str, described: dict[str, Any], df: DataFrame | None) -> Spec:

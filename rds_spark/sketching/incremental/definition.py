@@ -77,7 +77,7 @@ class Definition:
         is_named = any(name.lower() in expressions for name in instants)
         return (
             session_zone(rows)
-            if is_named or re.search("unix|timestamp|zone|date_trunc", expressions)
+            if is_named or re.search("unix|timestamp|zone|hour|date_trunc|date_format|window", expressions)
             else None
         )
 
@@ -124,7 +124,7 @@ class Definition:
         return engine.fold_by(sketches, self.groups_of(sketches), inputs, aggregators)
 
     def groups_of(self, sketches: DataFrame) -> list[str]:
-        return sketches.columns[: len(self.by)]
+        return [name for name in sketches.columns if name not in self.sketches]
 
     def keyed(self, sketches: DataFrame) -> DataFrame:
         """Add the group as one column, GROUP, which joins even where a part of it is null."""

@@ -21,6 +21,7 @@ _ABSENT = re.compile(
     "|DELTA_MISSING_DELTA_TABLE|DELTA_FILE_NOT_FOUND"
 )
 _NEEDS_COLUMN_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
+_PASSWORD = re.compile(r"(://[^/:@]*:)(?!\d+/)[^@]+(?=@)")
 _FIRST_PAGE = 16
 
 
@@ -54,7 +55,7 @@ class DeltaTable:
             self._name = self._sql_name = ".".join(map(engine.quoted, self._parts))
 
     def __str__(self) -> str:
-        return self.place
+        return _PASSWORD.sub(r"\1***", self.place)  # it is shown, and stored in other tables' logs
 
     def detail(self) -> Row | None:
         """Return the row of DESCRIBE DETAIL, or None if there is no Delta table."""

@@ -89,8 +89,9 @@ class _Sink:
                 f"{table} was fed from another checkpoint than {self.checkpoint}, so rows would count twice. "
                 f"Use that one, or {_START_AGAIN}."
             )
-        last = -1 if table.is_new else table.position and table.position["batch"]
+        last = -1 if table.is_new else table.position["batch"] if table.position else None
         if last == number:
+            batch.count()  # a stateful step upstream commits its state only when it has run to its end
             return
         if last is not None and last != number - 1:
             raise StorageError(

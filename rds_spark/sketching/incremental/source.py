@@ -17,6 +17,7 @@ from rds_spark.sketching.incremental.delta import Commit, DeltaTable, as_pattern
 from rds_spark.sketching.incremental.effects import ADDING, Effect, effect_of
 from rds_spark.sketching.incremental.table import Overtaken, Position
 
+RETYPED = "the type of a column changed"
 _ONE_BATCH = 2**31 - 1
 _OBSTACLES = {
     "DELTA_SOURCE_IGNORE_DELETE|DELTA_SOURCE_TABLE_IGNORE_CHANGES": "rows were removed",
@@ -69,9 +70,11 @@ class Source:
     def newest(self) -> Commit:
         return next(self.delta.history())
 
-    def position(self, commit: Commit, *, kept: bool) -> Position:
-        source = {"id": self.id, "name": str(self), "version": commit.version, "commit": _digest(commit)}
-        return {"source": source, "kept": kept}
+    def position(self, commit: Commit, rows: DataFrame, *, kept: bool) -> Position:
+        """`rows` has the columns that the sketches read."""
+        source = {"id": self.id, "name": str(self), "version": commit.version}
+        digests = {"commit": _commit_digest(commit), "columns": _digest(sorted(rows.dtypes))}
+        return {"source": {**source, **digests}, "kept": kept}
 
     def commits_after(self, position: Position) -> list[Commit]:
         """Return them oldest first, or raise `CannotUpdate` if the log does not go on from `position`."""
@@ -80,7 +83,7 @@ class Source:
             raise CannotUpdate("the source was dropped and made again")
         commits = list(self.delta.history(back_to=source["version"]))[::-1]
         if commits and commits[0].version == source["version"]:
-            is_continued = _digest(commits.pop(0)) == source["commit"]
+            is_continued = _commit_digest(commits.pop(0)) == source["commit"]
         else:
             is_continued = bool(commits)
         if not is_continued:
@@ -88,14 +91,6 @@ class Source:
         if commits and commits[-1].version - source["version"] != len(commits):
             raise CannotUpdate(f"the source's log after version {source['version']} has expired")
         return commits
-
-    def is_retyped(self, commits: list[Commit]) -> bool:
-        """A comment on a column and a wider type have the same name in the history."""
-        if not any(commit.operation.startswith("CHANGE COLUMN") for commit in commits):
-            return False
-        with naming_obstacles():
-            before, now = (self.delta.read(it).dtypes for it in (commits[0].version - 1, commits[-1].version))
-        return not set(before) <= set(now)
 
     @contextlib.contextmanager
     def appended(
@@ -116,7 +111,10 @@ class Source:
                 maxFilesPerTrigger=_ONE_BATCH,
                 skipChangeCommits=not strict,
             )
-            rows, offset = (_copied if spilling.has_scratch() else _captured)(narrow(stream), cleanup)
+            stream = narrow(stream)
+            if _digest(sorted(stream.dtypes)) != position["source"]["columns"]:
+                raise CannotUpdate(RETYPED)
+            rows, offset = (_copied if spilling.has_scratch() else _captured)(stream, cleanup)
             if offset["reservoirId"] != self.id or offset["index"] >= 0:
                 raise Overtaken
             last = offset["reservoirVersion"] - 1
@@ -181,8 +179,10 @@ def _needs_scratch() -> StorageError:
     return StorageError("This platform needs a folder to read new rows. Pass scratch=, such as a volume.")
 
 
-def _digest(commit: Commit) -> str:
+def _commit_digest(commit: Commit) -> str:
     """Tell a version from another of the same number, after a table's files were put back from a backup."""
-    return hashlib.sha256(
-        json.dumps([commit.operation, sorted(commit.metrics.items())]).encode()
-    ).hexdigest()[:16]
+    return _digest([commit.operation, sorted(commit.metrics.items())])
+
+
+def _digest(facts: object) -> str:
+    return hashlib.sha256(json.dumps(facts).encode()).hexdigest()[:16]

@@ -114,7 +114,8 @@ class SketchTable:
             )
 
     def fits(self, sketches: DataFrame) -> bool:
-        return _types(self.rows) == _types(sketches)
+        groups_of = self._definition.groups_of
+        return _types(self.rows) == _types(sketches) and groups_of(self.rows) == groups_of(sketches)
 
     def replace(self, sketches: DataFrame, position: Position, time_zone: str | None) -> None:
         """Commit `sketches` as the whole table."""

@@ -13,7 +13,7 @@ from rds_spark.sketching.incremental import losses
 from rds_spark.sketching.incremental.definition import GROUP, Definition
 from rds_spark.sketching.incremental.delta import Commit, DeltaTable, Place
 from rds_spark.sketching.incremental.effects import ADDING, PERHAPS_ADDING, REMOVING, Effect, effect_of
-from rds_spark.sketching.incremental.source import Addition, CannotUpdate, Source
+from rds_spark.sketching.incremental.source import RETYPED, Addition, CannotUpdate, Source
 from rds_spark.sketching.incremental.table import Position, SketchTable, TypesChanged, held, until_committed
 from rds_spark.sketching.specs import Spec
 
@@ -91,8 +91,8 @@ def update(
 
     def attempt() -> SketchUpdate:
         origin, table = Source(reading), SketchTable(writing, definition)
-        if table.id == origin.id:
-            raise StorageError(f"The target {table} is the source. Choose another.")
+        if table.id == origin.id or writing.place.startswith(f"{reading.place}/"):
+            raise StorageError(f"The target {table} is the source, or lies inside it. Choose another.")
         run = _Run(definition, origin, table, on_delete)
         return run.rebuild("built") if overwrite or table.is_new else run.catch_up()
 
@@ -141,7 +141,7 @@ class _Run:
 
     def rebuild(self, action: Action, reason: str | None = None) -> SketchUpdate:
         newest, rows = self._snapshot()
-        position = self.source.position(newest, kept=False)
+        position = self.source.position(newest, self.definition.narrowed(rows), kept=False)
         self.table.replace(self.definition.aggregate(rows), position, self.definition.time_zone(rows))
         return SketchUpdate(action, newest.version, False, reason)
 
@@ -160,12 +160,10 @@ class _Run:
     def _fold(self, position: Position, commits: list[Commit], *, keeping: bool) -> SketchUpdate:
         """Add the appended rows. If `keeping`, pass over deletes, and build rewritten groups anew."""
         definition, effects = self.definition, set(map(effect_of, commits))
-        if self.source.is_retyped(commits):
-            raise CannotUpdate("the type of a column changed")
         kept = position["kept"] or (keeping and bool(effects & REMOVING))
         with self.source.appended(position, commits, definition.narrowed, strict=not keeping) as added:
             newest, reason = added.commits[-1], None
-            reached = self.source.position(newest, kept=kept)
+            reached = self.source.position(newest, added.rows, kept=kept)
             try:
                 if keeping and effects - ADDING - {Effect.DELETE}:
                     reason = "rows were rewritten, so their groups were built anew"
@@ -173,7 +171,7 @@ class _Run:
                 else:
                     self.table.add(definition.aggregate(added.rows), reached)
             except TypesChanged:
-                raise CannotUpdate("the type of a column changed") from None
+                raise CannotUpdate(RETYPED) from None
         return SketchUpdate("updated", newest.version, kept, reason)
 
     def _mend(self, position: Position, added: Addition, reached: Position) -> None:
@@ -219,7 +217,8 @@ class _Run:
                 self._require_none(short.where("NOT gone"), reason)
                 gone = definition.keyed(table.rows).join(short, GROUP, "left_semi").drop(GROUP)
                 fresh = fresh.unionByName(gone)
-            table.replace(fresh, self.source.position(newest, kept=bool(first)), definition.time_zone(rows))
+            reached = self.source.position(newest, definition.narrowed(rows), kept=bool(first))
+            table.replace(fresh, reached, definition.time_zone(rows))
         return SketchUpdate("rebuilt", newest.version, bool(first), reason)
 
     def _require_none(self, lossy: DataFrame, reason: str) -> None:

@@ -1,0 +1,72 @@
+"""The judgements that need no table."""
+
+import pytest
+
+import rds_spark as rds
+from rds_spark.core.sketches.containment import contains
+from rds_spark.sketching.incremental.definition import Definition
+from rds_spark.sketching.incremental.delta import Commit
+from rds_spark.sketching.incremental.effects import Effect, effect_of
+
+
+def merge(deleted, updated, inserted, files):
+    rows = {"RowsDeleted": deleted, "RowsUpdated": updated, "RowsInserted": inserted, "FilesRemoved": files}
+    return Commit(1, "MERGE", {}, {f"numTarget{name}": str(count) for name, count in rows.items()})
+
+
+@pytest.mark.parametrize(
+    ("commit", "effect"),
+    [
+        (Commit(1, "STREAMING UPDATE", {"outputMode": "Append"}, {}), Effect.APPEND),
+        (Commit(1, "STREAMING UPDATE", {"outputMode": "Complete"}, {}), Effect.OVERWRITE),
+        (Commit(1, "DELETE", {}, {"num_deleted_rows": "0"}), Effect.DELETE),
+        (Commit(1, "DELETE", {}, {"numRemovedFiles": "0", "numDeletedRows": "3"}), Effect.DELETE),
+        (Commit(1, "DELETE", {}, {"numRemovedFiles": "0", "numDeletedRows": "0"}), Effect.NONE),
+        (Commit(1, "RESTORE", {}, {}, is_blind_append=True), Effect.RESTORE),
+        (Commit(1, "", {}, {}), Effect.UNKNOWN),
+        (Commit(1, "MERGE", {}, {}), Effect.UNKNOWN),
+        (merge(0, 0, 5, 0), Effect.APPEND),
+        (merge(0, 0, 5, 1), Effect.UPDATE),
+        (merge(2, 0, 0, 1), Effect.DELETE),
+        (merge(2, 0, 5, 1), Effect.OVERWRITE),
+        (merge(2, 1, 0, 1), Effect.UPDATE_AND_DELETE),
+    ],
+)
+def test_effects(commit, effect):
+    assert effect_of(commit) is effect
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        lambda: rds.BloomFilter(999),
+        lambda: rds.CountMinSketch(0.01),
+        lambda: rds.MinHash(16),
+        lambda: rds.FrequentItems(0.1),
+    ],
+)
+def test_a_sketch_contains_those_of_its_parts_alone(new):
+    def of(keys):
+        sketch = new()
+        sketch.update(keys)
+        return sketch.to_bytes()
+
+    part, others = [*range(100)] + [7] * 100, [*range(100, 400)]
+    assert contains(of(others + part), of(part))
+    assert contains(of(part), of([]))
+    assert not contains(of(others), of(part))
+    assert not contains(of(["a"] * 500), of(part))
+    assert not contains(None, of(part))
+
+
+def test_expressions_must_depend_on_their_row_alone(spark):
+    rows = spark.sql("SELECT 1 AS n, 'a' AS `current_user`, TIMESTAMP'2026-01-01' AS t")
+    for text in [
+        *("rand() < 0.5", "uuid() > 'a'", "t > current_date() - 7", "t < NOW ( )", "t > date'today'"),
+        *("n IN (SELECT 1)", "row_number() OVER (ORDER BY n) = 1", "input_file_name() = ''"),
+        *("_metadata.file_size > 0", "unix_timestamp() > n"),
+    ]:
+        with pytest.raises(rds.ParameterError, match="depends on more than its row"):
+            Definition.of(None, text, {"n": rds.count()}).require_repeatable(rows)
+    by = ["to_date(t) AS day", "lower(current_user)", "'now()'", "unix_timestamp(t)", "explode(array(n))"]
+    Definition.of(by, "current_user = 'today'", {"n": rds.count()}).require_repeatable(rows)
