@@ -22,6 +22,7 @@ class Kind(enum.IntEnum):
     SGD = 17
     DECOMPOSITION = 18
     ONLINE_LEARNER = 19
+    LSA = 20
 
 
 def opening(kind: Kind) -> bytes:

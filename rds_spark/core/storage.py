@@ -24,6 +24,7 @@ _CLASS_OF = {
     Kind.SGD: "rds_spark.optim.model:SgdFit",
     Kind.DECOMPOSITION: "rds_spark.linalg.decomposition:Decomposition",
     Kind.ONLINE_LEARNER: "rds_spark.optim.online:OnlineLearner",
+    Kind.LSA: "rds_spark.graph.topics:TopicModel",
 }
 
 
