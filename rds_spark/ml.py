@@ -223,7 +223,7 @@ class SgdClassifierModel(_Model, has.HasPredictionCol, has.HasRawPredictionCol, 
         for name, column in [
             (self.getRawPredictionCol(), _as_vector(raw, raw)),
             (self.getProbabilityCol(), None if shares is None else _as_vector(shares, raw)),
-            (self.getPredictionCol(), (F.array_position(raw, F.array_max(raw)) - 1).cast("double")),
+            (self.getPredictionCol(), F.expr(f"array_position({margins}, array_max({margins})) - 1D")),
         ]:
             if name and column is not None:
                 engine.require_new(scored, name)

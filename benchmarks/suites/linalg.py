@@ -50,6 +50,8 @@ def run(bench: Bench) -> None:
                 _pca(bench, matrix, source, data)
             if bench.wants("leverage", data) and not condition and source == "Parquet":
                 _leverage(bench, matrix, data)
+            if bench.wants("transform", data) and (width, condition, source) == (100, None, "Parquet"):
+                _transform(bench, matrix, data)
 
 
 def _least_squares(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
@@ -79,7 +81,9 @@ def _least_squares(bench: Bench, matrix: "Matrix", source: str, data: str) -> No
         )
     if bench.peers:
         _warm_up(bench.spark)
-    bench.compare(data, contenders, peers, _floor(bench, df, from_files))
+    floor = _floor(bench, df, from_files)
+    floor()  # A slow first run counts, so nobody's should be the one that fetches the files from disk.
+    bench.compare(data, contenders, peers, floor)
 
 
 def _pca(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
@@ -117,6 +121,26 @@ def _leverage(bench: Bench, matrix: "Matrix", data: str) -> None:
 
     ours = Run("`leverage_scores`", total, str, 1)
     bench.compare(data, [ours], [Run("3 scans by Spark", three_scans)], bench.read_floor(df))
+
+
+def _transform(bench: Bench, matrix: "Matrix", data: str) -> None:
+    """Scoring costs the same whatever the coefficients, so the models are fitted on a few rows."""
+    df = matrix.frame("Parquet")
+    few = df.limit(2 * matrix.shape.width).localCheckpoint()
+
+    def scoring(name: str, model: Any) -> Run:
+        return Run(name, lambda: drain(model.transform(df)))
+
+    fit, components = rds.lstsq(few, "features", "label"), rds.pca(few, "features", _COMPONENTS)
+    their_fit, their_components = (
+        LinearRegression().fit(few),
+        PCA(k=_COMPONENTS, inputCol="features").fit(few),
+    )
+    pairs = [
+        (scoring("`transform` of a fit", fit), [scoring("MLlib LinearRegressionModel", their_fit)]),
+        (scoring("`transform` of a PCA", components), [scoring("MLlib PCAModel", their_components)]),
+    ]
+    bench.compare_each(data, pairs, lambda: drain(df))
 
 
 @functools.cache

@@ -18,15 +18,18 @@ from rds_spark.errors import DataError
 from rds_spark.linalg.features import DOUBLE, DOUBLES, length_of, require_encodable, with_values
 from rds_spark.linalg.model import affine
 
-# MLlib's one operator for Wx + b with any number of outputs: they are its raw predictions.
-_OPERATOR = "org.apache.spark.ml.classification.LogisticRegressionModel"
+_ONE_OUTPUT = "org.apache.spark.ml.regression.LinearRegressionModel"
+_MANY_OUTPUTS = (
+    "org.apache.spark.ml.classification.LogisticRegressionModel"  # Its raw predictions are Wx + b.
+)
 _RAISED = f"\n{DataError.__module__}.{DataError.__name__}: "  # as `engine.deliberate_cause` finds it
 
 
 def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any, output: str) -> DataFrame:
     """Return `df` with ``weights @ row + offsets``: a double, or for a matrix an array. Null if unusable."""
+    row, vector, raw = (f"{name}_{uuid.uuid4().hex}" for name in ("row", "vector", "raw"))
     is_plain = not encoding.levels and encoding.fill is None
-    operator = _operator(df, np.atleast_2d(weights), np.atleast_1d(offsets)) if is_plain else None
+    operator = _operator(df, weights, offsets, raw) if is_plain else None
     if operator is None:
         function, length = functools.partial(affine, weights, offsets), np.size(offsets)
         data_type = DOUBLE if weights.ndim == 1 else DOUBLES
@@ -34,27 +37,28 @@ def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any
 
     require_encodable(df, encoding)
     engine.require_new(df, output)
-    row, vector, raw = (f"{name}_{uuid.uuid4().hex}" for name in ("row", "vector", "raw"))
     rows = df.withColumn(row, _row(df, encoding))
     vectors = rows.withColumn(vector, _vector(rows.schema[row], encoding))
-    operator.setFeaturesCol(vector).setRawPredictionCol(raw).setProbabilityCol("").setPredictionCol("")
-    scored = DataFrame(operator.transform(vectors._jdf), df.sparkSession)
-    scores = F.unwrap_udt(raw)["values"]
-    is_finite = F.abs(scores[0]) < math.inf  # One entry that is not makes every score so.
-    result = F.when(is_finite, scores[0] if weights.ndim == 1 else scores.cast(DOUBLES))
-    return scored.withColumn(output, result).drop(row, vector, raw)
+    scored = DataFrame(operator.setFeaturesCol(vector).transform(vectors._jdf), df.sparkSession)
+    scores = F.col(raw) if weights.ndim == 1 else F.unwrap_udt(F.col(raw))["values"].cast(DOUBLES)
+    first = scores if weights.ndim == 1 else scores[0]  # A NaN or infinite feature spoils every score.
+    return scored.withColumn(output, F.when(F.abs(first) < math.inf, scores)).drop(row, vector, raw)
 
 
-def _operator(df: DataFrame, weights: Floats, offsets: Floats) -> Any:
-    """Return the JVM's model, or None where it is out of reach."""
+def _operator(df: DataFrame, weights: Floats, offsets: Any, output: str) -> Any:
+    """Return an MLlib model in the JVM that computes the scores, or None where that is out of reach."""
     try:
         context = df.sparkSession.sparkContext
         from pyspark.ml.common import _py2java
         from pyspark.ml.linalg import DenseMatrix, DenseVector
 
+        if weights.ndim == 1:
+            vector = _py2java(context, DenseVector(weights))
+            return getattr(context._jvm, _ONE_OUTPUT)("rds", vector, float(offsets)).setPredictionCol(output)
         matrix = DenseMatrix(len(weights), weights.shape[1], weights.ravel(), isTransposed=True)
         arguments = (_py2java(context, it) for it in (matrix, DenseVector(offsets)))
-        return getattr(context._jvm, _OPERATOR)("rds_spark", *arguments, len(weights), True)
+        model = getattr(context._jvm, _MANY_OUTPUTS)("rds", *arguments, len(weights), True)
+        return model.setRawPredictionCol(output).setProbabilityCol("").setPredictionCol("")
     except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
         return None
 

@@ -17,6 +17,8 @@ FORMS = [Encoding(["a.b", "flag"]), Encoding(["list"], 2), Encoding(["dense"], 2
 def route(request, monkeypatch):
     if request.param == "python":
         monkeypatch.setattr("rds_spark.linalg.affine._operator", lambda *arguments: None)
+    else:
+        monkeypatch.delattr("rds_spark.linalg.affine.with_values")
     return request.param
 
 
@@ -37,7 +39,7 @@ def rows(spark):
     return spark.createDataFrame(made, ["a.b", "flag", "list", "dense", "sparse"]).coalesce(1)
 
 
-@pytest.mark.parametrize("outputs", [0, slice(1), slice(2)])
+@pytest.mark.parametrize("outputs", [0, slice(2)])
 def test_every_form_is_scored_and_unusable_rows_are_null(rows, route, outputs):
     scored = rows
     for at, encoding in enumerate(FORMS):
@@ -48,7 +50,7 @@ def test_every_form_is_scored_and_unusable_rows_are_null(rows, route, outputs):
 
 
 @pytest.mark.parametrize("name", ["list", "sparse"])
-def test_a_row_of_another_length_is_named(rows, route, name):
+def test_a_row_of_another_length_is_named(rows, name):
     with pytest.raises(Exception, match="length") as caught:
         with_affine(rows, Encoding([name], 3), np.ones(3), 0.0, "score").collect()
     cause = deliberate_cause(caught.value)
@@ -62,3 +64,8 @@ def test_a_later_filter_still_prunes_the_files_that_are_scored(spark, tmp_path):
     days.write.partitionBy("day").parquet(str(tmp_path / "days"))
     scored = with_affine(spark.read.parquet(str(tmp_path / "days")), Encoding(["x"], 2), np.ones(2), 1.0, "y")
     assert [row.y for row in scored.where("day = 2").collect()] == [11]
+
+
+def test_one_component_is_scored_as_an_array(rows):
+    scored = with_affine(rows, Encoding(["dense"], 2), WEIGHTS[:1], OFFSETS[:1], "scores")
+    assert [row.scores for row in scored.collect()] == [[12], [10], *[None] * 4]

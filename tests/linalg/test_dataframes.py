@@ -66,7 +66,8 @@ def test_pca_matches_scikit_learn_after_loading(table, method):
     found, peer = rds.from_bytes(rds.pca(df, "x", 3, method=method, tolerance=1e-9).to_bytes()), PCA(3).fit(x)
     assert found.explained_variance == pytest.approx(peer.explained_variance_)
     assert found.explained_variance_ratio == pytest.approx(peer.explained_variance_ratio_)
-    assert np.allclose(column(found.transform(df), "scores"), peer.transform(x), atol=1e-7)
+    signs = np.sign(np.sum(found.components * peer.components_, axis=1))  # Its own vary with its release.
+    assert np.allclose(column(found.transform(df), "scores"), peer.transform(x) * signs, atol=1e-7)
     assert found.reconstruction_error == pytest.approx(
         np.linalg.norm(x - peer.inverse_transform(peer.transform(x)))
     )

@@ -184,20 +184,23 @@ def from_rows(rows: Floats, centre: Centre, ridge: float) -> Factor:
 def _assemble(
     upper: Floats, reached: Floats, objective: float, scale: Floats, order: NDArray[np.intp]
 ) -> tuple[Factor, float]:
-    """Return the factor for the trapezoid of the scaled columns `order`, and the norm of its inverse."""
+    """Return the factor for the trapezoid of the scaled columns `order`, and the norm of its inverse.
+
+    `upper` may be overwritten.
+    """
     rank = len(upper)
     kept, square = order[:rank], upper[:, :rank]
-    inverse = lapack.dtrtri(square)[0] if rank else square
-    inverse_norm = _norm(inverse)
-    condition = max(_norm(square) * inverse_norm, 1.0)
-    basis, solution = np.zeros((len(scale), rank), order="F"), np.zeros(len(scale))
-    if np.array_equal(kept, np.arange(len(scale))):
-        np.divide(inverse, scale[:, None], out=basis)
-    else:
-        basis[kept] = inverse / scale[kept, None]
+    solution = np.zeros(len(scale))
     solution[kept] = _divide(square, reached) / scale[kept]
+    norm, relations = _norm(square), _divide(square, upper[:, rank:])
+    basis = inverse = lapack.dtrtri(square, overwrite_c=True)[0] if rank else square
+    inverse_norm = _norm(inverse)
+    inverse /= scale[kept, None]
+    if not np.array_equal(kept, np.arange(len(scale))):
+        basis = np.zeros((len(scale), rank), order="F")
+        basis[kept] = inverse
+    condition = max(norm * inverse_norm, 1.0)
     error = EPSILON * (condition + math.sqrt(rank) * inverse_norm)
-    relations = _divide(square, upper[:, rank:])
     factor = Factor(basis, solution, float(objective), scale, condition, error, kept, order[rank:], relations)
     return factor, inverse_norm
 
@@ -209,7 +212,7 @@ def _divide(upper: Floats, right: Floats, trans: str = "N") -> Floats:
 def _norm(matrix: Floats) -> float:
     """Return the largest singular value: for a large matrix, a power iteration's slightly low estimate."""
     if len(matrix) <= _EXACT_NORM_WIDTH:
-        return float(np.linalg.norm(matrix, 2)) if matrix.size else 0.0
+        return float(linalg.svdvals(matrix, check_finite=False)[0]) if matrix.size else 0.0
     vector = _random(len(matrix))
     for _ in range(8):
         image = matrix @ (vector / np.linalg.norm(vector))
