@@ -19,7 +19,7 @@ from rds_spark.core.parameters import fraction, one_of, random_seed
 from rds_spark.core.similarity import buckets
 from rds_spark.core.similarity.banding import Banding, cosine_banding, hyperplane_agreement, jaccard_banding
 from rds_spark.core.similarity.buckets import Bitmap, Census, Memberships
-from rds_spark.core.similarity.items import Longs
+from rds_spark.core.similarity.items import NO_LONGS, Longs
 from rds_spark.core.similarity.routing import Block, buffered, by_route, scatter_pairs
 from rds_spark.engine.source import Batches
 from rds_spark.engine.tree import task_limit
@@ -29,6 +29,7 @@ from rds_spark.similarity.report import PairReport
 from rds_spark.similarity.tables import Decoder, Table
 
 LISTED_BYTES = 32 << 20  # Memberships up to this size go to every task, as in a broadcast join.
+GROUP_BYTES = 64 << 20  # A larger bucket is split among tasks.
 _ENTRIES_PER_ROUTE = 1 << 20
 _ITEM_BYTES_PER_ROUTE = 256 << 20
 _CANDIDATES_PER_ROUTE = 1 << 28
@@ -67,11 +68,15 @@ class Goal:
 
 @dataclass(frozen=True)
 class Candidates:
-    """`parcels` are lazy messages over `routes` routes, or None if no two rows share a bucket."""
+    """`parcels` are lazy messages over `routes` routes, or None if no two rows share a bucket.
+
+    Once they are no longer read, `memberships` can be released.
+    """
 
     parcels: DataFrame | None
     routes: int
     report: PairReport
+    memberships: DataFrame
 
 
 def candidates(
@@ -81,7 +86,7 @@ def candidates(
     spark, rows = tables[0].df.sparkSession, sum(table.count for table in tables)
     banding = banding or goal.banding(rows, tables[0].width)
     routes, across = routes_for(rows * (banding.bands + 1), _ENTRIES_PER_ROUTE), len(tables) > 1
-    room = LISTED_BYTES // min(routes, task_limit(spark))
+    room, group_bytes = LISTED_BYTES // min(routes, task_limit(spark)), GROUP_BYTES
 
     def no_census() -> Census:
         return Census(Bitmap(rows), room)
@@ -92,7 +97,7 @@ def candidates(
             part
             for inbox in inboxes
             for part in buckets.memberships(
-                np.concatenate(list(inbox)), census, across=across, complete=listing
+                np.concatenate(list(inbox)), census, across=across, complete=listing, group_bytes=group_bytes
             )
         )
         for memberships in map(np.concatenate, buffered(found)):
@@ -101,16 +106,21 @@ def candidates(
         yield NOTE, census
 
     entries = _union([_entries(table, tables, banding, goal.seed, routes) for table in tables])
-    grouped, census = hold(relay(entries, routes, find_groups), no_census, Bitmap.size_for(rows) + room)
+    grouped, census = hold(
+        relay(entries, routes, find_groups), routes, no_census, Bitmap.size_for(rows) + room
+    )
+    if census.listed is not None:
+        engine.release(grouped)
     for table in tables:
         if len(suspects := census.repeated[census.repeated & 1 == table.decoder.side]):
             table.require_unique(suspects)
     report = PairReport(rows, *banding, banding.recall(goal.agreement), census.candidates)
     if not census.memberships:
-        return Candidates(None, 1, report)
+        return Candidates(None, 1, report, grouped)
     compared = census.candidates if listing else min(census.candidates, 1024 * census.memberships)
     destinations = routes_for(max(census.nbytes / _ITEM_BYTES_PER_ROUTE, compared / _CANDIDATES_PER_ROUTE), 1)
-    return Candidates(_parcels(tables, grouped, census, routes, destinations, listing), destinations, report)
+    parcels = _parcels(tables, grouped, census, routes, destinations, listing)
+    return Candidates(parcels, destinations, report, grouped)
 
 
 def _entries(table: Table, tables: Sequence[Table], banding: Banding, seed: int, routes: int) -> DataFrame:
@@ -143,11 +153,14 @@ def _parcels(
     """Address the rows where they are read, if memberships are few. Otherwise both meet at a ref's home."""
     is_listed = census.listed is not None
     lookup = Memberships(np.concatenate(census.listed)) if census.listed else census.marked
-    shared: engine.Shared[Any] = engine.share(grouped.sparkSession, (lookup, census.repeated))
+    ambiguous = (
+        NO_LONGS if with_ids else census.repeated
+    )  # An edge could not tell two ids with one ref apart.
+    shared: engine.Shared[Any] = engine.share(grouped.sparkSession, (lookup, ambiguous))
 
     def is_wanted(refs: Longs) -> Any:
-        lookup, repeated = shared.get()
-        return lookup.holds(refs) & ~np.isin(refs, repeated)  # Different ids with one ref are left alone.
+        lookup, ambiguous = shared.get()
+        return lookup.holds(refs) & ~np.isin(refs, ambiguous)
 
     def send(decoder: Decoder, batches: Batches) -> Messages:
         for block in decoder.blocks(batches, is_wanted):

@@ -26,8 +26,11 @@ def send_edges(edges: Longs, routes: int) -> Messages:
     return scatter_pairs(components.both_ways(edges), routes)
 
 
-def connect(messages: DataFrame, routes: int, edges: int) -> DataFrame:
-    """Return each ref that has an edge, with the least ref of its component."""
+def connect(held: DataFrame, routes: int, edges: int) -> tuple[DataFrame, DataFrame]:
+    """Return each ref that has an edge with the least ref of its component, and what to release afterwards.
+
+    The first is lazy. `held` is used up.
+    """
 
     def at_once(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
         parts = [part[part[:, 0] < part[:, 1]] for part in itertools.chain.from_iterable(inboxes)]
@@ -37,12 +40,13 @@ def connect(messages: DataFrame, routes: int, edges: int) -> DataFrame:
         return (_columns(components.star_labels(np.concatenate(list(inbox)))) for inbox in inboxes)
 
     if edges <= EDGES_IN_ONE_TASK:
-        return engine.snapshot(conclude(messages, 1, at_once, LABELS))
+        return conclude(held, 1, at_once, LABELS), held
     wider = max(routes, routes_for(edges, _EDGES_PER_ROUTE))
-    return engine.snapshot(conclude(_stars(messages, routes, wider), wider, of_stars, LABELS))
+    stars, held = _stars(held, routes, wider)
+    return conclude(stars, wider, of_stars, LABELS), held
 
 
-def _stars(messages: DataFrame, first_routes: int, routes: int) -> DataFrame:
+def _stars(held: DataFrame, first_routes: int, routes: int) -> tuple[DataFrame, DataFrame]:
     """Take star steps until one finds nothing but stars. It takes O(log^2 n) of them, and usually log n."""
 
     def large(inboxes: Inboxes) -> Messages:
@@ -55,11 +59,14 @@ def _stars(messages: DataFrame, first_routes: int, routes: int) -> DataFrame:
         for inbox in inboxes:
             yield from send_edges(components.small_star(np.concatenate(list(inbox))), routes)
 
+    replies = relay(held, first_routes, large)
     while True:
-        held, unsettled = hold(relay(messages, first_routes, large), Effort, 1)
-        messages, first_routes = relay(held, routes, small), routes
+        earlier, (held, unsettled) = held, hold(replies, routes, Effort, 1)
+        engine.release(earlier)
+        messages = relay(held, routes, small)
         if not unsettled.edges:
-            return messages
+            return messages, held
+        replies = relay(messages, routes, large)
 
 
 def _columns(labels: Longs) -> list[pa.Array]:

@@ -1,30 +1,28 @@
 """Clusters of near-duplicates, and one survivor of each."""
 
+import contextlib
 import dataclasses
-import warnings
-from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Literal
 
-from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, Window
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.routing import Parcel
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.verification import Effort, Verifier
-from rds_spark.errors import ParameterError
 from rds_spark.similarity.candidates import Goal, candidates
 from rds_spark.similarity.components import LABELS, REF, ROOT, connect, send_edges
-from rds_spark.similarity.exchange import NOTE, Inboxes, Messages, hold, relay
-from rds_spark.similarity.report import BucketWarning, PairReport, reported
-from rds_spark.similarity.tables import Table, ref_of, require_columns
-
-Keep: TypeAlias = engine.ColumnLike | Sequence[engine.ColumnLike] | None
+from rds_spark.similarity.exchange import NOTE, Inboxes, Messages, hold, relay, settled
+from rds_spark.similarity.ordering import Keep, Ordered
+from rds_spark.similarity.report import PairReport, reported, warn_cut_short
+from rds_spark.similarity.tables import Table, ref_of
 
 RANK = "__rds_rank"
-_BROADCAST_KEYS = 1 << 20
+_BROADCAST_NUMBERS, _BROADCAST_OTHERS = 1 << 21, 1 << 17  # rows; an id may be a long URL
 
 
 def near_duplicates(
@@ -40,6 +38,7 @@ def near_duplicates(
     normalize: bool = True,
     seed: int = 0,
     output: str = "cluster",
+    scratch: engine.Scratch = None,
 ) -> DataFrame:
     """Return every row's id and its `cluster`: the smallest id that a chain of similar pairs leads to.
 
@@ -50,13 +49,15 @@ def near_duplicates(
     [(1, 1), (2, 2), (3, 1)]
     """
     goal, shingling = Goal.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
-    table = Table.of(df, id, col, metric, shingling)
-    (name,) = df.select(engine.column(df, id)).columns
-    engine.require_new(table.df.select(F.col("id").alias(name)), output)
-    labels, report = clusters_of(table, goal)
-    ids = table.df.select("id")
-    smallest = F.min("id").over(Window.partitionBy(ROOT)).alias("smallest")
-    rows = labelled(ids, "id", few(labelled(ids, "id", labels, "inner").select(REF, smallest), report.edges))
+    with engine.holding_in(scratch):
+        table = Table.of(df, id, col, metric, shingling)
+        (name,) = df.select(engine.column(df, id)).columns
+        ids = table.df.select("id")
+        engine.require_new(ids.toDF(name), output)
+        smallest = F.min("id").over(Window.partitionBy(ROOT)).alias("smallest")
+        with clusters_of(table, goal) as (labels, report):
+            clusters = settled(labelled(ids, "id", labels, "inner").select(REF, smallest))
+    rows = labelled(ids, "id", few(clusters, 2 * (report.edges or 0)))
     return reported(rows.select(F.col("id").alias(name), F.coalesce("smallest", "id").alias(output)), report)
 
 
@@ -73,6 +74,7 @@ def drop_near_duplicates(
     ngram: int | None = None,
     normalize: bool = True,
     seed: int = 0,
+    scratch: engine.Scratch = None,
 ) -> DataFrame:
     """Return `df` with one row of each cluster of `near_duplicates`, whatever the order of its rows.
 
@@ -90,8 +92,11 @@ def drop_near_duplicates(
         ngram: Words or characters in a shingle. By default 3 words, or 5 characters.
         normalize: Ignore case, and differences of Unicode form.
         seed: Of the hash functions.
+        scratch: A folder for held rows, where the platform refuses checkpoints.
     """
-    clustered = Clustered.of(df, id, col, threshold, keep, metric, recall, unit, ngram, normalize, seed)
+    clustered = Clustered.of(
+        df, id, col, threshold, keep, metric, recall, unit, ngram, normalize, seed, scratch
+    )
     return reported(clustered.survivors(), clustered.report)
 
 
@@ -118,23 +123,31 @@ class Clustered:
         ngram: int | None,
         normalize: bool,
         seed: int,
+        scratch: engine.Scratch = None,
     ) -> "Clustered":
         goal, shingling = Goal.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
-        require_columns(df, id, col)
-        df = engine.snapshot(df)
-        order = order_of(df, id, keep)
-        labels, report = clusters_of(Table.of(df, id, col, goal.metric, shingling, is_held=True), goal)
-        return cls(df, id, ranked(df, id, labels, order), report)
+        with engine.holding_in(scratch):
+            rows = Ordered.of(df, id, col, keep)
+            return cls.among(rows, Table.of(rows.held, id, rows.col, metric, shingling, is_held=True), goal)
+
+    @classmethod
+    def among(cls, rows: Ordered, table: Table, goal: Goal, banding: Banding | None = None) -> "Clustered":
+        """Cluster `table`, which has the ids of `rows`."""
+        with clusters_of(table, goal, banding) as (labels, report):
+            return cls(rows.df, rows.id, settled(_ranked(rows.held, rows.id, labels, rows.order)), report)
 
     def survivors(self) -> DataFrame:
-        losers = few(self.ranks.where(F.col(RANK) > 1).select(REF), self.report.edges)
+        losers = few(self.ranks.where(F.col(RANK) > 1).select(REF), self.report.edges or 0)
         return labelled(self.df, self.id, losers, "left_anti")
 
 
-def clusters_of(table: Table, goal: Goal, banding: Banding | None = None) -> tuple[DataFrame, PairReport]:
-    """Return the ref and the cluster's root of each row that has a duplicate."""
+@contextlib.contextmanager
+def clusters_of(
+    table: Table, goal: Goal, banding: Banding | None = None
+) -> Iterator[tuple[DataFrame, PairReport]]:
+    """Yield the ref and the cluster's root of each row that has a duplicate, to be read inside the block."""
     found, effort = candidates([table], goal, listing=False, banding=banding), Effort()
-    routes = found.routes
+    routes, labels = found.routes, table.df.sparkSession.createDataFrame([], LABELS).limit(0)
 
     def verify(inboxes: Inboxes) -> Messages:
         effort = Effort()
@@ -143,46 +156,39 @@ def clusters_of(table: Table, goal: Goal, banding: Banding | None = None) -> tup
             yield from send_edges(verifier.forest(effort), routes)
         yield NOTE, effort
 
-    if found.parcels is not None:
-        edges, effort = hold(relay(found.parcels, routes, verify), Effort, 1)
-    if effort.cut_short:
-        warnings.warn(
-            f"{effort.cut_short:,} buckets were too large to search fully, so duplicates may remain. "
-            "Strip the text that most rows share, or raise the threshold.",
-            BucketWarning,
-            stacklevel=3,
+    with contextlib.ExitStack() as cleanup:
+        if found.parcels is not None:
+            held, effort = hold(relay(found.parcels, routes, verify), routes, Effort, 1)
+            engine.release(found.memberships)
+            if effort.edges:
+                labels, held = connect(held, routes, effort.edges)
+            cleanup.callback(engine.release, held)
+        if effort.cut_short:
+            warn_cut_short(effort.cut_short)
+        report = dataclasses.replace(
+            found.report,
+            comparisons=effort.comparisons,
+            edges=effort.edges,
+            buckets_cut_short=effort.cut_short,
         )
-    report = dataclasses.replace(
-        found.report, comparisons=effort.comparisons, edges=effort.edges, buckets_cut_short=effort.cut_short
-    )
-    if not effort.edges:
-        return table.df.sparkSession.createDataFrame([], LABELS).limit(0), report
-    return few(connect(edges, routes, effort.edges), effort.edges), report
+        yield few(labels, 2 * effort.edges), report
 
 
-def few(keys: DataFrame, count: int | None) -> DataFrame:
+def few(keys: DataFrame, count: int) -> DataFrame:
     """Spark would not learn that these keys are few before it had shuffled the table that they join."""
-    return keys.hint("broadcast") if (count or 0) <= _BROADCAST_KEYS else keys
+    are_numbers = all(isinstance(field.dataType, T.NumericType) for field in keys.schema)
+    return (
+        keys.hint("broadcast")
+        if count <= (_BROADCAST_NUMBERS if are_numbers else _BROADCAST_OTHERS)
+        else keys
+    )
 
 
 def labelled(df: DataFrame, id: str, by_ref: DataFrame, how: str = "left") -> DataFrame:
     return df.join(by_ref, ref_of(df, id) == F.col(REF), how)
 
 
-def ranked(df: DataFrame, id: str, labels: DataFrame, order: Sequence[Column]) -> DataFrame:
+def _ranked(df: DataFrame, id: str, labels: DataFrame, order: Sequence[Column]) -> DataFrame:
     """Return the labels with each row's rank in its cluster."""
     rank = F.row_number().over(Window.partitionBy(ROOT).orderBy(*order))
     return labelled(df, id, labels, "inner").select(REF, ROOT, rank.alias(RANK))
-
-
-def order_of(df: DataFrame, id: str, keep: Keep) -> list[Column]:
-    """Return the total order that `keep` stands for."""
-    keys: list[Any] = [] if keep is None else list(keep) if isinstance(keep, list | tuple) else [keep]
-    if not all(map(engine.is_column, keys)):
-        raise ParameterError(f'keep must be columns or sort orders, such as F.desc("date"), not {keep!r}.')
-    order = [engine.column(df, key).asc_nulls_last() if isinstance(key, str) else key for key in [*keys, id]]
-    try:
-        df.orderBy(*order).schema  # noqa: B018
-    except AnalysisException as error:
-        raise ParameterError(f"Cannot sort by keep: {str(error).splitlines()[0]}") from None
-    return order

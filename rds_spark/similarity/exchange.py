@@ -13,7 +13,7 @@ from pyspark.sql.types import StructType
 from rds_spark import engine
 from rds_spark.engine import wire
 from rds_spark.engine.columns import arrow_type
-from rds_spark.engine.source import Batches, Explanation, Task
+from rds_spark.engine.source import Batches, Task
 from rds_spark.engine.tree import MAX_TASKS, fold_tree, task_limit
 from rds_spark.engine.worker import run_task
 
@@ -27,9 +27,13 @@ _LEAST_ROUTES = 8
 _SENDERS_PER_STREAM = 1 << 24
 
 
-def routes_for(amount: float, per_route: float) -> int:
-    """Return how many routes share out an amount. It depends on the data alone, and so do the results."""
-    return min(_LEAST_ROUTES * (1 + int(amount / per_route / _LEAST_ROUTES)), MAX_TASKS)
+def routes_for(amount: float, per_route: float, tasks: int = MAX_TASKS) -> int:
+    """Return how many routes share out an amount. By default it depends on the data alone, as results must.
+
+    Where routes bear on no result, `tasks` spares a small machine more of them than it can run.
+    """
+    least = min(_LEAST_ROUTES, tasks)
+    return min(least * (1 + int(amount / per_route / least)), MAX_TASKS)
 
 
 def emit(rows: engine.Rows, produce: Callable[[Batches], Messages], stream: int) -> DataFrame:
@@ -62,12 +66,23 @@ def conclude(
     return _deliver(messages, routes, tabulate, schema)
 
 
-def hold(messages: DataFrame, zero: Callable[[], S], size: int) -> tuple[DataFrame, S]:
-    """Compute messages now and keep them. Return them, and their notes merged: summaries like `zero()`."""
+def hold(messages: DataFrame, routes: int, zero: Callable[[], S], size: int) -> tuple[DataFrame, S]:
+    """Compute the replies of a `relay` now, and keep them until `engine.release`.
+
+    Return them, and their notes merged: summaries like `zero()`.
+    """
     with own_errors():
-        held = engine.snapshot(messages)
-        notes = fold_tree(held.sparkSession, _Notes(held), lambda _: _Merged(zero()), size)
+        held = engine.materialize(messages, ordered=True)
+        notes = fold_tree(held.sparkSession, _Notes(held, routes), lambda _: _Merged(zero()), size)
     return held, notes.summary
+
+
+def settled(df: DataFrame) -> DataFrame:
+    """Compute rows now and keep them, so that what they came from can be released."""
+    with own_errors():
+        held = engine.materialize(df)
+        held.count()
+    return held
 
 
 @contextlib.contextmanager
@@ -95,19 +110,15 @@ def _inboxes(batches: Batches) -> Inboxes:
 class _Notes:
     """A source for the engine's merge tree that yields notes in place of batches."""
 
-    explanation = Explanation("bridge", "notes of a stage")
-
-    def __init__(self, held: DataFrame) -> None:
-        self._notes = held.where(F.col("route") == NOTE)
+    def __init__(self, held: DataFrame, routes: int) -> None:
+        self._notes, self._routes = held.where(F.col("route") == NOTE), routes
 
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         def opened(number: int, batches: Batches) -> Batches:
             return task(number, (note for _, note in wire.receive(batches)))
 
-        return run_task(self._notes.coalesce(max_tasks), opened, schema), max_tasks
-
-    def verify(self) -> None:
-        """Spark itself reads the rows."""
+        tasks = min(max_tasks, self._routes)
+        return run_task(self._notes.coalesce(tasks), opened, schema), tasks
 
 
 class _Merged:

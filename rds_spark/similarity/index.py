@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any, Literal
 
 import pyarrow as pa
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, SparkSession, Window
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -16,26 +16,19 @@ from rds_spark.core.similarity.readers import SetReader, StoredReader, stored
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.engine.columns import arrow_type
 from rds_spark.engine.source import Batches
-from rds_spark.errors import DataError, IncompatibleError, ParameterError, StorageError
-from rds_spark.similarity.candidates import Goal
+from rds_spark.errors import DataError, IncompatibleError, ParameterError
+from rds_spark.similarity.candidates import Candidates, Goal, candidates
 from rds_spark.similarity.components import REF, ROOT
-from rds_spark.similarity.duplicates import (
-    RANK,
-    Clustered,
-    Keep,
-    clusters_of,
-    few,
-    labelled,
-    order_of,
-    ranked,
-)
-from rds_spark.similarity.index_store import Store, stored_id_type, stored_schema
-from rds_spark.similarity.pairs import pairs_of
-from rds_spark.similarity.report import reported, search_report
-from rds_spark.similarity.tables import Decoder, Table, require_columns
+from rds_spark.similarity.duplicates import RANK, Clustered, few, labelled
+from rds_spark.similarity.exchange import own_errors, settled
+from rds_spark.similarity.index_store import ATTEMPTS, Store, stored_id_type, stored_schema
+from rds_spark.similarity.ordering import Keep, Ordered
+from rds_spark.similarity.pairs import verified
+from rds_spark.similarity.report import reported
+from rds_spark.similarity.tables import NO_VECTORS, Decoder, Table, ref_of
 
 _DEFAULTS = {"threshold": 0.8, "recall": 0.99, "unit": "word", "ngram": None, "normalize": True, "seed": 0}
-_KEPT_ID = "__rds_kept"
+_DROPPED_ID = "__rds_dropped"
 
 
 class DuplicateIndex:
@@ -56,6 +49,7 @@ class DuplicateIndex:
         location: A path, or table:NAME for a table in the catalog.
         id: The batches' column that names each row once, over all batches.
         col: Their column of text or of tokens.
+        scratch: A folder for held rows, where the platform refuses checkpoints.
     """
 
     def __init__(
@@ -71,6 +65,7 @@ class DuplicateIndex:
         ngram: int | None = None,
         normalize: bool | None = None,
         seed: int | None = None,
+        scratch: engine.Scratch = None,
     ) -> None:
         if not hasattr(type(spark), "createDataFrame"):
             raise ParameterError(
@@ -79,7 +74,7 @@ class DuplicateIndex:
         options = dict(zip(_DEFAULTS, (threshold, recall, unit, ngram, normalize, seed), strict=True))
         self._given = {name: value for name, value in options.items() if value is not None}
         self._store, self._columns = Store(spark, location), {"id": id, "col": col}
-        self._exists = False
+        self._scratch, self._exists = scratch, False
         self._open()
 
     @property
@@ -93,48 +88,28 @@ class DuplicateIndex:
     def match(self, df: DataFrame) -> DataFrame:
         """Return `left` (an id of `df`), `right` (another id, in the index) and their exact `similarity`."""
         self._open()
-        batch = self._table_of(df, is_held=False)
-        held = self._store.read(self._store.version()) if self._exists else self._no_rows(batch)
-        pairs = pairs_of([batch, self._stored_table(held, 1)], self._goal, self._banding)
-        return reported(pairs.where(F.col("left") != F.col("right")), search_report(pairs))
+        with engine.holding_in(self._scratch):
+            batch = self._table_of(df, is_held=False)
+            held = self._store.read(self._store.head().version) if self._exists else self._no_rows(batch)
+            pairs, found = self._pairs(batch, held)
+        return reported(pairs.where(F.col("left") != F.col("right")), found.report)
 
     def add(self, df: DataFrame, *, keep: Keep = None) -> DataFrame:
         """Store the rows of `df` that duplicate neither an earlier survivor nor each other, and return them.
 
         `keep` chooses within the batch, as in `drop_near_duplicates`. A row that the index holds already
-        survives again, so a batch that is retried returns the same rows and stores nothing.
+        survives again, so a batch that is retried returns the same rows and stores nothing. Batches that are
+        added at the same time take effect one after the other.
         """
-        return self.admit(df, keep=keep)[0]
+        survivors, clustered = self.admit(df, keep=keep)
+        engine.release(clustered.ranks)
+        return survivors
 
     def admit(self, df: DataFrame, *, keep: Keep = None) -> tuple[DataFrame, Clustered]:
         """Return what `add` does, and the clusters within the batch."""
         self._open()
-        id = self._settings["id"]
-        require_columns(df, id, self._settings["col"])
-        df = engine.snapshot(df)
-        order, table = order_of(df, id, keep), self._table_of(df, is_held=True)
-        hashed = self._hashed(table)
-        batch = self._stored_table(hashed, 0)
-        labels, report = clusters_of(batch, self._goal, self._banding)
-        if not self._exists:
-            self._store.create(table.id_type, {**self._settings, "kind": table.kind})
-            self._open()
-            self._require_fit(table)
-        clustered = Clustered(df, id, engine.snapshot(ranked(df, id, labels, order)), report)
-        version = self._store.version()
-        held = self._store.read(version)
-        known = self._known(batch, held)
-        beaten = self._beaten(batch, held, known, clustered.ranks)
-        new = hashed.join(few(beaten, batch.count), "id", "left_anti")
-        new_ids = engine.snapshot(new.select("id"))
-        if count := new_ids.count():
-            self._store.append(new, version)
-            held = self._store.read(self._store.version())
-            if held.join(few(new_ids, count), "id", "left_semi").count() < count:
-                raise StorageError(f"Another batch was added to {self._store} meanwhile. Add this one again.")
-        kept = few(known.union(new_ids).toDF(_KEPT_ID), batch.count)
-        survivors = df.join(kept, engine.column(df, id) == F.col(_KEPT_ID), "left_semi")
-        return reported(survivors, report), clustered
+        with engine.holding_in(self._scratch):
+            return self._admit(Ordered.of(df, self._settings["id"], self._settings["col"], keep))
 
     def remove(self, ids: DataFrame | Iterable[Any]) -> int:
         """Forget these ids: a list, or a DataFrame with the id column. Return how many the index held."""
@@ -156,6 +131,71 @@ class DuplicateIndex:
                 raise ParameterError(f"These are not ids of the index: {error}") from None
         self._require_id_type(gone.schema["id"].dataType)
         return self._store.delete(gone)
+
+    def _admit(self, rows: Ordered) -> tuple[DataFrame, Clustered]:
+        table, hashed_with = self._table_of(rows.df, is_held=True), self._hashing
+        hashed = self._hashed(table)
+        try:
+            clustered = Clustered.among(rows, self._stored_table(hashed, 0), self._goal, self._banding)
+            if not self._exists:
+                if table.kind == NO_VECTORS:  # Nothing can match, and their length is yet unknown.
+                    return reported(rows.df, clustered.report), clustered
+                self._store.create(table.id_type, {**self._settings, "kind": table.kind})
+                self._open()
+                if self._hashing != hashed_with:  # Another writer created it first, with other settings.
+                    return self._admit(rows)
+                self._require_fit(table)
+            dropped = self._store_new(hashed, clustered).toDF(_DROPPED_ID)
+        finally:
+            engine.release(hashed)
+        survivors = rows.df.join(dropped, engine.column(rows.df, rows.id) == F.col(_DROPPED_ID), "left_anti")
+        return reported(survivors, clustered.report), clustered
+
+    def _store_new(self, hashed: DataFrame, clustered: Clustered) -> DataFrame:
+        """Store the rows that win, and return the ids of those that do not survive."""
+        for _ in range(ATTEMPTS):
+            head = self._store.head()
+            unwanted = self._unwanted(hashed, self._store.read(head.version), clustered)
+            changed = F.min(F.when(F.col("digest") != F.col("stored"), F.col("id")))
+            ((count, changed_id),) = unwanted.agg(F.count("*"), changed).collect()
+            if changed_id is not None:
+                raise DataError(
+                    f"The index holds the id {changed_id!r} with other content. "
+                    "Give new rows new ids, or remove that one from the index first."
+                )
+            new = hashed.join(few(unwanted.select("id"), count), "id", "left_anti")
+            if count == clustered.report.rows or self._store.append(new, head):
+                return few(unwanted.where(F.col("stored").isNull()).select("id"), count)
+            engine.release(unwanted)
+        raise self._store.too_busy()
+
+    def _unwanted(self, hashed: DataFrame, held: DataFrame, clustered: Clustered) -> DataFrame:
+        """Return the rows not to store: all of a cluster that touches the index, and the others' losers.
+
+        Each has its id, its digest, and the digest that is `stored` under that id, if any.
+        """
+        pairs, found = self._pairs(self._stored_table(hashed, 0), held)
+        matched = pairs.select(F.col("left").alias("id"), F.lit(True).alias("is_matched")).distinct()
+        refs = few(hashed.select(ref_of(hashed, "id").alias(REF)), clustered.report.rows)
+        known = labelled(held, "id", refs, "left_semi").select("id", F.col("digest").alias("stored"))
+        rows = hashed.select("id", "digest").join(known, "id", "left").join(matched, "id", "left")
+        touches = F.col("stored").isNotNull() | F.col("is_matched").isNotNull()
+        cluster = Window.partitionBy(ROOT, F.when(F.col(ROOT).isNull(), F.col("id")))
+        is_unwanted = F.max(touches).over(cluster) | (F.col(RANK) > 1)
+        judged = labelled(rows, "id", clustered.ranks).withColumn("is_unwanted", is_unwanted)
+        unwanted = settled(judged.where("is_unwanted").select("id", "digest", "stored"))
+        engine.release(found.memberships)
+        return unwanted
+
+    def _pairs(self, batch: Table, held: DataFrame) -> tuple[DataFrame, Candidates]:
+        """Whether two rows are paired depends on them alone, so a retry against a fuller index agrees."""
+        tables = batch, self._stored_table(held, 1)
+        found = candidates(tables, self._goal, listing=True, banding=self._banding)
+        return verified(found, tables, self._goal.threshold, by_family=False), found
+
+    @property
+    def _hashing(self) -> tuple[Goal, Shingling, Banding]:
+        return self._goal, self._shingling, self._banding
 
     def _open(self) -> None:
         if self._exists:
@@ -189,7 +229,7 @@ class DuplicateIndex:
 
     def _require_fit(self, table: Table) -> None:
         self._require_id_type(table.id_type)
-        if table.kind != self._settings["kind"] and table.count:
+        if table.kind not in (self._settings["kind"], NO_VECTORS) and table.count:
             raise IncompatibleError(
                 f"The index holds {self._settings['kind']}, but this batch has {table.kind}."
             )
@@ -224,25 +264,7 @@ class DuplicateIndex:
                     [it.cast(to) for it, to in zip(columns, types, strict=True)], schema.names
                 )
 
-        return engine.snapshot(engine.map_rows(table.df, {"id": "id", "item": "item"}, hash_rows, schema))
-
-    def _known(self, batch: Table, held: DataFrame) -> DataFrame:
-        """Return the batch's ids that the index holds already."""
-        offered = few(batch.df.select("id", F.col("digest").alias("offered")), batch.count)
-        known = engine.snapshot(held.select("id", "digest").join(offered, "id", "inner"))
-        for row in known.where(F.col("digest") != F.col("offered")).limit(1).collect():
-            raise DataError(
-                f"The index holds the id {row['id']!r} with other content. "
-                "Give new rows new ids, or remove that one from the index first."
+        with own_errors():
+            return engine.materialize(
+                engine.map_rows(table.df, {"id": "id", "item": "item"}, hash_rows, schema)
             )
-        return known.select("id")
-
-    def _beaten(self, batch: Table, held: DataFrame, touching: DataFrame, ranks: DataFrame) -> DataFrame:
-        """Return the ids not to store: all of a cluster that touches the index, and the others' losers."""
-        if (earlier := self._stored_table(held, 1)).count:
-            pairs = pairs_of([batch, earlier], self._goal, self._banding)
-            touching = engine.snapshot(touching.union(pairs.select(F.col("left").alias("id")).distinct()))
-        lost_clusters = labelled(touching, "id", ranks, "inner").select(F.col(ROOT).alias("lost")).distinct()
-        judged = ranks.join(lost_clusters, F.col(ROOT) == F.col("lost"), "left")
-        losers = judged.where((F.col(RANK) > 1) | F.col("lost").isNotNull()).select(REF)
-        return touching.union(labelled(batch.df.select("id"), "id", losers, "left_semi"))

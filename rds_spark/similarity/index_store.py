@@ -3,11 +3,11 @@
 import json
 import os
 import re
-from typing import Any
+import uuid
+from typing import Any, NamedTuple
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
@@ -15,6 +15,7 @@ from rds_spark.engine.session import is_connect
 from rds_spark.errors import FormatError, ParameterError, StorageError
 
 FORMAT_VERSION = 1
+ATTEMPTS = 8  # at a write that others keep getting ahead of
 _SETTINGS = "rds_spark.duplicate_index"
 _TABLE_PREFIX = "table:"
 _ABSENT = (
@@ -24,6 +25,14 @@ _ABSENT = (
     "DELTA_TABLE_NOT_FOUND",
     "DELTA_MISSING_DELTA_TABLE",
 )
+_CONFLICT = re.compile(r"DELTA_CONCURRENT_|Concurrent\w+Exception")
+
+
+class Head(NamedTuple):
+    """The table's latest `version`, and that of its latest batch. Upkeep and removals are no batches."""
+
+    version: int
+    last_batch: int
 
 
 def stored_id_type(id_type: T.DataType) -> T.DataType:
@@ -50,6 +59,8 @@ class Store:
         name = os.fspath(location) if isinstance(location, str | os.PathLike) else ""
         if name in ("", _TABLE_PREFIX):
             raise ParameterError(f"The index's location must be a path or table:NAME, not {location!r}.")
+        if "${" in name:  # Spark's SQL would fill in a variable, even inside quotes.
+            raise ParameterError(f"The index's location {name!r} holds '${{'. Choose one without.")
         self.spark, self._is_path = spark, not name.startswith(_TABLE_PREFIX)
         if self._is_path:
             is_relative = ":/" not in name and not is_connect(spark)
@@ -84,14 +95,26 @@ class Store:
         return settings
 
     def create(self, id_type: T.DataType, settings: dict[str, Any]) -> None:
-        if self._is_path and self._holds_files():
-            raise StorageError(f"The folder {self} holds files that are no index. Choose another location.")
-        self._save(
-            self.spark.createDataFrame([], stored_schema(id_type, settings)).limit(0).write.mode("ignore")
-        )
+        """Create the table, unless another writer is first."""
+        try:
+            if self._is_path and self._holds_files():
+                raise StorageError(
+                    f"The folder {self} holds files that are no index. Choose another location."
+                )
+            rows = self.spark.createDataFrame([], stored_schema(id_type, settings)).limit(0)
+            self._save(rows.write.mode("ignore").option("userMetadata", _SETTINGS))
+        except Exception:  # Each catalog reports a lost race in its own way.
+            if self.settings() is None:
+                raise
 
-    def version(self) -> int:
-        return int(self.spark.sql(f"DESCRIBE HISTORY {self._sql_name} LIMIT 1").collect()[0]["version"])
+    def head(self) -> Head:
+        count = 2
+        while True:
+            commits = self._history(count)
+            batches = [version for version, note in commits.items() if note.startswith(_SETTINGS)]
+            if batches or len(commits) < count:  # Delta forgets old commits, so there may be none.
+                return Head(max(commits), max(batches, default=min(commits)))
+            count *= 16
 
     def read(self, version: int | None = None) -> DataFrame:
         reader = self.spark.read.format("delta").options(
@@ -99,18 +122,52 @@ class Store:
         )
         return reader.load(self._name) if self._is_path else reader.table(self._name)
 
-    def append(self, rows: DataFrame, after: int) -> None:
-        """Append rows that were checked against version `after`. Of two such writes, Delta commits one."""
-        self._save(rows.write.mode("append").options(txnAppId=_SETTINGS, txnVersion=str(after + 1)))
+    def append(self, rows: DataFrame, checked: Head) -> bool:
+        """Append a batch, unless another has come since the version that it was `checked` against.
+
+        Writers that saw the same last batch share a transaction number, and Delta commits only one of them.
+        """
+        (table,) = self.spark.sql(f"DESCRIBE DETAIL {self._sql_name}").select("id").collect()[0]
+        note = f"{_SETTINGS} {uuid.uuid4().hex}"
+        once = {
+            "txnAppId": f"{_SETTINGS} {table}",
+            "txnVersion": str(checked.last_batch + 1),
+        }  # a clone starts anew
+        try:
+            self._save(rows.write.mode("append").options(userMetadata=note, **once))
+        except Exception as error:
+            if _CONFLICT.search(str(error)):
+                return False
+            raise
+        count = 2
+        while min(commits := self._history(count)) > checked.version + 1 and len(commits) == count:
+            count *= 16
+        return note in commits.values()
 
     def delete(self, ids: DataFrame) -> int:
         target = self._sql_name.replace("{", "{{").replace("}", "}}")
         statement = (
             f"MERGE INTO {target} held USING {{ids}} gone ON held.id = gone.id WHEN MATCHED THEN DELETE"
         )
-        return int(
-            self.spark.sql(statement, ids=ids.select(F.col("id")).distinct()).collect()[0]["num_deleted_rows"]
+        for _ in range(ATTEMPTS):
+            try:  # Inside foreachBatch, the ids belong to a session of their own.
+                return int(
+                    ids.sparkSession.sql(statement, ids=ids.distinct()).collect()[0]["num_deleted_rows"]
+                )
+            except Exception as error:
+                if not _CONFLICT.search(str(error)):
+                    raise
+        raise self.too_busy()
+
+    def too_busy(self) -> StorageError:
+        return StorageError(
+            f"Other writers changed the index {self} during each of {ATTEMPTS} attempts, and nothing was "
+            "written. Try again, with fewer at a time."
         )
+
+    def _history(self, count: int) -> dict[int, str]:
+        commits = self.spark.sql(f"DESCRIBE HISTORY {self._sql_name} LIMIT {count}")
+        return {version: note or "" for version, note in commits.select("version", "userMetadata").collect()}
 
     def _save(self, writer: Any) -> None:
         writer = writer.format("delta")
@@ -118,9 +175,8 @@ class Store:
 
     def _holds_files(self) -> bool:
         try:
-            files = (
-                self.spark.read.format("binaryFile").option("recursiveFileLookup", "true").load(self._name)
-            )
+            literal = re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", self._name)  # or Spark would take it for a pattern
+            files = self.spark.read.format("binaryFile").option("recursiveFileLookup", "true").load(literal)
             return not files.select("path").isEmpty()
         except AnalysisException:
             return False

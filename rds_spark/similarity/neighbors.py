@@ -19,6 +19,7 @@ from rds_spark.core.similarity.nearest import BYTES_PER_RANK, Nearest
 from rds_spark.core.similarity.routing import FAMILY_SHIFT, Block, Parcel, buffered, by_route
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.engine.source import Batches
+from rds_spark.engine.tree import task_limit
 from rds_spark.errors import LimitError
 from rds_spark.similarity.exchange import Inboxes, Messages, conclude, emit, relay, routes_for
 from rds_spark.similarity.report import NeighborReport, reported
@@ -53,6 +54,7 @@ def nearest_neighbors(
     ngram: int | None = None,
     normalize: bool = True,
     seed: int = 0,
+    scratch: engine.Scratch = None,
 ) -> DataFrame:
     """Return each query's k nearest rows: `query`, `neighbor`, `rank`, and `similarity` or `distance`.
 
@@ -69,6 +71,7 @@ def nearest_neighbors(
         recall: The share of true neighbours to find. 1 asks for brute force.
         query_id: The id of `queries`, if the name differs.
         query_col: Their column to compare, if the name differs.
+        scratch: A folder for held rows, where the platform refuses checkpoints.
     """
     one_of("metric", metric, ("cosine", "euclidean", "jaccard"))
     k, seed, shingling = (
@@ -77,14 +80,13 @@ def nearest_neighbors(
         Shingling.of(unit, ngram, normalize),
     )
     recall = 1 if recall == 1 else fraction("recall", recall)
-    table = asking = Table.of(df, id, col, metric, shingling)
-    rows = table.require_unique()
-    if queries is not None:
-        asking = Table.of(
-            queries, query_id or id, col if query_col is None else query_col, metric, shingling, side=1
-        )
-        table.require_comparable(asking)
-        asking.require_unique()
+    with engine.holding_in(scratch):
+        table, rows = Table.of(df, id, col, metric, shingling).told_apart()
+        asking = table
+        if queries is not None:
+            compared = col if query_col is None else query_col
+            asking, _ = Table.of(queries, query_id or id, compared, metric, shingling, side=1).told_apart()
+            table.require_comparable(asking)
     score = "distance" if metric == "euclidean" else "similarity"
     types = {
         "query": asking.id_type,
@@ -94,18 +96,22 @@ def nearest_neighbors(
     }
     schema = T.StructType([T.StructField(name, data_type) for name, data_type in types.items()])
 
-    asked = _sample(asking, SHARED_BYTES, BYTES_PER_RANK * k, seed)
+    asked = _sample(asking, BYTES_PER_RANK * k, seed, with_ids=True)
     if asked.block is None:
         return reported(df.sparkSession.createDataFrame([], schema), NeighborReport())
     homes = routes_for(asked.rows * k, _RANKS_PER_ROUTE)
     is_cheap = asked.rows <= 2 * _TRIAL_QUERIES or asked.rows * rows * table.width <= CHEAP_PRODUCTS
     wants_cells = asked.is_dense and recall < 1 and not is_cheap and len(asked.block) >= _LEAST_TRIAL_QUERIES
-    if asked.is_complete and not wants_cells:
+    plan = None
+    if wants_cells or not asked.is_complete:
+        # Another seed: on the very rows that the cells were fitted to, recall would seem higher than it is.
+        sample = _sample(table, 0, seed + (1 << 32), with_ids=False)
+        plan = _plan_cells(table, sample, asked, k, recall) if wants_cells and sample.is_dense else None
+        plan = plan or (None if asked.is_complete else _plan_tiles(sample, asked))
+    if plan is None:
         found, report = _by_scan(table, asked.block, k, homes), NeighborReport()
     else:
-        sample = _sample(table, SHARED_BYTES, 0, seed)
-        plan = _plan_cells(table, sample, asked, k, recall) if wants_cells and sample.is_dense else None
-        placements, routes, report = plan or _plan_tiles(sample, asked)
+        placements, routes, report = plan
         found = _by_cells(table, asking, placements, routes, k, homes)
 
     def merge(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
@@ -198,7 +204,8 @@ def _plan_cells(
     if sample.block is None or sample.rows <= k + 1:
         return None
     count = max(min(math.isqrt(sample.rows), len(sample.block) // 8, _MOST_CELLS), 1)
-    fitted = Cells.fit(sample.block.items.matrix[: count * ROWS_PER_CELL], count)
+    vectors = sample.block.items
+    fitted, enough = Cells.fit(vectors.matrix[: count * ROWS_PER_CELL], count).holding(vectors, k + 1)
     trial = asked.block.take(np.arange(min(len(asked.block), _TRIAL_QUERIES)))
     spark, decoder = table.df.sparkSession, table.decoder
     cells, shared = engine.share(spark, fitted), engine.share(spark, trial)
@@ -209,22 +216,27 @@ def _plan_cells(
     )
     assert truth.labels is not None
     places = truth.places[np.argsort(truth.query_refs)][np.argsort(np.argsort(trial.refs))]
-    probes, measured = calibrate(fitted.turns(trial.items, truth.labels.to_numpy()[places]), recall)
-    if 2 * probes > count:  # The vectors have no structure to exploit.
+    probes, measured = calibrate(fitted.turns(trial.items, truth.labels.to_numpy()[places]), recall, enough)
+    if 2 * probes > len(fitted):  # The vectors have no structure to exploit.
         return None
-    routes = min(routes_for(sample.nbytes, TILE_BYTES), count)
-    numbers = fitted.numbers(routes)
-    placements = (
-        lambda block: numbers[cells.get().nearest(block.items, 1)],
-        lambda block: numbers[cells.get().nearest(block.items, probes)],
-    )
-    return placements, routes, NeighborReport("cells", measured, count, probes)
+    routes = min(routes_for(sample.nbytes, TILE_BYTES, task_limit(spark)), len(fitted))
+    shards = math.ceil(sample.nbytes / routes / TILE_BYTES)  # A query visits each shard of a large cell.
+    numbers = fitted.numbers(routes) * shards
+
+    def of_rows(block: Block) -> Longs:
+        return numbers[cells.get().nearest(block.items, 1)] + (block.refs >> 1)[:, None] % shards
+
+    def of_queries(block: Block) -> Longs:
+        searched = numbers[cells.get().nearest(block.items, probes)]
+        return (searched[:, :, None] + np.arange(shards)).reshape(len(block), -1)
+
+    return (of_rows, of_queries), routes * shards, NeighborReport("cells", measured, len(fitted), probes)
 
 
-def _sample(table: Table, room: int, overhead: int, seed: int) -> Sample:
-    decoder = table.decoder
+def _sample(table: Table, overhead: int, seed: int, *, with_ids: bool) -> Sample:
+    decoder, room = table.decoder, SHARED_BYTES
     return (
-        table.rows(with_ids=True)
+        table.rows(with_ids=with_ids)
         .fold(lambda _: _Sampling(decoder, Sample(room, overhead, seed)), size=2 * room)
         .sample
     )

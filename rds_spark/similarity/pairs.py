@@ -11,11 +11,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.routing import Parcel
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.verification import Verifier
-from rds_spark.similarity.candidates import Goal, candidates
+from rds_spark.similarity.candidates import Candidates, Goal, candidates
 from rds_spark.similarity.exchange import Inboxes, conclude
 from rds_spark.similarity.report import reported
 from rds_spark.similarity.tables import Table
@@ -36,6 +35,7 @@ def similar_pairs(
     ngram: int | None = None,
     normalize: bool = True,
     seed: int = 0,
+    scratch: engine.Scratch = None,
 ) -> DataFrame:
     """Return `left`, `right` and the exact `similarity` of pairs that are at least `threshold` alike.
 
@@ -58,19 +58,23 @@ def similar_pairs(
         ngram: Words or characters in a shingle. By default 3 words, or 5 characters.
         normalize: Ignore case, and differences of Unicode form.
         seed: Of the hash functions.
+        scratch: A folder for held rows, where the platform refuses checkpoints.
     """
     goal, shingling = Goal.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
-    tables = [Table.of(df, id, col, metric, shingling)]
-    if other is not None:
-        compared = col if other_col is None else other_col
-        tables.append(Table.of(other, other_id or id, compared, metric, shingling, side=1))
-        tables[0].require_comparable(tables[1])
-    return pairs_of(tables, goal)
+    with engine.holding_in(scratch):
+        tables = [Table.of(df, id, col, metric, shingling)]
+        if other is not None:
+            compared = col if other_col is None else other_col
+            tables.append(Table.of(other, other_id or id, compared, metric, shingling, side=1))
+            tables[0].require_comparable(tables[1])
+        return verified(candidates(tables, goal, listing=True), tables, goal.threshold)
 
 
-def pairs_of(tables: Sequence[Table], goal: Goal, banding: Banding | None = None) -> DataFrame:
-    """Find the candidates now, and return their lazy verification."""
-    found, across = candidates(tables, goal, listing=True, banding=banding), len(tables) > 1
+def verified(
+    found: Candidates, tables: Sequence[Table], threshold: float, *, by_family: bool = True
+) -> DataFrame:
+    """Return the pairs among the candidates, lazily. Unless `by_family`, no third row bears on a pair."""
+    across = len(tables) > 1
     types = {"left": tables[0].id_type, "right": tables[-1].id_type, "similarity": T.DoubleType()}
     schema = T.StructType([T.StructField(name, data_type) for name, data_type in types.items()])
     if found.parcels is None:
@@ -78,7 +82,7 @@ def pairs_of(tables: Sequence[Table], goal: Goal, banding: Banding | None = None
 
     def verify(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
         for inbox in inboxes:
-            yield from _verified(list(inbox), goal.threshold, across)
+            yield from _pairs_in(list(inbox), threshold, across, by_family)
 
     pairs = conclude(found.parcels, found.routes, verify, schema)
     ends = (
@@ -89,7 +93,9 @@ def pairs_of(tables: Sequence[Table], goal: Goal, banding: Banding | None = None
     return reported(pairs.groupBy(*ends).agg(F.max("similarity").alias("similarity")), found.report)
 
 
-def _verified(parcels: list[Parcel], threshold: float, across: bool) -> Iterator[list[pa.Array]]:
+def _pairs_in(
+    parcels: list[Parcel], threshold: float, across: bool, by_family: bool
+) -> Iterator[list[pa.Array]]:
     """The two tables' ids may differ in type, so they stay apart."""
     sides = [[it for it in parcels if it.block.refs[0] & 1 == side] for side in range(1 + across)]
     if not all(sides):
@@ -102,6 +108,6 @@ def _verified(parcels: list[Parcel], threshold: float, across: bool) -> Iterator
             for it in side
         ]
     )
-    for rows, similarities in Verifier(whole, threshold, across=across).pairs():
+    for rows, similarities in Verifier(whole, threshold, across=across, by_family=by_family).pairs():
         left, right = np.sort(rows, axis=1).T
         yield [ids[0].take(left), ids[-1].take(right - across * len(ids[0])), pa.array(similarities)]

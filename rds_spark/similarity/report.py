@@ -1,5 +1,7 @@
 """What a search did, and how much it may have missed."""
 
+import inspect
+import warnings
 import weakref
 from dataclasses import dataclass
 
@@ -11,6 +13,19 @@ from rds_spark.errors import ParameterError
 
 class BucketWarning(UserWarning):
     """Some buckets were too large to search fully."""
+
+
+def warn_cut_short(buckets: int) -> None:
+    """Warn at the user's own line, however deep the call: Python shows a warning once for each line."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(("rds_spark.", "contextlib")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(
+        f"{buckets:,} buckets or parts of buckets were too large to search fully, so duplicates may remain. "
+        "Strip the text that most rows share, or raise the threshold.",
+        BucketWarning,
+        stacklevel=level,
+    )
 
 
 @dataclass(frozen=True)
@@ -25,7 +40,7 @@ class PairReport:
         candidates: Pairs in one bucket, summed over the bands. Filters spare most of them a comparison.
         comparisons: Exact comparisons. This and the next two are None for `similar_pairs`, which is lazy.
         edges: Verified pairs that the clusters were built from.
-        buckets_cut_short: Those too large to search fully. Their rows may be in more clusters than is right.
+        buckets_cut_short: Buckets, or their parts, too large to search fully. Duplicates may remain in them.
     """
 
     rows: int

@@ -16,6 +16,8 @@ from rds_spark.core.similarity.signatures import minhashes
 from rds_spark.engine.columns import require_table, select
 from rds_spark.similarity.tables import reader_of
 
+_AT_ONCE = 1 << 21  # hashes
+
 
 def minhash_signatures(
     df: DataFrame,
@@ -51,4 +53,5 @@ def minhash_signatures(
         tokens = reader.tokens(batch.column("item"))
         return to_arrow(minhashes(tokens, size, seed).view(np.int32), tokens.sizes > 0)
 
-    return engine.with_column(df, {"item": col}, lambda _: sign, output, T.ArrayType(T.IntegerType()))
+    signature = T.ArrayType(T.IntegerType())
+    return engine.with_column(df, {"item": col}, lambda _: sign, output, signature, max_rows=_AT_ONCE // size)

@@ -1,5 +1,6 @@
 """A DataFrame seen as ids with sets or vectors, which stays the same from pass to pass."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,13 +18,15 @@ from rds_spark.core.similarity.items import Longs
 from rds_spark.core.similarity.readers import Reader, SetReader, VectorReader
 from rds_spark.core.similarity.routing import Block, buffered
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.engine.columns import select
+from rds_spark.engine.columns import require_batch, select
 from rds_spark.engine.source import Batches
-from rds_spark.errors import DataError, ParameterError
+from rds_spark.errors import DataError, LimitError, ParameterError
 from rds_spark.linalg.features import describe
 from rds_spark.sketching.keys import Key, type_name
 
+NO_VECTORS = "no vectors"
 _SUSPECTS = 1000
+_SALTS = 16  # Among a billion ids, two share a ref under one salt in twenty.
 
 
 @dataclass(frozen=True)
@@ -60,6 +63,7 @@ class Table:
     """`df` has the columns "id" and "item". Band keys are computed from the column `banded`.
 
     `kind` says what the items are, in words. Two tables can be compared if it is the same.
+    A `salt` other than 0 gives the ids other refs.
     """
 
     df: DataFrame
@@ -67,6 +71,7 @@ class Table:
     kind: str
     width: int = 0
     banded: str = "item"
+    salt: int = 0
 
     @classmethod
     def of(
@@ -84,7 +89,10 @@ class Table:
         narrow = select(df, [id, col]).toDF("id", "item")
         narrow = narrow if is_held else engine.snapshot(narrow)
         reader, kind, width = reader_of(narrow, str(col), metric, shingling)
-        return cls(narrow, Decoder(id, reader, side), kind, width)
+        table = cls(narrow, Decoder(id, reader, side), kind, width)
+        if " collate " in table.id_type.simpleString():  # Equal ids may then differ in their hashes.
+            table.require_unique()
+        return table
 
     @functools.cached_property
     def count(self) -> int:
@@ -95,32 +103,40 @@ class Table:
         return self.df.schema["id"].dataType
 
     def rows(self, column: str = "item", *, with_ids: bool = False) -> engine.Rows:
-        hashes = Key.of(self.df, ("id",)).hashes() if _is_plain(self.id_type) else _id_hash(self.df, "id")
+        is_key = _is_plain(self.id_type) and not self.salt
+        hashes = Key.of(self.df, ("id",)).hashes() if is_key else _id_hash(self.df, "id", self.salt)
         return engine.Rows(self.df, {"hash": hashes, "item": column, **({"id": "id"} if with_ids else {})})
 
-    def require_unique(self, suspects: Longs | None = None) -> int:
-        """Refuse a null or repeated id, among all rows or those with these refs. Return their number."""
-        rows = self.df
+    def told_apart(self) -> tuple["Table", int]:
+        """Return the table with a ref of its own for each row, and their number. Refuse a bad id."""
+        for salt in range(_SALTS):
+            table = dataclasses.replace(self, salt=salt)
+            counts = self.df.groupBy(ref_of(self.df, "id", salt).alias("ref")).count()
+            shared = F.min(F.when(F.col("count") > 1, F.col("ref")))
+            ((rows, refs, named, suspect),) = counts.agg(
+                F.sum("count"), F.count("*"), F.count("ref"), shared
+            ).collect()
+            if named < refs:
+                raise _null_id(self.decoder.id_name)
+            if suspect is None:
+                return table, rows or 0
+            table.require_unique(np.array([suspect]))
+        raise LimitError(f"{rows:,} rows are too many to tell apart by 63 bits. Search the table in parts.")
+
+    def require_unique(self, suspects: Longs | None = None) -> None:
+        """Refuse a repeated id, among all rows or those with these refs."""
+        rows = self.df.where(F.col("id").isNotNull())
         if suspects is not None:
-            rows = rows.where(ref_of(rows, "id").isin((suspects[:_SUSPECTS] & ~1).tolist()))
-        counts = rows.groupBy("id").count()
-        repeated = F.min(F.when(F.col("count") > 1, F.struct("id", "count")))
-        ((total, named, first),) = counts.agg(F.count("*"), F.count("id"), repeated).collect()
-        if named < total:
-            raise _null_id(self.decoder.id_name)
-        if first is not None:
+            rows = rows.where(ref_of(rows, "id", self.salt).isin((suspects[:_SUSPECTS] & ~1).tolist()))
+        for first in rows.groupBy("id").count().where("count > 1").orderBy("id").head(1):
             raise DataError(
                 f"Column {self.decoder.id_name!r} has the id {first['id']!r} in {first['count']:,} rows. "
                 "Give each row an id of its own."
             )
-        return int(total)
 
     def require_comparable(self, other: "Table") -> None:
-        if self.kind != other.kind and _NO_VECTORS not in (self.kind, other.kind):
+        if self.kind != other.kind and NO_VECTORS not in (self.kind, other.kind):
             raise ParameterError(f"One table holds {self.kind} and the other {other.kind}. Make them alike.")
-
-
-_NO_VECTORS = "no vectors"
 
 
 def require_columns(df: DataFrame, id: str, col: engine.ColumnLike) -> None:
@@ -130,15 +146,14 @@ def require_columns(df: DataFrame, id: str, col: engine.ColumnLike) -> None:
             "Combine several columns with struct or concat_ws first."
         )
     id_type, _ = engine.column_types(df, [id, col])
-    if df.isStreaming:
-        raise ParameterError("This DataFrame is a stream. Call the function inside foreachBatch.")
+    require_batch(df)
     if not _is_orderable(id_type):
         raise ParameterError(f"The id {id!r} has type {id_type.simpleString()}, which has no order. Cast it.")
 
 
-def ref_of(df: DataFrame, id: str) -> Column:
+def ref_of(df: DataFrame, id: str, salt: int = 0) -> Column:
     """Return the ref that a row of the first table travels under."""
-    return _id_hash(df, id).bitwiseAND(F.lit(~1))
+    return _id_hash(df, id, salt).bitwiseAND(F.lit(~1))
 
 
 def reader_of(df: DataFrame, name: str, metric: str, shingling: Shingling) -> tuple[Reader, str, int]:
@@ -160,23 +175,24 @@ def reader_of(df: DataFrame, name: str, metric: str, shingling: Shingling) -> tu
         raise ParameterError(
             f'{shown}, but {metric} compares vectors. For text or tokens, pass metric="jaccard".'
         )
+    filled = df.where(F.col("item").isNotNull() if is_vector else F.size("item") > 0)
     try:
-        width = describe(df.select(F.col("item").alias(name)), [name]).width
+        width = describe(filled.select(F.col("item").alias(name)), [name]).width
         kind = f"vectors of length {width:,}"
     except DataError:
-        if not df.where(F.col("item").isNotNull()).isEmpty():
+        if not filled.isEmpty():
             raise
-        width, kind = 1, _NO_VECTORS
+        width, kind = 1, NO_VECTORS
     if metric == "jaccard":
         return SetReader(name, shingling, width), kind, width
     return VectorReader(name, width, unit=metric == "cosine"), kind, width
 
 
-def _id_hash(df: DataFrame, id: str) -> Column:
-    if _is_plain(*engine.column_types(df, [id])):
+def _id_hash(df: DataFrame, id: str, salt: int) -> Column:
+    if _is_plain(*engine.column_types(df, [id])) and not salt:
         return Key.of(df, (id,)).native_hash()
     column = engine.column(df, id)  # Spark's hash skips nested nulls, which the text shows.
-    return F.when(column.isNotNull(), F.xxhash64(column, column.cast("string")))
+    return F.when(column.isNotNull(), F.xxhash64(F.lit(salt), column, column.cast("string")))
 
 
 def _is_plain(data_type: T.DataType) -> bool:

@@ -3,7 +3,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 import rds_spark as rds
 from rds_spark.core.similarity.banding import Banding
@@ -52,20 +54,55 @@ def test_earlier_survivors_win_and_retries_change_nothing(spark, tmp_path):
     assert index.match(batch(spark, z=words(0))).collect() == []
 
 
-def test_of_two_writers_that_saw_one_version_only_the_first_commits(spark, tmp_path):
-    store = Store(spark, tmp_path / "index")
+def test_of_two_writers_that_saw_the_same_batches_only_the_first_commits(spark):
+    store = Store(spark, "table:two_writers")
     store.create(batch(spark).schema["id"].dataType, {})
-    for id in "ab":
-        store.append(spark.createDataFrame([(id, 0, b"", b"")], store.read().schema), after=0)
+    early = store.head()
+    for number in range(2):
+        spark.sql(f"ALTER TABLE two_writers SET TBLPROPERTIES (upkeep = {number})")
+    late = store.head()
+    rows = {id: spark.createDataFrame([(id, 0, b"", b"")], store.read().schema) for id in "ab"}
+    assert late.version > early.version
+    assert (store.append(rows["a"], early), store.append(rows["b"], late)) == (True, False)
     assert ids(store.read()) == "a"
 
 
+def test_a_writer_that_is_overtaken_takes_the_rivals_settings_and_rows(spark, tmp_path, monkeypatch):
+    ours = rds.DuplicateIndex(spark, tmp_path, "id", "text")
+    rival = rds.DuplicateIndex(spark, tmp_path, "id", "text", ngram=1)
+    create, append = Store.create, Store.append
+
+    def create_second(store, id_type, settings):
+        create(store, id_type, {**rival.settings, "kind": "text"})
+        create(store, id_type, settings)
+
+    def append_second(store, rows, checked):
+        monkeypatch.setattr(Store, "append", append)
+        rival.add(batch(spark, r="three two one"))
+        return append(store, rows, checked)
+
+    monkeypatch.setattr(Store, "create", create_second)
+    monkeypatch.setattr(Store, "append", append_second)
+    assert ids(ours.add(batch(spark, a="one two three", b="four"))) == "b"
+    assert ids(Store(spark, tmp_path).read()) == "br"
+
+
 def test_other_data_is_never_taken_for_an_index(spark, tmp_path):
-    (tmp_path / "notes.txt").write_text("mine")
+    folder = tmp_path / "[mine]"
+    folder.mkdir()
+    (folder / "notes.txt").write_text("mine")
     with pytest.raises(rds.StorageError, match="holds files that are no index"):
-        rds.DuplicateIndex(spark, tmp_path, "id", "text").add(batch(spark, a="text"))
+        rds.DuplicateIndex(spark, folder, "id", "text").add(batch(spark, a="text"))
+    with pytest.raises(rds.ParameterError, match="Choose one without"):
+        rds.DuplicateIndex(spark, tmp_path / "${env:HOME}", "id", "text")
     with pytest.raises(rds.ParameterError, match="There is no index at"):
         rds.DuplicateIndex(spark, tmp_path / "absent")
+
+
+def test_a_first_batch_without_vectors_does_not_fix_their_length(spark, tmp_path):
+    df = spark.createDataFrame([("a", None)], StructType().add("id", "string").add("x", VectorUDT()))
+    assert ids(rds.DuplicateIndex(spark, tmp_path, "id", "x").add(df)) == "a"
+    assert Store(spark, tmp_path).settings() is None
 
 
 def test_stored_hashes_never_change():
@@ -103,6 +140,6 @@ def test_the_job_reports_clusters_and_writes_the_survivors(dedup, spark, tmp_pat
 
 def test_the_job_checks_a_batch_against_an_index_in_the_catalog(dedup):
     flags = ["--input=data/articles", "--id=id", "--column=text", "--index=table:seen_articles"]
-    assert dedup(*flags, "--where=id = 3")["rows_removed"] == 0
-    summary = dedup(*flags, "--where=id != 3")
+    assert dedup(*flags, "--where=id = 3", "--output=first.parquet")["rows_removed"] == 0
+    summary = dedup(*flags, "--where=id != 3", "--output=second.parquet")
     assert (summary["rows_removed"], summary["removed_by_index"]) == (2, 1)

@@ -13,7 +13,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import rds_spark as rds
 from rds_spark import engine
+from rds_spark.core.similarity.banding import Banding
 from rds_spark.similarity import candidates, components, neighbors
+from rds_spark.similarity.tables import ref_of
 
 
 def texts(spark, rows):
@@ -111,8 +113,59 @@ def test_the_routes_of_large_tables_give_the_same_clusters(spark, monkeypatch):
     df = chain(spark, 24).union(
         spark.createDataFrame([(50, "x"), (51, "X"), (52, "y")], "id long, text string")
     )
+    before = checkpoints(spark)
     found = clusters(rds.near_duplicates(df, "id", "text", 0.95, recall=0.9999))
     assert found == dict.fromkeys(range(24), 0) | {50: 50, 51: 50, 52: 52}
+    assert len(checkpoints(spark) - before) <= 2  # the input and the labels, but none of the rounds
+
+
+def checkpoints(spark):
+    return set(spark.sparkContext._jsc.getPersistentRDDs())
+
+
+def test_buckets_that_are_split_lose_no_pair_and_one_cut_short_warns(spark, monkeypatch):
+    monkeypatch.setattr(candidates, "GROUP_BYTES", 2000)
+    monkeypatch.setattr(candidates, "jaccard_banding", lambda *_: Banding(1, 1))
+    shared = " ".join(f"w{n}" for n in range(200))
+    df = texts(spark, [f"{shared} kind{id % 2}" for id in range(300)])
+    expected = {(a, b): 1 for a in range(300) for b in range(a + 2, 300, 2)}
+    assert as_dict(rds.similar_pairs(df, "id", "text", 1)) == expected
+    across = as_dict(rds.similar_pairs(df, "id", "text", 1, other=df.where("id < 40")))
+    assert across == {(a, b): 1 for a in range(300) for b in range(a % 2, 40, 2)}
+
+    with pytest.warns(rds.BucketWarning, match="too large to search fully") as caught:
+        kept = rds.drop_near_duplicates(df, "id", "text", 1)
+    assert [it.filename for it in caught if it.category is rds.BucketWarning] == [__file__]
+    cut = rds.search_report(kept).buckets_cut_short
+    # One kind is joined by the row that all parts meet. The other keeps a row in each part.
+    assert sorted(np.bincount([row.id % 2 for row in kept.collect()])) == [1, cut]
+    assert cut > 4
+
+
+def test_scratch_stands_in_for_checkpoints(spark, refusing, tmp_path):
+    df = spark.range(40).select("id", (F.rand() * 3).cast("int").cast("string").alias("text"))
+    with pytest.raises(rds.StorageError, match="scratch="):
+        rds.near_duplicates(df, "id", "text")
+    kept = rds.drop_near_duplicates(df, "id", F.upper(df["text"]), scratch=tmp_path).collect()
+    assert sorted(text for _, text in kept) == ["0", "1", "2"]
+    assert len(list(tmp_path.iterdir())) == 2  # the input and the ranks
+
+
+def test_ids_that_share_a_ref_keep_their_own_pairs_and_neighbors(spark):
+    twin = 3749389272386112240
+    rows = [(1, "a b"), (2, "a b"), (twin, "c d"), (3, "c d")]
+    df = spark.createDataFrame(rows, "id long, text string")
+    assert df.select(ref_of(df, "id")).distinct().count() == 3
+    assert as_dict(rds.similar_pairs(df, "id", "text")) == {(1, 2): 1, tuple(sorted((3, twin))): 1}
+    found = rds.nearest_neighbors(df, None, "id", "text", 1, metric="jaccard")
+    assert clusters(found.select("query", "neighbor")) == {1: 2, 2: 1, 3: twin, twin: 3}
+
+
+def test_empty_arrays_match_nothing_by_cosine(spark):
+    df = spark.createDataFrame(
+        list(enumerate([[], [1.0, 2.0], [], [2.0, 4.0], None])), "id int, x array<float>"
+    )
+    assert clusters(rds.near_duplicates(df, "id", "x", metric="cosine")) == {0: 0, 1: 1, 2: 2, 3: 1, 4: 4}
 
 
 def test_survivors_follow_keep_in_any_partitioning(spark, as_on_a_cluster):
@@ -181,6 +234,13 @@ def test_bad_ids_are_named(spark, rows, message):
         rds.nearest_neighbors(df, None, "id", "text", 1, metric="jaccard")
 
 
+@pytest.mark.skipif(not hasattr(F, "collate"), reason="collations came with Spark 4")
+def test_ids_that_their_collation_calls_equal_are_repeated(spark):
+    df = texts(spark, ["a", "A"]).select(F.collate("text", "UTF8_LCASE").alias("id"), "text")
+    with pytest.raises(rds.DataError, match="in 2 rows"):
+        rds.similar_pairs(df, "id", "text")
+
+
 @pytest.mark.parametrize(
     ("column", "options", "message"),
     [
@@ -235,11 +295,20 @@ def test_jaccard_neighbors_share_something(spark):
 
 def test_cells_reach_the_recall_that_they_report(spark, monkeypatch):
     monkeypatch.setattr(neighbors, "CHEAP_PRODUCTS", 0)
+    monkeypatch.setattr(neighbors, "TILE_BYTES", 1000)  # so that cells have several shards
+    plan, overlaps = neighbors._plan_cells, []
+
+    def noting_overlap(table, sample, asked, *rest):
+        overlaps.append(np.isin(asked.block.refs[:500], sample.block.refs[:500]).mean())
+        return plan(table, sample, asked, *rest)
+
+    monkeypatch.setattr(neighbors, "_plan_cells", noting_overlap)
     matrix = np.random.default_rng(0).normal(size=(5000, 4))
     result = rds.nearest_neighbors(vectors(spark, matrix), None, "id", "x", 5, metric="euclidean", recall=0.9)
     exact = cdist(matrix, matrix).argsort()[:, 1:6]
     recall = (ranked(result)[0].reshape(-1, 5, 1) == exact[:, None, :]).any(axis=2).mean()
     report = rds.search_report(result)
     assert report.method == "cells"
+    assert overlaps[0] < 0.2  # Queries that the cells were fitted to would flatter them. Chance gives 0.1.
     assert 0.9 <= recall < 1
     assert report.recall.lower <= recall <= report.recall.upper

@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pyarrow as pa
 import pytest
@@ -105,22 +107,42 @@ def test_a_group_that_is_cut_short_says_so_and_still_collapses_equal_sets(monkey
     assert (least_of_component(forest, 1000) == np.arange(1000) % 500).all()
 
 
-def groups_of_one_bucket(count, complete):
-    refs = scrambled(np.arange(count)) & ~1
+def groups_of_one_bucket(count, complete, others=0):
+    refs = scrambled(np.arange(count)) & ~1 | (np.arange(count) < others)
     table = buckets.entries(refs, Banded(np.arange(count), np.full(count, 80), np.full((count, 1), 7 << 40)))
     census = buckets.Census(buckets.Bitmap(count), 0)
-    found = np.concatenate(list(buckets.memberships(table, census, across=False, complete=complete)))
+    parts = buckets.memberships(table, census, across=others > 0, complete=complete, group_bytes=10_000)
+    found = np.concatenate(list(parts))
     return np.array([np.isin(refs, found[found[:, 1] == group, 0]) for group in np.unique(found[:, 1])], int)
 
 
-def test_a_huge_bucket_is_split_so_that_all_pairs_meet_or_all_meet_one_row(monkeypatch):
-    monkeypatch.setattr(buckets, "GROUP_BYTES", 10_000)
+def test_a_huge_bucket_is_split_so_that_all_pairs_meet_or_all_meet_one_row():
     complete, cut = groups_of_one_bucket(500, True), groups_of_one_bucket(500, False)
     assert (complete.T @ complete).all()
     assert complete.sum(axis=1).max() < 200
     assert sorted(cut.sum(axis=0)) == [1] * 499 + [len(cut)]
     with pytest.raises(LimitError, match="30,000 rows are so alike"):
         groups_of_one_bucket(30_000, True)
+
+
+def test_many_copies_of_a_row_of_the_other_table_travel_once():
+    groups = groups_of_one_bucket(30_000, True, others=1)
+    assert groups.sum(axis=0).tolist() == [len(groups)] + [1] * 29_999
+
+
+def test_rows_of_different_buckets_meet_only_by_family():
+    block = Block(2 * np.arange(4), as_sets([[1], [2], [3], [3]]))
+    parcel = Parcel(block, np.array([0, 0, 1, 1, 2, 3]), np.array([2, 4, 2, 4, 2, 4]))
+    assert listed(Verifier(parcel, 1)) == {(2, 3): 1}
+    assert listed(Verifier(parcel, 1, by_family=False)) == {}
+
+
+@pytest.mark.parametrize(("count", "most_bytes"), [(100, 1000), (100_000, 401_000)])
+def test_a_bitmap_travels_in_no_more_bytes_than_it_needs(count, most_bytes):
+    bitmap = buckets.Bitmap(100_000)
+    bitmap.update(scrambled(np.arange(count)))
+    assert len(sent := pickle.dumps(bitmap)) < most_bytes
+    assert (pickle.loads(sent).bits == bitmap.bits).all()
 
 
 @pytest.mark.parametrize("shape", ["chain", "random"])
@@ -181,6 +203,16 @@ def test_a_sample_depends_on_neither_order_nor_batches():
     merged = samples[1].merge(samples[2])
     assert merged.block.refs.tolist() == samples[0].block.refs.tolist()
     assert (merged.rows, merged.is_complete) == (400, False)
+
+
+@pytest.mark.parametrize("wanted", [2, 11, 200])
+def test_any_probed_cells_hold_enough_rows_even_for_outliers(wanted):
+    rows = np.random.default_rng(5).standard_cauchy(size=(2000, 3))
+    cells, enough = Cells.fit(rows, 40).holding(Items.vectors(rows), wanted)
+    probes, _ = calibrate(np.ones((200, 1), int), 0.9, enough)
+    sizes = np.bincount(cells.nearest(Items.vectors(rows), 1).ravel())
+    assert sizes[cells.nearest(Items.vectors(rows), probes)].sum(axis=1).min() >= wanted
+    assert probes < len(cells)
 
 
 def test_calibrated_probes_reach_the_recall_on_other_queries():

@@ -9,6 +9,7 @@ travel once. Its low bits come from all its refs, so equal buckets are one group
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy import uint64 as u64
@@ -30,11 +31,11 @@ from rds_spark.core.similarity.routing import (
 )
 from rds_spark.errors import LimitError
 
-GROUP_BYTES = 64 << 20
 IS_PART = 1  # the bit of a group whose rows do not meet all others of their bucket
 MOST_REPEATED_REFS = 1 << 16
 _MOST_BITMAP_BYTES = 32 << 20
-_FEW_PARTS, _MOST_PARTS = 4, 256
+_FEW_PARTS = 4
+_MOST_MEETINGS = 256 * 255 // 2
 _ID_ENTRY = 255
 _ROW_BYTES = 48  # beside its item
 _BYTES_OF_SCALE = np.exp2(np.arange(160) / 4).astype(np.int64)
@@ -70,11 +71,22 @@ class Bitmap:
         _mark(self.bits, frozen(hashes))
 
     def merge(self, other: "Bitmap") -> "Bitmap":
-        self.bits = self.bits | other.bits
+        self.bits |= other.bits
         return self
 
     def holds(self, hashes: Longs) -> NDArray[np.bool_]:
         return (self.bits[(hashes >> 4) % len(self.bits)] >> (hashes >> 1 & 7) & 1).astype(np.bool_)
+
+    def __getstate__(self) -> tuple[int, Any, NDArray[np.uint8]]:
+        """Each of thousands of tasks sends one that is sized for the whole table, and nearly empty."""
+        is_sparse = 5 * np.count_nonzero(self.bits) < len(self.bits)
+        places = np.flatnonzero(self.bits != 0).astype(np.int32) if is_sparse else slice(None)
+        return len(self.bits), places, self.bits[places]
+
+    def __setstate__(self, state: tuple[int, Any, NDArray[np.uint8]]) -> None:
+        size, places, filled = state
+        self.bits = np.zeros(size, np.uint8)
+        self.bits[places] = filled
 
 
 @dataclass
@@ -112,11 +124,12 @@ class Census:
         return self
 
 
-def memberships(table: Longs, census: Census, *, across: bool, complete: bool) -> Iterator[Longs]:
+def memberships(
+    table: Longs, census: Census, *, across: bool, complete: bool, group_bytes: int
+) -> Iterator[Longs]:
     """Yield the memberships of one route's entries. With `across`, a bucket needs rows of both tables.
 
-    A bucket that no task should hold is split into parts. If `complete`, or if they are few, every two
-    parts form a group. Otherwise each part does, together with the bucket's least row as its representative.
+    A bucket whose rows take more than `group_bytes` is split. Unless `complete`, it may be cut short.
     """
     table = table.take(_may_repeat(frozen(table)), axis=0)
     is_id = table[:, 0] & 0xFF == _ID_ENTRY
@@ -133,22 +146,13 @@ def memberships(table: Longs, census: Census, *, across: bool, complete: bool) -
     right = np.add.reduceat(refs & 1, starts)
     pairs = right * (sizes - right) if across else sizes * (sizes - 1) // 2
     census.candidates += int(pairs.sum())
-    leaders, contents = np.minimum.reduceat(refs, starts), np.add.reduceat(refs, starts)
-    groups = scrambled(leaders) & ~_LOW_BITS | contents >> 8 & _LOW_BITS & ~IS_PART
-    is_huge = (nbytes > GROUP_BYTES) & (sizes > 16)
+    groups = _group(np.minimum.reduceat(refs, starts), np.add.reduceat(refs, starts))
+    is_huge = (nbytes > group_bytes) & (sizes > 16)
     is_whole = (pairs > 0) & ~is_huge
     census.nbytes += int(nbytes[is_whole].sum())
     yield np.column_stack([refs[np.repeat(is_whole, sizes)], np.repeat(groups[is_whole], sizes[is_whole])])
     for bucket in np.flatnonzero((pairs > 0) & is_huge):
-        parts = 1 << int(min(nbytes[bucket] // GROUP_BYTES, sizes[bucket] // 16)).bit_length()
-        if complete and parts > _MOST_PARTS:
-            raise LimitError(
-                f"{sizes[bucket]:,} rows are so alike that all their pairs would have to be compared. "
-                "Use rds.near_duplicates, which does not list pairs, or raise the threshold."
-            )
-        is_cut = not complete and parts > _FEW_PARTS
-        census.nbytes += int(nbytes[bucket]) * (1 if is_cut else parts - 1)
-        yield from _split(refs[bounds[bucket] : bounds[bucket + 1]], parts, int(contents[bucket]), is_cut)
+        yield from _split(table[bounds[bucket] : bounds[bucket + 1]], census, across, complete, group_bytes)
 
 
 class Memberships:
@@ -174,16 +178,45 @@ class Memberships:
         return Parcel(block, np.repeat(rows, np.diff(offsets)), self._groups[places])
 
 
-def _split(refs: Longs, parts: int, content: int, is_cut: bool) -> Iterator[Longs]:
-    leader = refs.min(keepdims=True)
-    order, bounds = grouped((scrambled(refs ^ leader) % parts).astype(np.int32), parts)
-    pieces = np.split(refs[order], bounds[1:-1])
-    meetings = ((piece, leader) for piece in pieces) if is_cut else itertools.combinations(pieces, 2)
-    low_bits = content >> 8 & _LOW_BITS & ~IS_PART | is_cut * IS_PART
+def _group(leaders: Longs, contents: Longs) -> Longs:
+    return scrambled(leaders) & ~_LOW_BITS | contents >> 8 & _LOW_BITS & ~IS_PART
+
+
+def _split(bucket: Longs, census: Census, across: bool, complete: bool, room: int) -> Iterator[Longs]:
+    """Cut a bucket's entries into parts, and make a group of every two that must meet.
+
+    If they are many and need not be `complete`, a part meets only the bucket's least row.
+    """
+    refs = bucket[:, 1]
+    leader, content, is_cut = bucket[[refs.argmin()]], refs.sum(keepdims=True), False
+    meetings: Iterator[tuple[Longs, Longs]]
+    if across:
+        left, right = (_parts(bucket[refs & 1 == side], leader, room) for side in (0, 1))
+        count, meetings = len(left) * len(right), itertools.product(left, right)
+    elif len(parts := _parts(bucket, leader, room)) <= _FEW_PARTS or complete:
+        count, meetings = len(parts) * (len(parts) - 1) // 2, itertools.combinations(parts, 2)
+    else:
+        count, meetings, is_cut = len(parts), ((part, leader) for part in parts), True
+    if count > _MOST_MEETINGS and complete:
+        raise LimitError(
+            f"{len(refs):,} rows are so alike that all their pairs would have to be compared. "
+            "Use rds.near_duplicates, which does not list pairs, or raise the threshold."
+        )
     for number, meeting in enumerate(meetings):
         members = np.concatenate(meeting)
-        family = scrambled(leader ^ (parts << 32 | number))[0] & ~_LOW_BITS
-        yield np.column_stack([members, np.full(len(members), family | low_bits)])
+        census.nbytes += _nbytes(members)
+        group = _group(leader[:, 1] ^ (count << 32 | number), content) | is_cut * IS_PART
+        yield np.column_stack([members[:, 1], np.repeat(group, len(members))])
+
+
+def _parts(table: Longs, leader: Longs, room: int) -> list[Longs]:
+    count = 1 << min(_nbytes(table) // room, len(table) // 16).bit_length()
+    order, bounds = grouped((scrambled(table[:, 1] ^ leader[:, 1]) % count).astype(np.int32), count)
+    return np.split(table[order], bounds[1:-1])
+
+
+def _nbytes(table: Longs) -> int:
+    return int(_BYTES_OF_SCALE[table[:, 0] & 0xFF].sum())
 
 
 @kernel

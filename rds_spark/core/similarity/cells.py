@@ -11,6 +11,7 @@ from rds_spark.core.similarity.items import Floats, Items, Longs
 from rds_spark.core.similarity.routing import Block, grouped, scrambled
 
 ROWS_PER_CELL = 32  # of the sample
+_LEAST_ROWS = 4
 _ROUNDS = 8
 _TILE_BYTES = 4 << 20
 _TWO_SIDED_95 = 1.96
@@ -85,6 +86,13 @@ class Cells:
     def __len__(self) -> int:
         return len(self.centres)
 
+    def holding(self, sample: Items, rows: int) -> tuple["Cells", int]:
+        """Drop the nearly empty cells. Return the rest, and how many of them surely hold `rows` rows."""
+        sizes = np.bincount(self.nearest(sample, 1).ravel(), minlength=len(self))
+        is_kept = sizes >= min(rows, _LEAST_ROWS, sizes.max())
+        enough = np.searchsorted(np.cumsum(np.sort(sizes[is_kept])), rows) + 1
+        return Cells(self.origin, self.centres[is_kept]), int(enough)
+
     def numbers(self, routes: int) -> Longs:
         """Number the cells so that near ones are equal modulo `routes`. A query then visits few routes."""
 
@@ -129,12 +137,12 @@ class Cells:
             yield tile
 
 
-def calibrate(turns: Longs, recall: float) -> tuple[int, Estimate]:
+def calibrate(turns: Longs, recall: float, least: int = 1) -> tuple[int, Estimate]:
     """Return how many cells to search, judged by half of the queries, and the other half's recall with that.
 
     ``turns[i, j]`` is the number of cells that reaches the j-th true neighbour of query i.
     """
-    for probes in np.unique(turns[::2]):
+    for probes in np.unique(np.maximum(turns[::2], least)):
         mean, error = _recall(turns[::2], probes)
         if mean - _ONE_SIDED_99 * error >= recall:
             break

@@ -48,7 +48,7 @@ class SetReader:
             vectors = Items.vectors(unpack(column, self.width, self.name)).as_sparse()
             return _hashed(vectors.offsets, pa.array(vectors.keys, mask=vectors.weights == 0))
         if hasattr(column, "value_lengths"):
-            return _hashed(offsets_of(column.value_lengths().fill_null(0).to_numpy()), column.flatten())
+            return _hashed(offsets_of(_lengths(column)), column.flatten())
         return self.shingling(column)
 
     def items(self, column: pa.Array) -> tuple[Longs, Items]:
@@ -61,16 +61,16 @@ class SetReader:
 
 @dataclass(frozen=True)
 class VectorReader:
-    """Reads arrays of numbers or ML Vectors. With `unit`, scales them to length 1 and skips zero vectors."""
+    """Reads arrays of numbers or ML Vectors. `unit` scales them to length 1, and skips zero vectors."""
 
     name: str
     width: int
     unit: bool
 
     def items(self, column: pa.Array) -> tuple[Longs, Items]:
-        valid = validity(column)
-        rows = np.arange(len(column)) if valid is None else np.flatnonzero(valid)
-        matrix = unpack(column.drop_null(), self.width, self.name)
+        is_filled = column.is_valid() if pa.types.is_struct(column.type) else _lengths(column)
+        rows = np.flatnonzero(np.asarray(is_filled))
+        matrix = unpack(column if len(rows) == len(column) else column.take(rows), self.width, self.name)
         entries = matrix.data if is_sparse(matrix) else matrix
         if not -_LARGEST_ENTRY <= entries.min(initial=0) <= entries.max(initial=0) <= _LARGEST_ENTRY:
             value = entries[~(np.abs(entries) <= _LARGEST_ENTRY)][0]
@@ -114,6 +114,10 @@ def stored(tokens: Items, banding: Banding, seed: int) -> list[pa.Array]:
         binary_array(table.ravel().view(np.uint8), offsets_of((sets.sizes > 0) * 8 * table.shape[1])),
         binary_array(sets.keys.view(np.uint8), 8 * sets.offsets),
     ]
+
+
+def _lengths(lists: pa.Array) -> Longs:
+    return lists.value_lengths().fill_null(0).to_numpy()
 
 
 def _longs(column: pa.Array) -> tuple[Longs, Longs]:

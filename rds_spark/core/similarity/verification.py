@@ -46,15 +46,20 @@ class Effort:
 
 
 class Verifier:
-    """The groups of one route. What it finds does not depend on the order in which their rows arrived."""
+    """The groups of one route. What it finds does not depend on the order in which their rows arrived.
 
-    def __init__(self, parcel: Parcel, threshold: float, *, across: bool = False) -> None:
+    `by_family` searches a family as one group where that is less work, and so may find a few more pairs.
+    """
+
+    def __init__(
+        self, parcel: Parcel, threshold: float, *, across: bool = False, by_family: bool = True
+    ) -> None:
         items = parcel.block.items
         order = np.lexsort((parcel.block.refs, items.digests(), items.sizes))  # equal items become adjacent
         self._block, self._order = parcel.block.take(order), order
         places = np.empty(len(order), np.int64)
         places[order] = np.arange(len(order))
-        self._members, self._bounds, self._is_part = _groups(places[parcel.rows], parcel.groups)
+        self._members, self._bounds, self._is_part = _groups(places[parcel.rows], parcel.groups, by_family)
         self._threshold, self._across = threshold, across
         self._arrays = offsets, keys, weights = self._block.items.arrays
         self._tokens = NO_LONGS if len(weights) else keys
@@ -106,11 +111,11 @@ class Verifier:
                 yield found[:count].copy(), similarities[:count].copy()
 
 
-def _groups(rows: Longs, groups: Longs) -> tuple[Longs, Longs, NDArray[np.bool_]]:
+def _groups(rows: Longs, groups: Longs, by_family: bool) -> tuple[Longs, Longs, NDArray[np.bool_]]:
     """Return members, bounds and which groups are parts. A family is one group if that has fewer pairs."""
     names, codes = ranked(groups)
     packed = _distinct(codes.astype(np.int64) << 32 | rows)
-    is_eldest = run_starts(names >> FAMILY_SHIFT)
+    is_eldest = run_starts(names >> FAMILY_SHIFT if by_family else names)
     eldest = np.flatnonzero(is_eldest)[np.cumsum(is_eldest) - 1]
     merged = eldest[packed >> 32] << 32 | packed & _ROW
     apart = np.bincount(eldest, np.bincount(packed >> 32) ** 2.0, len(names))
