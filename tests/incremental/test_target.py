@@ -31,7 +31,7 @@ def test_a_run_that_is_overtaken_starts_again(built, before_write):
     built.check(built.appended)
 
 
-def test_twofirst_runs_at_once_after_a_killed_one(empty, first_run):
+def test_two_first_runs_at_once_after_a_killed_one(empty, first_run):
     shutil.copytree(first_run.source, empty.source)
     shutil.copytree(first_run.target, empty.target, ignore=shutil.ignore_patterns("0*", ".0*"))
     with ThreadPoolExecutor() as pool:

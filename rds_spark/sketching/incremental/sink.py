@@ -9,9 +9,11 @@ from pyspark.sql.streaming import DataStreamWriter
 
 from rds_spark import engine
 from rds_spark.engine.columns import require_table
+from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.sketching.incremental.definition import Definition
 from rds_spark.sketching.incremental.delta import DeltaTable, Place, as_pattern, full_path
+from rds_spark.sketching.incremental.shipping import with_package
 from rds_spark.sketching.incremental.table import Overtaken, SketchTable, TypesChanged, until_committed
 from rds_spark.sketching.specs import Spec
 
@@ -58,10 +60,9 @@ def stream_sketches(
     # What fails here fails with its own error, and before a checkpoint is made.
     definition.aggregate(spark.createDataFrame([], stream.schema))
     until_committed(delta, lambda: _require_usable(SketchTable(delta, definition)))
-    sink = _Sink(definition, delta.place, folder, scratch)
-    return (
-        definition.narrowed(stream).writeStream.foreachBatch(sink.fold).option("checkpointLocation", folder)
-    )
+    fold = _Sink(definition, delta.place, folder, scratch).fold
+    writer = definition.narrowed(stream).writeStream.option("checkpointLocation", folder)
+    return writer.foreachBatch(with_package(fold) if is_connect(spark) else fold)
 
 
 @dataclass(frozen=True)

@@ -131,7 +131,7 @@ class SketchTable:
         )
         rows = sketches.select(*map(engine.quoted, sketches.columns[:-1]), noted)
         if self._detail is None:  # Delta drops the note of a plain CREATE TABLE
-            self._commit(rows, position, "errorifexists" if self._delta.is_path else "overwrite")
+            self._commit(rows, position, "error" if self._delta.is_path else "overwrite")
         elif stored == self.stored and self.fits(sketches):
             self._commit(rows, position, "overwrite")
         else:
