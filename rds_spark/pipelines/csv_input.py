@@ -8,13 +8,14 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
+from rds_spark.core.parameters import one_of
 from rds_spark.engine import quoted
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.pipelines import csv_types
 from rds_spark.pipelines.csv_dialect import Dialect, sniff
 from rds_spark.pipelines.csv_types import Cells, Census
 
-OPTIONS = ("sep", "skip", "decimal", "text", "numbers", "encoding")
+OPTIONS = ("sep", "skip", "decimal", "dates", "text", "numbers", "encoding")
 _SNIFFED_LINES = 500
 _UNPARSED = "rds_unparsed_line"
 _STRAY = "rds_stray_cell"
@@ -26,6 +27,7 @@ def check_options(options: Mapping[str, Any]) -> None:
             raise ParameterError(f"CSV has no read option {key!r}. It has {', '.join(OPTIONS)}.")
     if options.get("decimal", ".") not in (".", ","):
         raise ParameterError(f"The read option decimal must be '.' or ',', not {options['decimal']!r}.")
+    one_of("The read option dates", options.get("dates", "day_first"), ("day_first", "month_first"))
     if not str(options.get("skip", 0)).isdecimal():
         raise ParameterError(f"The read option skip must be a number of lines, not {options['skip']!r}.")
 
@@ -45,10 +47,13 @@ def read_csv(spark: SparkSession, pattern: str, name: str, options: Mapping[str,
     as_text, as_numbers = (_named(key, options.get(key, ()), dialect.names) for key in ("text", "numbers"))
     _refuse_damage(name, dialect, columns, unparsed, encoding, as_text)
     mark = options.get("decimal") or csv_types.decimal_mark(columns, dialect.separator)
-    typed, strays = [], {}
+    typed, strays, order = [], {}, options.get("dates")
     for position, title, census in zip(positions, dialect.names, columns, strict=True):
         if title in as_numbers:
             census = {"whole" if kind == "padded" else kind: cells for kind, cells in census.items()}
+        if title not in as_text and (sql := csv_types.local_dates(position, title, census, order)):
+            typed.append(sql)
+            continue
         data_type = "string" if title in as_text else csv_types.type_of(census, mark)
         text = f"replace({position}, ',', '.')" if data_type == "double" and mark != "." else position
         if data_type == "double" and "missing" in census:
@@ -72,8 +77,9 @@ def require_clean_numbers(df: DataFrame, names: Iterable[str]) -> None:
             way_out = "Fix the cells"
             if re.fullmatch(r"0\d+", stray):
                 way_out = f"Drop the zeros with --read numbers={field.name}"
-            elif re.fullmatch(r"[-+]?\d+[.,]\d+", stray):
-                way_out = "Name the decimal mark with --read decimal=MARK"
+            elif found := re.fullmatch(r"[-+]?\d+([.,])\d+", stray):
+                way_out = f"Remove thousands separators, name the decimal mark with --read decimal={found[1]}"
+                way_out += " if it is one"
             raise DataError(
                 f"Column {field.name!r} looks like numbers, but {stray!r} is not a plain one. "
                 f"{way_out}, or use the column as categories with --read text={field.name}."
@@ -147,7 +153,7 @@ def _take_census(cells: DataFrame, columns: list[str]) -> list[Census]:
     groups = (
         rows.select("row", F.posexplode("cells").alias("position", "cell"))
         .groupBy("position", csv_types.kind_of(F.col("cell")))
-        .agg(F.count("*"), F.min(F.substring("cell", 1, 80)), F.max("row"))
+        .agg(F.count("*"), F.min(F.substring("cell", 1, 80)), F.max("row"), F.max(F.length("cell")))
     )
     found: list[dict[str, Cells]] = [{} for _ in columns]
     for position, kind, *facts in groups.collect():

@@ -10,9 +10,13 @@ from dataclasses import dataclass
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
+from rds_spark.errors import DataError
+
 _WHOLE = r"[-+]?(0|[1-9]\d*)"
 _EXPONENT = r"[eE][-+]?\d+"
 _DATE = r"\d{4}-\d\d-\d\d"
+_DAY, _MONTH, _LATE_DAY = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
+_CLOCK = r"( \d\d?:\d\d(:\d\d)?( [AP]M)?)?"
 _KINDS = {  # the first that matches
     "whole": r"[-+]?(0|[1-9]\d{0,17}|[1-8]\d{18}|9[01]\d{17})",
     "point": rf"{_WHOLE}\.(\d{{0,2}}|\d{{4,}})|[-+]?(0?|[1-9]\d{{3,}})\.\d+",
@@ -26,10 +30,22 @@ _KINDS = {  # the first that matches
     "boolean": r"(?i)true|false",
     "date": _DATE,
     "timestamp": rf"{_DATE}[T ]\d\d:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?",
+    "day_first": rf"({_DAY}\.{_MONTH}\.|{_LATE_DAY}[-/]{_MONTH}[-/])\d{{4}}{_CLOCK}",
+    "month_first": rf"{_MONTH}[-/]{_LATE_DAY}[-/]\d{{4}}{_CLOCK}",
+    "day or month first": rf"{_MONTH}[-/]{_MONTH}[-/]\d{{4}}{_CLOCK}",
+    "year first": rf"\d{{4}}/{_MONTH}/{_DAY}{_CLOCK}",
+    "month name": rf"{_DAY}[- ](?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[- ]\d{{4}}{_CLOCK}",
     "garbled": r"(?s).*\uFFFD.*",
     "total": r"(?i)(grand )?totals?:?",
     "dressed number": r"(?U)\W*\d[\d\W]*(\p{L}{1,4}\W*)?",  # (12), 1 234, $5, 12 kg
 }
+_DATE_PATTERNS = {
+    "day_first": "d/M/yyyy",
+    "month_first": "M/d/yyyy",
+    "year first": "yyyy/M/d",
+    "month name": "d/MMM/yyyy",
+}
+_LONGEST_DATE = len("31 Jan 2024")
 _WITH_POINT = frozenset({"whole", "point", "point or thousands", "scientific"})
 _WITH_COMMA = frozenset({"whole", "comma", "comma or thousands", "scientific"})
 _NUMBER_LIKE = _WITH_POINT | _WITH_COMMA | {"padded", "dressed number"}
@@ -42,6 +58,7 @@ class Cells:
     count: int
     example: str
     last_row: int
+    longest: int
 
 
 Census = Mapping[str, Cells]
@@ -74,6 +91,26 @@ def type_of(census: Census, mark: str) -> str:
     if kinds in ({"boolean"}, {"date"}):
         return kinds.pop()
     return "timestamp" if kinds <= {"date", "timestamp"} else "string"
+
+
+def local_dates(cell: str, title: str, census: Census, order: str | None) -> str | None:
+    """If a column holds dates that are not in ISO form, return the SQL that reads them.
+
+    Left as text, they would compare and sort by their first digits.
+    """
+    kinds = set(census) - {"missing"}
+    if not kinds or not kinds <= {*_DATE_PATTERNS, "day or month first"}:
+        return None
+    shown = kinds - {"day or month first"} or {order}
+    if shown == {None} or len(shown) > 1:
+        way_out = "Write them in one form" if len(shown) > 1 else "Pass --read dates=day_first or month_first"
+        raise DataError(
+            f"Column {title!r} has dates such as {census[min(kinds)].example!r}, whose order of day and "
+            f"month is in doubt. {way_out}, or keep them as text with --read text={title}."
+        )
+    slashed = f"regexp_replace({cell}, '^([^-./ ]+).([^-./ ]+).', '$1/$2/')"
+    time = f"try_to_timestamp({slashed}, '{_DATE_PATTERNS[str(*shown)]}[ h:mm[:ss] a][ H:mm[:ss]]')"
+    return time if max(census[kind].longest for kind in kinds) > _LONGEST_DATE else f"date({time})"
 
 
 def stray_cell(census: Census, mark: str) -> str | None:

@@ -52,6 +52,20 @@ def test_rows_far_below_the_sniffed_ones_count_too(read):
     assert rows_of(df.where("x > 2")) == [("007", 2.5, "two\nlines")]
 
 
+def test_dates_as_spreadsheets_write_them(read):
+    df = read(
+        "a,b,c,d,e,f\n"
+        "31.01.2024,1/31/2024 1:05:00 PM,2024/01/31,31-JAN-2024,13/01/2024 9:30,02/01/2024\n"
+        "1.2.2024,2/1/2024 12:00 AM,2024/2/1,1 Feb 2024,01/02/2024,NA\n",
+        dates="month_first",
+    )
+    january, february, at = datetime.date(2024, 1, 31), datetime.date(2024, 2, 1), datetime.datetime
+    assert rows_of(df) == [
+        (january, at(2024, 1, 31, 13, 5), january, january, at(2024, 1, 13, 9, 30), february),
+        (february, at(2024, 2, 1), february, february, at(2024, 2, 1), None),
+    ]
+
+
 def test_a_title_stays_text(read):
     assert read("${env:HOME},a`b\n1,2\n").columns == ["${env:HOME}", "a`b"]
 
@@ -79,6 +93,7 @@ def test_types(read):
         (CLEAN.replace("-0.25", "#DIV/0!"), "'#DIV/0!' is not a plain one"),
         ("id;price\n1;1,234\n2;5,678\n", "decimal mark"),
         ("id;price\n1;1.234\n2;567\n", "decimal mark"),
+        ("day,price\n01/02/2024,1\n", "dates=day_first"),
         ("", "empty"),
     ],
 )
