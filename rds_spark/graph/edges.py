@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
@@ -24,9 +25,8 @@ from rds_spark.graph.matrix import Matrix, cut_for
 MAX_VERTICES = 10_000_000
 # One task solves a graph of at most this many edges, and of this many vertices times vectors.
 EDGES_IN_ONE_TASK, NUMBERS_IN_ONE_TASK = 1 << 22, 1 << 21
-_CENSUS_BYTES = 16 << 20  # of a typical task's ids
+_CENSUS_BYTES = 32 << 20  # of a large task's ids
 _ROWS_PER_PARTITION = 1 << 19
-_WHOLE_NUMBERS = (T.ByteType, T.ShortType, T.IntegerType, T.LongType)
 
 
 @dataclass(frozen=True)
@@ -121,11 +121,12 @@ def _columns(
         raise ParameterError(
             f"The weight {weight!r} has type {others[0].simpleString()}. Cast it to a number."
         )
-    if isinstance(head, _WHOLE_NUMBERS) and isinstance(tail, _WHOLE_NUMBERS):  # which hash alike
-        head = tail = max(head, tail, key=lambda it: _WHOLE_NUMBERS.index(type(it)))
-    if head.simpleString() != tail.simpleString() or not _is_groupable(head):
+    are_whole = all(isinstance(it, T.IntegralType) for it in (head, tail))  # which hash alike
+    if not (are_whole or head.simpleString() == tail.simpleString()) or not _is_groupable(head):
         raise ParameterError(
             f"The ids have types {head.simpleString()} and {tail.simpleString()}. "
             "Cast both to one type, such as a long or a plain string."
         )
-    return given, [str(it) for it in given.values()], T.StructType().add("id", head).toNullable()[0].dataType
+    if head != tail:
+        (head,) = engine.column_types(edges, [F.coalesce(*(engine.column(edges, it) for it in (src, dst)))])
+    return given, [str(it) for it in given.values()], head

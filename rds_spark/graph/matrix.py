@@ -91,7 +91,7 @@ class Matrix:
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         """As a source for the engine, whose batches are bands."""
         opened, tasks = self._open, min(max_tasks, self._tasks)
-        messages = self._messages.coalesce(tasks) if tasks < self._tasks else self._messages
+        messages = self._messages.coalesce(tasks)
         return run_task(messages, lambda number, batches: task(number, opened(batches)), schema), tasks
 
     def send(self, produce: Callable[[Band], Iterable[tuple[int, Any]]], *, first: bool = False) -> DataFrame:

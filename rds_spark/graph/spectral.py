@@ -123,7 +123,7 @@ class _Solver:
             count,
             None if regularization is None else non_negative("regularization", regularization),
             fraction("tolerance", tolerance),
-            None if max_passes is None else whole_number("max_passes", max_passes, 2),
+            None if max_passes is None else whole_number("max_passes", max_passes, 3),
             random_seed(seed),
         )
 
@@ -138,7 +138,7 @@ class _Solver:
         if laplacian.major >= self.count:
             labels = clusters.whole_components(survey, self.count)
         else:
-            vectors, facts = self._eigenvectors(graph, laplacian)
+            vectors, facts = self._eigenvectors(graph, laplacian, spare=1)
             labels = clusters.assign(laplacian, vectors, self.seed)
         facts["modularity"] = clusters.modularity(graph, survey, labels)
         facts["cluster_sizes"] = tuple(np.bincount(labels).tolist())
@@ -152,10 +152,11 @@ class _Solver:
         coordinates *= np.where(coordinates.max(axis=0) < -coordinates.min(axis=0), -1, 1)
         return coordinates, GraphReport(**survey.counts, **facts, passes=graph.passes)
 
-    def _eigenvectors(self, graph: Passes, laplacian: spectrum.Laplacian) -> tuple[Floats, dict[str, Any]]:
-        found = spectrum.lowest_eigenpairs(
-            graph, laplacian, self.count, self.tolerance, self.max_passes, self.seed
-        )
+    def _eigenvectors(
+        self, graph: Passes, laplacian: spectrum.Laplacian, spare: int = 0
+    ) -> tuple[Floats, dict[str, Any]]:
+        most = self.max_passes and self.max_passes - spare
+        found = spectrum.lowest_eigenpairs(graph, laplacian, self.count, self.tolerance, most, self.seed)
         facts = {"eigenvalues": tuple(found.values.tolist()), "residual": found.residual}
         return found.vectors, facts | {"converged": found.residual <= self.tolerance}
 

@@ -18,7 +18,8 @@ from rds_spark.core.similarity.routing import buffered, grouped
 
 R = TypeVar("R")
 
-_AHEAD = 16  # entries between a prefetch and its use
+_AHEAD = 32  # entries between a prefetch and its use
+_WAITING_BYTES = 160 << 20  # of unsummed entries: a whole band, unless they repeat
 
 
 class Entries(NamedTuple):
@@ -91,8 +92,7 @@ class Band:
 
     def times(self, vectors: NDArray[Any]) -> NDArray[Any]:
         """Return these rows of the product, in the precision of `vectors`."""
-        offsets, columns = frozen(self.offsets), frozen(self.columns)
-        return _product(offsets, columns, frozen(self.weights.astype(vectors.dtype)), frozen(vectors))
+        return _product(*self.parts, frozen(vectors))
 
 
 @dataclass(frozen=True)
@@ -127,7 +127,7 @@ class Cut:
         """Return the band of these messages. Repeats are summed as they come, so they take no room."""
         rows = range(number * self.height, min((number + 1) * self.height, self.size))
         waiting: list[Entries] = []
-        held, room = 0, 160 << 20
+        held, room = 0, _WAITING_BYTES
         for entries in inbox:
             waiting.append(entries)
             held += entries.nbytes
@@ -182,10 +182,10 @@ class InMemory:
         """Nobody is listening inside a task."""
 
 
-def multiply(matrix: Passes, vectors: NDArray[Any]) -> NDArray[Any]:
+def multiply(matrix: Passes, vectors: NDArray[Any]) -> Floats:
     """Return the matrix times `vectors`: one pass, in which each band returns its own rows alone."""
     parts = matrix.gather(Band.times, vectors, size=vectors.nbytes)
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    return np.concatenate(parts, dtype=np.float64)
 
 
 def pass_limit(matrix: Passes, max_passes: int | None) -> int:
@@ -229,16 +229,31 @@ def _summed(
 
 
 @kernel(fastmath={"contract"})
-def _product(offsets: Longs, columns: Ints, weights: NDArray[Any], vectors: NDArray[Any]) -> NDArray[Any]:
-    width = vectors.shape[1]
-    out = np.zeros((len(offsets) - 1, width), vectors.dtype)
+def _product(offsets: Longs, columns: Ints, weights: Floats, vectors: NDArray[Any]) -> NDArray[Any]:
+    """Sum in double precision, which a hub's row needs, and four entries at a time, which spares stores."""
+    width, line = vectors.shape[1], 64 // vectors.itemsize
+    out, sums, fetched = np.empty((len(offsets) - 1, width), vectors.dtype), np.empty(width), 0
     for row in range(len(out)):
-        into = out[row]
-        for at in range(offsets[row], offsets[row + 1]):
-            later = np.int64(columns[min(at + _AHEAD, len(columns) - 1)]) * width
-            prefetch(vectors, later)
-            prefetch(vectors, later + width - 1)
-            vector, weight = vectors[np.uint32(columns[at])], weights[at]
+        sums[:] = 0
+        at, end = offsets[row], offsets[row + 1]
+        while at < end:
+            while fetched < min(at + _AHEAD, len(columns)):
+                start, fetched = np.int64(columns[fetched]) * width, fetched + 1
+                prefetch(vectors, start)
+                prefetch(vectors, start + min(line, width - 1))
+                prefetch(vectors, start + width - 1)
+            a, of_a = np.uint32(columns[at]), weights[at]
+            if at + 4 > end:
+                for place in range(width):
+                    sums[place] += of_a * vectors[a, place]
+                at += 1
+                continue
+            b, c, d = np.uint32(columns[at + 1]), np.uint32(columns[at + 2]), np.uint32(columns[at + 3])
+            of_b, of_c, of_d = weights[at + 1], weights[at + 2], weights[at + 3]
             for place in range(width):
-                into[place] += weight * vector[place]
+                pair = of_a * vectors[a, place] + of_b * vectors[b, place]
+                sums[place] += pair + of_c * vectors[c, place] + of_d * vectors[d, place]
+            at += 4
+        for place in range(width):
+            out[row, place] = sums[place]
     return out

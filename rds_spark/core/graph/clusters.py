@@ -14,6 +14,7 @@ from rds_spark.core.similarity.items import Longs
 
 _LEAST_SAMPLE, _SAMPLE_PER_CLUSTER = 10_000, 200
 _RANDOM_STARTS, _ROUNDS = 3, 15
+_MOST_RANDOM = 32  # clusters: of more, a random start misses some, and is slow
 
 
 def whole_components(survey: Survey, k: int) -> Longs:
@@ -72,7 +73,8 @@ def _k_means(vectors: Floats, seed: int) -> Longs:
 
     # The start of Damle, Minden and Ying (2019): a pivoted QR picks one vertex of each cluster.
     pivots = linalg.qr(vectors[chosen].T, mode="r", pivoting=True)[1][:k]
-    starts = [(linalg.polar(vectors[chosen][pivots])[0], "matrix"), *[(k, "++")] * _RANDOM_STARTS]
+    random_starts = _RANDOM_STARTS if k <= _MOST_RANDOM else 0
+    starts = [(linalg.polar(vectors[chosen][pivots])[0], "matrix"), *[(k, "++")] * random_starts]
     random = np.random.default_rng(seed)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of a start that leaves a cluster empty, and so loses to another

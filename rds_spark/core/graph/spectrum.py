@@ -16,7 +16,8 @@ MAX_NUMBERS = 85_000_000  # vertices times vectors: three such blocks and their 
 _LEAST_STEPS = 4  # in a dense graph every random vector is nearly an eigenvector, which proves nothing
 _FIRST_STEPS, _LATER_STEPS = 24, 4
 _SINGLE_ROUNDING = 1e-6  # bounds what products in single precision hide of a residual
-_SMALLEST_SCALE = 1e-10
+_DOUBLE_ROUNDING = 1e-12  # a residual this small is zero
+_SMALLEST_SCALE = 1e-12
 _GAIN, _MOST_DEGREE = 1e4, 2000  # of one Chebyshev filter
 
 
@@ -31,7 +32,7 @@ class Spectrum:
 
 
 def block_width(count: int) -> int:
-    """Return how many vectors iterate, room permitting, so that `count` of them converge fast."""
+    """Return how many vectors iterate, room permitting, when the gaps after `count` of them are small."""
     return count + max(4, count // 4)
 
 
@@ -71,7 +72,7 @@ def lowest_eigenpairs(
     Past that the gaps are small and a restarted basis gains little, so Chebyshev filters do the rest.
     """
     size, limit = graph.size, pass_limit(graph, max_passes)
-    block = min(block_width(count), size, max(MAX_NUMBERS // size, count))
+    widest = min(block_width(count), size, max(MAX_NUMBERS // size, count))
     scale, linked = laplacian.degrees[:, None] ** -0.5, laplacian.degrees[laplacian.degrees < np.inf]
     fits_single = 1e-15 < linked.min(initial=1) <= linked.max(initial=1) < 1e15
     # Single precision halves the traffic, but cannot confirm eigenvalues near zero.
@@ -80,43 +81,54 @@ def lowest_eigenpairs(
 
     def apply(vectors: Floats) -> Floats:
         scaled = np.empty(vectors.shape, np.float32 if is_single else np.float64)
-        return multiply(graph, np.multiply(vectors, scale, out=scaled, casting="same_kind")) * scale
+        image = multiply(graph, np.multiply(vectors, scale, out=scaled, casting="same_kind"))
+        image *= scale
+        return image
 
     def judge(values: Floats, distances: Floats) -> float:
         nonlocal residual, steps
-        distance = distances[:count].max() + _SINGLE_ROUNDING * is_single
+        distance = max(distances[:count].max() + (_SINGLE_ROUNDING if is_single else -_DOUBLE_ROUNDING), 0)
         residual = float(distance / max(min(1 - values[count - 1], values[0]), _SMALLEST_SCALE))
         steps += 1
-        return residual if steps >= _LEAST_STEPS else math.inf
+        return residual if steps >= _LEAST_STEPS else max(residual, 1)
 
-    start, most = _start(laplacian, count, block, seed), _FIRST_STEPS
+    start, most = _start(laplacian, count, min(count + 2, widest), seed), _FIRST_STEPS
     while True:
         most = min(most, limit - graph.passes)
         found = krylov.largest_eigenpairs(
-            apply, start, block, tolerance=tolerance, max_steps=most, report=graph.report, judge=judge
+            apply,
+            start,
+            start.shape[1],
+            tolerance=tolerance,
+            max_steps=most,
+            report=graph.report,
+            judge=judge,
         )
         if residual <= tolerance or graph.passes >= limit:
             return Spectrum(np.maximum(1 - found.values[:count], 0), found.vectors[:, :count], residual)
         is_single, most = False, _LATER_STEPS
         edge = np.clip(max(1 - found.values[-1], 1.3 * (1 - found.values[count - 1])), _SMALLEST_SCALE, 1.5)
-        start = _filtered(apply, found.vectors, edge, limit - graph.passes - 1)
+        start = np.column_stack([found.vectors, _random(size, widest - start.shape[1], seed + 1)])
+        start = _filtered(apply, start, edge, limit - graph.passes - 1)
 
 
 def _start(laplacian: Laplacian, count: int, block: int, seed: int) -> Floats:
     """Return random vectors, but for the null vector that each major component has before regularizing."""
-    survey, size = laplacian.survey, len(laplacian.degrees)
-    start = uniforms(stream(seed, Purpose.PROBE), 0, size * block).reshape(size, block)
-    start -= 0.5
+    survey, start = laplacian.survey, _random(len(laplacian.degrees), block, seed)
     for component in range(min(laplacian.major, count)):
         start[:, component] = np.sqrt(survey.degrees) * (survey.components == component)
     return start
+
+
+def _random(size: int, width: int, seed: int) -> Floats:
+    return uniforms(stream(seed, Purpose.PROBE), 0, size * width).reshape(size, width) - 0.5
 
 
 def _filtered(apply: Callable[[Floats], Floats], vectors: Floats, edge: float, most: int) -> Floats:
     """Apply the Chebyshev polynomial that is small on the Laplacian's eigenvalues from `edge` to 2."""
     centre, radius = -edge / 2, 1 - edge / 2
     degree = math.ceil(math.acosh(_GAIN) / math.acosh((1 - centre) / radius))
-    before, current = np.zeros(vectors.shape), np.ascontiguousarray(vectors)
+    before, current = np.zeros(vectors.shape), vectors
     for step in range(min(degree, most, _MOST_DEGREE)):
         following = apply(current)
         following -= centre * current

@@ -18,6 +18,7 @@ from rds_spark.errors import DataError, LimitError
 Ints: TypeAlias = NDArray[np.int32]
 
 _AHEAD = 8  # look-ups between a prefetch and its use
+_ADDED_AT_ONCE = 1 << 18  # The table makes room as if all were new.
 
 
 class Numbering:
@@ -98,14 +99,15 @@ class Census:
         return self._numbering.hashes[order], pa.concat_arrays(self._ids).take(order)
 
     def _add(self, hashes: NDArray[u64], ids: pa.Array) -> None:
-        new = self._numbering.add(hashes)
-        if len(self._numbering) > self._limit:
-            raise LimitError(
-                f"The graph has more than {self._limit:,} vertices, the most that the driver holds. "
-                f"{self._way_out}."
-            )
-        if len(new):
-            self._ids.append(ids.take(new).cast(self._type))
+        for start in range(0, len(ids), _ADDED_AT_ONCE):
+            new = start + self._numbering.add(hashes[start : start + _ADDED_AT_ONCE])
+            if len(self._numbering) > self._limit:
+                raise LimitError(
+                    f"The graph has more than {self._limit:,} vertices, the most that the driver holds. "
+                    f"{self._way_out}."
+                )
+            if len(new):
+                self._ids.append(ids.take(new).cast(self._type))
 
 
 def edge_weights(batch: pa.RecordBatch, name: str) -> Floats:

@@ -1,0 +1,30 @@
+"""The communities job."""
+
+import dataclasses
+from typing import Any
+
+from pyspark.sql import DataFrame
+
+import rds_spark as rds
+from rds_spark.pipelines.job import Summary, check_options, job
+from rds_spark.pipelines.run import Run
+
+
+@job(rds.spectral_clusters)
+def communities(run: Run, *, k: int, **options: Any) -> Summary:
+    """Split a graph into k communities. An output gets each vertex's id and cluster.
+
+    Args:
+        k: How many communities.
+    """
+    check_options(rds.spectral_clusters, k, **options)
+    result = rds.spectral_clusters(run.rows(), k, **options)
+    if run.output is not None:
+        run.write(result)
+    return graph_summary(result)
+
+
+def graph_summary(result: DataFrame) -> Summary:
+    """Return the fields of a result's report that apply to it."""
+    facts = dataclasses.asdict(rds.graph_report(result))
+    return {name: list(it) if isinstance(it, tuple) else it for name, it in facts.items() if it is not None}

@@ -1,0 +1,66 @@
+"""The jobs communities and embed, from their example configurations."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import normalized_mutual_info_score as agreement
+
+import rds_spark as rds
+from rds_spark.pipelines.cli import run_job
+
+from .support import nearest_agrees, planted, topical_texts
+
+CONF = Path(__file__).parents[2] / "conf"
+PARQUET = ["--output-format", "parquet"]
+
+
+@pytest.fixture(autouse=True)
+def _tables(spark, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    heads, tails = planted(200, 4000, 4, 0.1)
+    tables = {
+        "links": {"src": heads, "dst": tails},
+        "articles": {"id": range(200), "text": topical_texts(200, 4, 80, 60)},
+    }
+    for name, columns in tables.items():
+        Path("data", name).mkdir(parents=True)
+        pd.DataFrame(columns).to_parquet(f"data/{name}/part-0.parquet")
+
+
+def test_communities():
+    summary = run_job("communities", ["--config", str(CONF / "communities.yaml"), *PARQUET])
+    rows = pd.read_parquet("data/communities")
+    assert agreement(rows.cluster, rows.id % 4) == 1
+    assert (summary["converged"], summary["cluster_sizes"]) == (True, [50] * 4)
+
+
+def test_embed_documents():
+    run_job(
+        "embed", ["--config", str(CONF / "embed.yaml"), "--keep", "id", "--model", "topics.rds", *PARQUET]
+    )
+    rows = pd.read_parquet("data/article_vectors")
+    assert list(rows) == ["id", "embedding"]
+    assert nearest_agrees(np.stack(rows.embedding), rows.id % 4) > 0.99
+    assert rds.load("topics.rds").documents == 200
+
+
+def test_embed_vertices():
+    flags = "--input data/links --output out.parquet --kind spectral --k 3 --output-column place"
+    assert len(run_job("embed", flags.split())["eigenvalues"]) == 4
+    rows = pd.read_parquet("out.parquet")
+    assert nearest_agrees(np.stack(rows.place), rows.id % 4) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--kind words", "need --column"),
+        ("--kind spectral --walks 3", "has no option 'walks'"),
+        ("--kind nodes --model m.rds", "are for documents"),
+    ],
+)
+def test_embed_refuses_the_options_of_another_kind(flags, message):
+    with pytest.raises(rds.ParameterError, match=message):
+        run_job("embed", f"--input data/links --output out --k 2 {flags}".split())
