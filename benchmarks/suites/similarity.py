@@ -40,7 +40,7 @@ def run(bench: Bench) -> None:
     pairs(bench, corpus("Cyrillic texts, Parquet", 100_000, alphabet="Cyrillic"), [by_rensa])
     short = {"words": 9, "common": 4, "edits": 1, "ngram": 1, "threshold": 0.7}
     # Both peers list a bucket's pairs, which common tokens make quadratic. Each gets a size that it finishes.
-    pairs(bench, corpus("short records, Parquet", 2_000, **short), [(*by_mllib[:2], 2)])
+    pairs(bench, corpus("short records, Parquet", 10_000, **short), [(*by_mllib[:2], 2)])
     pairs(bench, corpus("short records, Parquet", 50_000, **short), [by_rensa])
     pairs(bench, corpus("short records, Parquet", 100_000, **short), [])
     pairs(bench, corpus("short records, Parquet", 1_000_000, **short), [])
