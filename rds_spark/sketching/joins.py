@@ -16,7 +16,7 @@ from rds_spark.engine.snapshots import sure_snapshot
 from rds_spark.errors import ParameterError
 from rds_spark.sketching.build import sketch
 from rds_spark.sketching.keys import part_hash, type_name
-from rds_spark.sketching.prefilter import might_match, prefilter
+from rds_spark.sketching.prefilter import Prefilter
 from rds_spark.sketching.skew import SkewReport, key_frame, skew_report
 from rds_spark.sketching.specs import minhash
 
@@ -52,12 +52,12 @@ def bloom_join(
     left, right = held_left, held_right
     left_key, right_key = ([engine.column(table, name) for name in names] for table in (left, right))
     capacity = capacity or math.ceil(sketch(right, minhash(names)).distinct_count().value)
-    keys = prefilter(right, _key_hash(right_key, key_type), capacity)
-    is_candidate = might_match(keys, _key_hash(left_key, key_type))
+    keys = Prefilter(right, _key_hash(right_key, key_type), capacity)
+    is_candidate = keys.might_match(_key_hash(left_key, key_type))
     for part in left_key:
         is_candidate &= part.isNotNull()
-    joined = left.join(keys, is_candidate, "semi").join(right, names, how)
-    return joined.unionByName(left.join(keys, is_candidate, "anti")) if how == "anti" else joined
+    joined = left.join(keys.row, is_candidate, "semi").join(right, names, how)
+    return joined.unionByName(left.join(keys.row, is_candidate, "anti")) if how == "anti" else joined
 
 
 def balanced_join(

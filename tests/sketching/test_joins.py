@@ -4,7 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark.sketching.prefilter import might_match, prefilter
+from rds_spark.sketching.prefilter import Prefilter
 
 
 def same_rows(ours, theirs):
@@ -56,8 +56,8 @@ def test_bloom_join_filters_before_the_shuffle(tables, shuffled_joins, how):
 
 def test_the_prefilter_passes_every_key_and_few_others(spark):
     key_hash = F.xxhash64("id")
-    keys = prefilter(spark.range(50_000), key_hash, 50_000)
-    passed = spark.range(250_000).join(keys, might_match(keys, key_hash), "semi")
+    keys = Prefilter(spark.range(50_000), key_hash, 50_000)
+    passed = spark.range(250_000).join(keys.row, keys.might_match(key_hash), "semi")
     counts = dict(passed.groupBy(F.col("id") < 50_000).count().collect())
     assert counts[True] == 50_000
     assert counts[False] / 200_000 < 0.01  # twice the rate of Poisson(4) masks in a word
