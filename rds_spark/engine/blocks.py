@@ -1,17 +1,24 @@
 """The bridge's batches held in Spark's cache, so that later passes skip the plan and the conversion."""
 
+import contextlib
+import functools
 import uuid
 from collections.abc import Callable
 
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from rds_spark.engine import wire
+from rds_spark.engine.bridge import Bridge
+from rds_spark.engine.session import batches_of_at_most
 from rds_spark.engine.source import Batches, Source, Task
 from rds_spark.engine.spilling import Copy, has_scratch
 from rds_spark.engine.worker import run_task
+
+# Blocks leave the JVM fastest in batches that fit the processor's cache. The same cap cuts the bridge's own
+# batches, where each column costs time.
+_BATCH_BYTES_PER_COLUMN, _MOST_BATCH_BYTES = 512 << 10, 64 << 20
 
 
 class CachedBlocks(Source):
@@ -20,20 +27,18 @@ class CachedBlocks(Source):
     Where caching is refused the blocks go to the scratch folder, and without one every pass reads anew.
     """
 
-    def __init__(self, source: Source, max_tasks: int) -> None:
+    def __init__(self, source: Bridge, max_tasks: int) -> None:
         self.explanation = source.explanation
         self._source = source
         self._blocks: DataFrame | None
-        blocks, self._tasks = source.run(_pack, wire.SCHEMA, max_tasks)
-        # The literal makes the plan ours alone: releasing an equal plan would evict another's cache.
-        blocks = blocks.withColumn("owner", F.lit(uuid.uuid4().int >> 65))
+        # The token makes the plan ours alone: releasing an equal plan would evict another's cache.
+        blocks, self._tasks = source.run(functools.partial(_pack, uuid.uuid4()), wire.SCHEMA, max_tasks)
         try:
-            self._blocks = blocks.persist(StorageLevel.MEMORY_AND_DISK)
+            self._blocks = blocks.persist(StorageLevel.MEMORY_AND_DISK_DESER)  # They are bytes already.
             self.release: Callable[[], object] = self._blocks.unpersist
         except Exception:  # Platforms refuse with errors of their own.
             copy = Copy(blocks, ordered=True) if has_scratch() else None
             self._blocks, self.release = (copy.rows, copy.delete) if copy else (None, lambda: None)
-            self._tasks = max_tasks
 
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         if self._blocks is None:
@@ -42,12 +47,19 @@ class CachedBlocks(Source):
         def unpacked(partition: int, rows: Batches) -> Batches:
             return task(partition, (batch for _, batch in wire.receive(rows)))
 
-        blocks = self._blocks.coalesce(max_tasks) if max_tasks < self._tasks else self._blocks
-        return run_task(blocks, unpacked, schema), min(max_tasks, self._tasks)
+        tasks = min(max_tasks, self._tasks)
+        return run_task(self._blocks.coalesce(tasks), unpacked, schema), tasks
+
+    def settings(self) -> contextlib.AbstractContextManager[None]:
+        """Return the same for every pass, so that lost blocks are cut again as they were at first."""
+        if self._blocks is None:
+            return self._source.settings()
+        size = min(_BATCH_BYTES_PER_COLUMN * (1 + self._source.width), _MOST_BATCH_BYTES)
+        return batches_of_at_most(self._blocks.sparkSession, size)
 
     def verify(self) -> None:
         self._source.verify()
 
 
-def _pack(partition: int, batches: Batches) -> Batches:
+def _pack(token: uuid.UUID, partition: int, batches: Batches) -> Batches:
     return wire.send(partition, ((0, batch) for batch in batches))

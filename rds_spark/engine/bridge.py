@@ -7,11 +7,12 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, DateType, NumericType, StructType, TimestampType
 
 from rds_spark.engine.columns import Inputs, arrow_ready, lay_out, select
-from rds_spark.engine.session import batches_by_rows_alone
+from rds_spark.engine.session import batches_of_at_most
 from rds_spark.engine.source import Batches, Explanation, Source, Task
 from rds_spark.engine.worker import run_task
 
 _NARROW_COLUMNS = 500
+_UNCHECKED = 2**31 - 1
 _FIXED_WIDTH = (NumericType, BooleanType, DateType, TimestampType)
 
 
@@ -19,10 +20,13 @@ class Bridge(Source):
     def __init__(self, df: DataFrame, inputs: Inputs, reason: str) -> None:
         self.explanation = Explanation("bridge", reason)
         columns, self._assembly = lay_out(inputs, native=True)
+        self.width = len(columns)
         self._selected = select(df, arrow_ready(df, columns)).toDF(*(f"c{at}" for at in range(len(columns))))
 
     def settings(self) -> contextlib.AbstractContextManager[None]:
-        return batches_by_rows_alone(self._selected.sparkSession) if self._is_narrow() else super().settings()
+        """Spare narrow rows Spark 4's check of a batch's bytes after every row, half the bridge's cost."""
+        spark = self._selected.sparkSession
+        return batches_of_at_most(spark, _UNCHECKED) if self._is_narrow() else super().settings()
 
     def _is_narrow(self) -> bool:
         """Whether every Arrow batch of the job is small whatever its values. A UDF's may not be."""

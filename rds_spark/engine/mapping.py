@@ -24,7 +24,7 @@ from rds_spark.engine.udfs import fit_for_udfs, has_arrow_udfs
 from rds_spark.engine.worker import freeze_imports, partition_number, run_task
 
 ColumnMaker: TypeAlias = Callable[[int], Callable[[pa.RecordBatch], pa.Array]]
-"""From a partition's number to the function that is called on each of its batches, in order."""
+"""From a task's number to the function that is called on each of its batches, in order."""
 
 
 def with_column(
@@ -38,8 +38,9 @@ def with_column(
 ) -> DataFrame:
     """Return `df` with one more column. For several, return a struct and select its fields.
 
-    Spark evaluates the column once per row, and moves no filter ahead of it, so `make` may draw from the
-    partition's number and the row's position. `max_rows` cuts batches shorter, for a column of large values.
+    Spark evaluates the column once per row, and moves no filter ahead of it, so `make` may count rows. It
+    gets the task's number, which several partitions share after a `coalesce`; to draw for each, make
+    `spark_partition_id()` an input. `max_rows` cuts batches shorter, for large values.
     """
     require_new(df, output)
     wanted, assembly = lay_out(inputs, native=True)

@@ -34,19 +34,22 @@ def local_slots(spark: SparkSession) -> int | None:
 
 
 @contextlib.contextmanager
-def batches_by_rows_alone(spark: SparkSession) -> Iterator[None]:
-    """Spare this thread's jobs Spark 4's check of a batch's bytes after every row, half the bridge's cost.
+def batches_of_at_most(spark: SparkSession, size: int) -> Iterator[None]:
+    """Cap the bytes of the Arrow batches in this thread's jobs, from Spark 4 and where there is a JVM to ask.
 
-    For narrow rows of fixed width, which the row limit bounds anyway. It is a property of the jobs, and
-    yields to the session's own setting. It needs a JVM.
+    It is a property of the jobs, and yields to the session's own setting.
     """
-    context = spark._jsparkSession.sparkContext()
-    before = context.getLocalProperty(_BATCH_BYTES)
-    context.setLocalProperty(_BATCH_BYTES, before or str(2**31 - 1))
+    try:
+        context = spark._jsparkSession.sparkContext()
+        before = context.getLocalProperty(_BATCH_BYTES)
+        context.setLocalProperty(_BATCH_BYTES, before or str(size))
+    except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
+        context = None
     try:
         yield
     finally:
-        context.setLocalProperty(_BATCH_BYTES, before)
+        if context is not None:
+            context.setLocalProperty(_BATCH_BYTES, before)
 
 
 def result_limit(spark: SparkSession) -> float:

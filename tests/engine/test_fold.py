@@ -82,6 +82,15 @@ def test_repeated_passes_see_the_same_rows_and_release_only_their_own_cache(spar
     assert spark._jsparkSession.sharedState().cacheManager().isEmpty()
 
 
+def test_two_folds_of_one_plan_keep_their_caches_apart(spark):
+    df = unrepeatable(spark)
+    with engine.Rows(df, {"x": "t"}, repeat=True) as outer:
+        first = outer.fold(listing(), size=1).values
+        with engine.Rows(df, {"x": "t"}, repeat=True) as inner:
+            assert inner.fold(listing(), size=1).values != first
+        assert outer.fold(listing(), size=1).values == first
+
+
 def test_rows_that_change_between_passes_are_an_error(spark):
     with engine.Rows(unrepeatable(spark), {"x": "t"}, repeat=True) as rows:
         rows.fold(listing(), size=1)
