@@ -72,4 +72,4 @@ def _write(spark: SparkSession, path: str, rows: int, seed: int) -> None:
 
     append(0, rows, f"id * {_DAYS} div {rows}")
     _update(spark, f"{path}/events", f"{path}/daily")
-    append(rows, rows // 100, f"{_DAYS} - long(id % 10 = 0)")
+    append(rows, rows // 100, f"{_DAYS} - bigint(id % 10 = 0)")
