@@ -3,18 +3,37 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
+OLDEST := $(VENV)-oldest
+PLATFORMS := test-local test-connect test-cluster test-oldest test-install
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help demo test lint format bench install lock python java
+.PHONY: help demo test lint format bench install lock python java test-platforms $(PLATFORMS)
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-8s %s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
 
 demo: java install ## Run every method on real flights, beside the exact answers
 	@"$(BIN)/rds-spark" demo $(ARGS)
 
 test: java lint ## Run the linters, the doctests and the tests; ARGS go to pytest
 	"$(BIN)/python" -m pytest $(ARGS)
+
+test-platforms: $(PLATFORMS) ## Run every feature on each platform: the five targets below
+
+test-local: java install ## ... in local mode, with ANSI mode off
+	"$(BIN)/python" -m pytest tests/platforms --full --modes=ansi-off $(ARGS)
+
+test-connect: java install ## ... through Spark Connect, also with caches, checkpoints and settings refused
+	"$(BIN)/python" tests/platforms/hosts.py connect tests/platforms --full --modes=ansi-on,refusing $(ARGS)
+
+test-cluster: java install ## ... on separate executors, shipped by --py-files, and with faults
+	"$(BIN)/python" tests/platforms/hosts.py cluster tests/platforms --full --modes=ansi-on $(ARGS)
+
+test-oldest: java $(OLDEST)/.installed ## ... on the oldest supported Spark and libraries
+	PATH="$(abspath $(OLDEST))/bin:$$PATH" python -m pytest tests/platforms --full --modes=ansi-on $(ARGS)
+
+test-install: java install ## ... installed by pip from the folder, a wheel and a git URL
+	"$(BIN)/python" -m pytest tests/platforms/test_install.py --install $(ARGS)
 
 lint: install ## Check style, types and the direction of imports
 	"$(BIN)/ruff" check .
@@ -40,6 +59,11 @@ $(INSTALLED): requirements.lock setup.cfg | python
 	@test -x "$(BIN)/pip" || $(PYTHON) -m venv "$(VENV)"
 	@"$(BIN)/python" -m pip install --quiet --disable-pip-version-check --use-pep517 --no-deps \
 		--requirement requirements.lock --editable .
+	@touch "$@"
+
+$(OLDEST)/.installed: tests/platforms/oldest.txt setup.cfg | $(INSTALLED)
+	@"$(BIN)/uv" venv --quiet --allow-existing --python ">=3.10,<3.12" "$(OLDEST)"
+	@"$(BIN)/uv" pip install --quiet --python "$(OLDEST)" --requirement $< --editable .
 	@touch "$@"
 
 python:
