@@ -7,7 +7,6 @@ from pyspark.sql import DataFrame
 from rds_spark import engine
 from rds_spark.core.graph.words import Texts
 from rds_spark.core.parameters import fraction, random_seed, whole_number
-from rds_spark.engine.columns import arrow_type
 from rds_spark.engine.source import Batches
 from rds_spark.graph.factorizing import MAX_K, ROWS, factorize, sparse_vectors
 from rds_spark.graph.texts import MAX_WORDS, text_input, vocabulary
@@ -50,13 +49,13 @@ def lsa(
     with engine.holding_in(scratch), engine.Rows(df, text_input(df, col), repeat=True) as rows:
         words, counts, documents = vocabulary(rows, min_count, max_words, k, by_text=True)
         idf = 1 + np.log((1 + documents) / (1 + counts))
-        shared, kind = engine.share(df.sparkSession, (words, idf)), arrow_type(ROWS[0].dataType)
+        shared = engine.share(df.sparkSession, (words, idf))
 
         def weigh(_: int, batches: Batches) -> Batches:
             words, idf = shared.get()
             for batch in batches:
                 weighted = Texts.of(batch.column(0)).within(words).tf_idf(idf)
-                yield pa.record_batch([sparse_vectors(weighted, len(words)).cast(kind)], ROWS.names)
+                yield pa.record_batch([sparse_vectors(weighted, len(words))], ROWS.names)
 
         found = factorize(rows.run(weigh, ROWS), len(words), k, tolerance, seed)
     return TopicModel(

@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from rds_spark.core.graph.bands import Band
+from rds_spark.engine.columns import arrow_type
 from rds_spark.errors import DataError, LimitError
 from rds_spark.linalg.decomposition import Decomposition
 from rds_spark.linalg.spectrum import svd
@@ -20,13 +21,15 @@ ROWS = StructType().add("row", VectorUDT())
 def sparse_vectors(band: Band, width: int) -> pa.Array:
     """Return the rows as ML Vectors. `svd` takes their indices in any order."""
     offsets, count = pa.array(band.offsets, pa.int32()), len(band.offsets) - 1
-    parts = {
-        "type": pa.array(np.zeros(count, np.int8)),
-        "size": pa.array(np.full(count, width, np.int32)),
-        "indices": pa.ListArray.from_arrays(offsets, band.columns),
-        "values": pa.ListArray.from_arrays(offsets, band.weights.astype(np.float64, copy=False)),
-    }
-    return pa.StructArray.from_arrays(list(parts.values()), list(parts))
+    parts = [
+        pa.array(np.zeros(count, np.int8)),
+        pa.array(np.full(count, width, np.int32)),
+        pa.ListArray.from_arrays(offsets, band.columns),
+        pa.ListArray.from_arrays(offsets, band.weights.astype(np.float64, copy=False)),
+    ]
+    fields = list(arrow_type(VectorUDT()))
+    typed = [part.cast(field.type) for part, field in zip(parts, fields, strict=True)]
+    return pa.StructArray.from_arrays(typed, fields=fields)
 
 
 def factorize(rows: DataFrame, width: int, k: int, tolerance: float, seed: int) -> Decomposition:
