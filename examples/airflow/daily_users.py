@@ -2,7 +2,7 @@
 
 It needs apache-airflow-providers-apache-spark, a connection `spark_default`, and two variables:
 `rds_spark_home`, a checkout of this project, and `lake`, the folder that holds the table `events`.
-UNTRIED on a cluster and under a scheduler.
+UNTRIED in Airflow. The tests check only that rds-spark accepts each step's flags.
 """
 
 from datetime import datetime, timezone
