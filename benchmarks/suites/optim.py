@@ -2,6 +2,7 @@
 
 Both sides are timed to within 1e-4 of the optimal objective. `sgd` has to find out by itself that it is
 there. MLlib is given the very number of iterations that it needs, or its default of 100 if it stops short.
+On the hashed rows LinearSVC ends at 3e-3, so there `sgd` is also timed to just past that.
 """
 
 import dataclasses
@@ -26,6 +27,7 @@ from benchmarks.vectors import write_vectors
 TITLE = "Optimization"
 
 _TOL = 1e-4
+_SHORT_TOL = 2e-3
 _FILES = 8
 _A9A = Path(__file__).parents[3] / "shared" / "data" / "a9a.libsvm.gz"
 
@@ -62,7 +64,7 @@ def run(bench: Bench) -> None:
             _partitioned(bench, case, partitions, data)
 
 
-def _against_mllib(bench: Bench, case: Case, loss: str, source: str) -> None:
+def _against_mllib(bench: Bench, case: Case, loss: Any, source: str) -> None:
     df, best = _prepared(bench, case, loss)
     df = df if source == "Parquet" else computed(df)
     kind = LogisticRegression if loss == "logistic" else LinearSVC
@@ -80,8 +82,10 @@ def _against_mllib(bench: Bench, case: Case, loss: str, source: str) -> None:
         return f"objective +{gaps[needed]:.0e}; iterations: {needed}"
 
     peer = Run(f"MLlib {kind.__name__}", lambda: estimator.fit(df), calibrate)
-    ours = _ours(df, case, loss, best, case.target)
-    bench.compare(f"{case.name}, {source}", [ours], [peer], bench.read_floor(df))
+    ours = [_ours(df, case, loss, best, case.target)]
+    if loss == "hinge" and "hashed" in case.name:
+        ours = [_ours(df, case, loss, best, case.target, _SHORT_TOL), _ours(df, case, loss, best, None)]
+    bench.compare(f"{case.name}, {source}", ours, [peer], bench.read_floor(df))
 
 
 def _partitioned(bench: Bench, case: Case, partitions: int, data: str) -> None:
@@ -95,16 +99,16 @@ def _partitioned(bench: Bench, case: Case, partitions: int, data: str) -> None:
         once.compare(data, [_ours(ranged, case, "logistic", best, None)], [])
 
 
-def _ours(df: DataFrame, case: Case, loss: str, best: float, target: float | None) -> Run:
+def _ours(df: DataFrame, case: Case, loss: Any, best: float, target: float | None, tol: float = _TOL) -> Run:
     return Run(
-        f"`sgd`, {loss}",
-        lambda: rds.sgd(df, "features", "label", loss=loss, l2=case.l2, tol=_TOL, progress=False),
+        f"`sgd`, {loss}" + (", to match the peer" if tol != _TOL else ""),
+        lambda: rds.sgd(df, "features", "label", loss=loss, l2=case.l2, tol=tol, progress=False),
         lambda fit: f"objective +{max(fit.objective / best - 1, 0):.0e}; passes: {fit.passes}",
         target,
     )
 
 
-def _prepared(bench: Bench, case: Case, loss: str) -> tuple[DataFrame, float]:
+def _prepared(bench: Bench, case: Case, loss: Any) -> tuple[DataFrame, float]:
     """Return the rows, and the optimal objective from a fit at a far tighter tolerance."""
 
     def write(path: str) -> None:

@@ -5,10 +5,8 @@ import math
 import os
 from typing import Any
 
-import numpy as np
-
 from rds_spark.core import storage
-from rds_spark.core.optim.objective import Objective
+from rds_spark.core.optim.problem import Problem
 from rds_spark.errors import IncompatibleError, StorageError
 from rds_spark.optim.model import SgdFit
 
@@ -33,18 +31,18 @@ class Checkpoint:
             if name not in _MAY_CHANGE and saved.options.get(name, value) != value:
                 raise self._mismatch(f"with {name}={saved.options[name]!r}, not {value!r}")
 
-    def require_same_rows(self, objective: Objective, names: list[str]) -> None:
+    def require_same_rows(self, problem: Problem, names: list[str]) -> None:
         saved = self.saved
         if saved is None:
             return
-        if saved.feature_names != names or saved.classes != objective.frame.classes:
+        if saved.feature_names != names or saved.classes != problem.objective.frame.classes:
             raise self._mismatch("of other features or classes")
-        pairs = zip(saved.state["rows"], _signature(objective), strict=True)
+        pairs = zip(saved.state["rows"], problem.signature, strict=True)
         if not all(math.isclose(then, now, rel_tol=1e-9) for then, now in pairs):
             raise self._mismatch("of other rows")
 
-    def write(self, fit: SgdFit, objective: Objective, state: dict[str, Any]) -> None:
-        state = {**state, "rows": _signature(objective)}
+    def write(self, fit: SgdFit, problem: Problem, state: dict[str, Any]) -> None:
+        state = {**state, "rows": problem.signature}
         dataclasses.replace(fit, state=state).save(self._path, overwrite=True)
 
     def _mismatch(self, what: str) -> IncompatibleError:
@@ -52,8 +50,3 @@ class Checkpoint:
             f"The checkpoint {self._path!r} belongs to a fit {what}. "
             "Give another path, and to begin from that model pass start=rds.load(...)."
         )
-
-
-def _signature(objective: Objective) -> list[float]:
-    spreads = np.sqrt(objective.variance + objective.mean**2)
-    return [objective.rows, objective.weight, float(np.log1p(spreads).sum())]

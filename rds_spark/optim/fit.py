@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
+import numpy as np
 from pyspark.sql import DataFrame
 
 from rds_spark.core.matrix.blocks import Floats
@@ -85,7 +86,7 @@ def sgd(
         huber_delta: The residual at which Huber loss turns from quadratic to linear.
         tol: The gap to the optimal objective at which to stop, as a fraction of the objective. By default
             1e-6, or 1e-4 for hinge and absolute loss on more than 2,100 coefficients.
-        max_passes: The most passes over the rows.
+        max_passes: The most passes over the rows. Those before the first round are always made.
         method: "auto" is the fast one. The others are the classical methods, without preconditioning:
             full-batch gradient descent, and SGD with a constant step, with the step R / (G sqrt(T)) and
             averaging, or with AdaGrad-Norm.
@@ -95,7 +96,7 @@ def sgd(
         lipschitz: A bound on the root mean square of a stochastic gradient's norm: G.
         batch_size: The rows in each step of classical SGD.
         sampling: How classical SGD draws rows. All three ways are reweighted to be unbiased.
-        start: An earlier model of the same features to begin from.
+        start: An earlier model of the same columns to begin from.
         checkpoint: A file that holds the fit after each round. If it exists, the fit resumes from it.
         progress: Whether to draw a bar on stderr after each round. By default only a slow fit does, rarely.
         seed: Fixes the rows that are drawn.
@@ -128,7 +129,7 @@ def sgd(
         objective = problem.objective
         asked["tol"] = tol = problem.tol
         if saving:
-            saving.require_same_rows(objective, table.encoding.names)
+            saving.require_same_rows(problem, table.encoding.names)
         first = _point_of(resumed or start, objective, table)
 
         def result(latest: Round) -> SgdFit:
@@ -158,7 +159,7 @@ def sgd(
             if progress and is_news:
                 display.show(f"sgd: pass {passes} {table.progress.note}", is_last)
             if saving and is_news:
-                saving.write(result(latest), objective, latest.method.state())
+                saving.write(result(latest), problem, latest.method.state())
         fit = result(latest)
     if not fit.converged:
         warnings.warn(f"{fit!r} has not converged. {_ADVICE[fit.status]}", ConvergenceWarning, stacklevel=2)
@@ -168,12 +169,15 @@ def sgd(
 def _point_of(model: LinearModel | None, objective: Objective, table: Table) -> Floats | None:
     if model is None:
         return None
-    is_same = model.coefficients.shape == objective.model_shape and (
-        table.encoding.length or model.feature_names == table.encoding.names
-    )
-    if not is_same:
+    old, new, coefficients = model.encoding, table.encoding, model.coefficients
+    is_same = old.length == new.length and (new.length or old.columns == new.columns)
+    if not is_same or coefficients.shape[:-1] != objective.model_shape[:-1]:
         raise IncompatibleError(
-            f"start has coefficients of shape {model.coefficients.shape} for {model.feature_names[:5]}, and "
-            f"this fit {objective.model_shape} for {table.encoding.names[:5]}. Leave start out."
+            f"start has coefficients of shape {coefficients.shape} for {model.feature_names[:5]}, and "
+            f"this fit {objective.model_shape} for {new.names[:5]}. Leave start out."
         )
-    return objective.from_model(model.coefficients, model.intercept)
+    if not new.length:  # Categories may have come and gone. A new one starts at zero.
+        places = {name: at for at, name in enumerate(old.names)}
+        padded = np.insert(coefficients, len(old.names), 0.0, axis=-1)
+        coefficients = padded[..., [places.get(name, -1) for name in new.names]]
+    return objective.from_model(coefficients, model.intercept)

@@ -5,18 +5,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
 from rds_spark.core.matrix.blocks import Floats, Mask, Matrix
-from rds_spark.core.matrix.decoding import to_arrow
 from rds_spark.core.matrix.encoding import Encoding
-from rds_spark.core.optim.losses import Loss, probabilities
+from rds_spark.core.optim.losses import POISSON, Loss, probabilities
 from rds_spark.errors import ParameterError
 from rds_spark.linalg.model import affine
 
 if TYPE_CHECKING:
-    from pyspark.sql import DataFrame
+    from pyspark.sql import Column, DataFrame
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,50 +35,42 @@ class Scorer:
     def probability(self, x: Matrix, usable: Mask | None = None) -> Floats:
         if not self.loss.has_probabilities:
             raise ParameterError(f'The {self.loss.name} loss gives no probabilities. Use loss="logistic".')
-        shares = self._shares(self._margins(x))
+        shares = probabilities(self._margins(x))
+        shares = shares[:, 1] if self.coefficients.ndim == 1 else shares
         return shares if usable is None else np.where(usable, shares.T, np.nan).T
 
     def transform(self, df: "DataFrame", encoding: Encoding, output: str, probability: str) -> "DataFrame":
-        from pyspark.sql import types as T
-
         from rds_spark import engine
-        from rds_spark.linalg import features
+        from rds_spark.linalg.affine import with_affine
 
-        if self.classes is None:
-            return features.with_values(df, encoding, self.predict, output)
-        label_types = {bool: T.BooleanType(), int: T.LongType(), float: T.DoubleType(), str: T.StringType()}
-        schema = T.StructType().add("prediction", label_types[type(self.classes[0])])
-        names = [output]
-        if self.loss.has_probabilities:
-            schema.add("probability", features.DOUBLE if self.coefficients.ndim == 1 else features.DOUBLES)
-            names.append(probability)
-            if output.lower() == probability.lower():
-                raise ParameterError(f"output and probability are both {output!r}. Give them two names.")
+        names = [output, probability] if self.loss.has_probabilities else [output]
+        if len({name.lower() for name in names}) < len(names):
+            raise ParameterError(f"output and probability are both {output!r}. Give them two names.")
         for name in names:
             engine.require_new(df, name)
-        features.require_encodable(df, encoding)
-        shared = engine.share(df.sparkSession, (encoding, self))
-
-        def compute(batch: pa.RecordBatch) -> pa.Array:
-            encoding, scorer = shared.get()
-            return scorer._struct(*encoding.encode(batch.columns))
-
-        both = f"scores_{uuid.uuid4().hex}"
-        scored = engine.with_column(df, features.inputs_of(encoding, df), lambda _: compute, both, schema)
-        fields = (scored[both][field].alias(name) for field, name in zip(schema.names, names, strict=True))
-        return scored.select("*", *fields).drop(both)
+        margins = f"margins_{uuid.uuid4().hex}"
+        scored = with_affine(df, encoding, self.coefficients, self.intercept, margins)
+        columns = zip(self._columns(scored[margins]), names, strict=False)
+        return scored.select("*", *(column.alias(name) for column, name in columns)).drop(margins)
 
     def _margins(self, x: Matrix) -> Floats:
         return affine(np.atleast_2d(self.coefficients), self.intercept, x)
 
-    def _shares(self, margins: Floats) -> Floats:
-        shares = probabilities(margins)
-        return shares[:, 1] if self.coefficients.ndim == 1 else shares
+    def _columns(self, margins: "Column") -> list["Column"]:
+        """Return the prediction and, for a classifier, the probability."""
+        from pyspark.sql import functions as F
 
-    def _struct(self, x: Matrix, usable: Mask | None) -> pa.Array:
-        margins = self._margins(x)
-        indices = pa.array(self.loss.predict(margins), mask=None if usable is None else ~usable)
-        columns = {"prediction": pa.array(self.classes).take(indices)}
-        if self.loss.has_probabilities:
-            columns["probability"] = to_arrow(self._shares(margins), usable)
-        return pa.StructArray.from_arrays(list(columns.values()), list(columns))
+        if self.classes is None:
+            return [F.exp(margins) if self.loss.code == POISSON else margins]
+        labels = [F.lit(it).cast("long") if type(it) is int else F.lit(it) for it in self.classes]
+        if self.coefficients.ndim == 1:
+            return [F.when(margins > 0, labels[1]).when(margins <= 0, labels[0]), 1 / (1 + F.exp(-margins))]
+        top = F.array_max(margins)
+        odds = F.zip_with(
+            margins, F.array_repeat(top, len(labels)), lambda margin, most: F.exp(margin - most)
+        )
+        total = F.aggregate(odds, F.lit(0.0), lambda so_far, it: so_far + it)
+        place = F.call_function("array_position", margins, top).cast("int")
+        shares = F.zip_with(odds, F.array_repeat(total, len(labels)), lambda it, whole: it / whole)
+        # Spark takes a null place in a constant array for the last.
+        return [F.when(margins.isNotNull(), F.element_at(F.array(*labels), place)), shares]

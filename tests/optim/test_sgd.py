@@ -146,6 +146,13 @@ def test_an_unconverged_fit_warns_and_can_go_on(table, model, by_passes, capsys)
         rds.sgd(table, NAMES[::-1], "y", loss="logistic", start=model)
 
 
+def test_a_start_may_lack_a_category(spark):
+    df = spark.createDataFrame([("a", 1.0), ("b", 2.0), ("c", 9.0)], "kind string, y double").coalesce(1)
+    fit = rds.sgd(df, ["kind"], "y", start=rds.sgd(df.where("kind != 'b'"), ["kind"], "y"))
+    assert fit.history[0]["objective"] == pytest.approx(1 / 2 / 3)
+    assert fit.coefficients == pytest.approx([1, 8])
+
+
 @pytest.mark.filterwarnings("ignore::rds_spark.optim.model.ConvergenceWarning")
 @pytest.mark.parametrize(
     "options", [{}, {"method": "adagrad", "steps": 3000, "sampling": "lipschitz"}], ids=["auto", "adagrad"]
@@ -180,6 +187,8 @@ def test_a_checkpoint_of_another_fit_is_left_alone(table, model, tmp_path):
         rds.sgd(table, NAMES, "y", l2=1, checkpoint=path)
     with pytest.raises(rds.IncompatibleError, match="other rows"):
         rds.sgd(table.where("id > 0"), NAMES, "y", checkpoint=path)
+    with pytest.raises(rds.IncompatibleError, match="other rows"):
+        rds.sgd(table.withColumn("y", 1 - F.col("y")), NAMES, "y", checkpoint=path)
     assert path.read_bytes() == stored
     model.save(path, overwrite=True)
     with pytest.raises(rds.StorageError, match="not a checkpoint"):

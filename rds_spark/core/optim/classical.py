@@ -117,9 +117,8 @@ class Classical:
             return
         gauge.adopt(found)
         goal, fall = model_step(gauge.objective, gauge.metric(), reached.point, reached.gradient)
-        self.gap = min(
-            fall * (_WIDE_CAUTION if gauge.is_wide else 1) + max(reached.slack, 0.0), reached.objective
-        )
+        doubt = gauge.grip(goal - reached.point) * (_WIDE_CAUTION if gauge.is_wide else 1)
+        self.gap = min(fall * doubt + max(reached.slack, 0.0), reached.objective)
         self._has_new_width = gauge.sharpen(reached, fall)
         if isinstance(found.rider, Constants):
             self._known |= found.rider.summary() | {"objective": reached.objective, "descents": 0}

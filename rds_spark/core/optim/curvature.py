@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
 from rds_spark.core.matrix.blocks import Floats, Matrix, is_sparse, scale_rows, with_entries
+from rds_spark.core.optim.conditioning import Basis
 from rds_spark.core.optim.examples import Examples, add_gradients, stack
 from rds_spark.core.optim.losses import probabilities
 
@@ -27,6 +28,7 @@ class CurvaturePlan:
     fraction: float  # of the rows to draw
     offset: Floats  # the mean, and the inverse variance, of the features that the matrices cover
     precision: Floats
+    basis: Basis | None  # in which the matrices are summed
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -60,10 +62,13 @@ class Curvature:
         drawn: Any = slice(None)
         if plan.fraction < 1:
             scores = curvatures.sum(axis=1)
+            draws = max(plan.fraction * len(scores), _LEAST_DRAWS)
+            chances = scores * (draws / (scores.sum() or 1.0))
             if plan.head is None:  # The features of a head are frequent, and none can be missed.
                 scores *= _standardized_norms(x, plan.offset, plan.precision)
-            draws = max(plan.fraction * len(scores), _LEAST_DRAWS)
-            chances = np.minimum(scores * (draws / (scores.sum() or 1.0)), 1.0)
+                # One very long row must not take the chances of all the others.
+                chances = np.maximum(scores * (draws / (scores.sum() or 1.0)), chances / 2)
+            chances = np.minimum(chances, 1.0)
             drawn = np.flatnonzero(~(self._random.random(len(scores)) >= chances))
             x, chances = x[drawn], chances[drawn]
         boosted = (curvatures[drawn].T / chances).T
@@ -101,6 +106,7 @@ class Curvature:
         x, (curvatures, margins, weights) = stack(matrices), map(np.concatenate, columns)
         self._pending, self._waiting = [], 0
         outputs, x = self._plan.outputs, x if self._plan.head is None else x[:, self._plan.head]
+        x = x if self._plan.basis is None else self._plan.basis.apply(x)
         if self._plan.head is not None or outputs == 1:
             for output in range(outputs):
                 _add_gram(self._matrices[output], x, curvatures[:, output])

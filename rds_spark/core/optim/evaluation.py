@@ -1,6 +1,5 @@
 """One pass: the exact objective and gradient at a few points at once."""
 
-import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +11,10 @@ from rds_spark.core.matrix.blocks import Block, Floats
 from rds_spark.core.matrix.passes import Passes, Travelling
 from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
 from rds_spark.core.optim.examples import Examples, Frame, add_gradients, margins_of
-from rds_spark.core.optim.losses import Corner
+from rds_spark.core.optim.losses import TOTALS, Corner, Loss
 from rds_spark.core.optim.objective import Objective
+
+_NUDGE = 1e-3
 
 
 class Rider(Protocol):
@@ -32,6 +33,7 @@ class Measured:
     rounded: float  # the objective with the loss's corner rounded off
     slack: float
     mistakes: int
+    scale: float  # the objective without what wild labels add to it: the yardstick of a gap
     gradient: Floats  # of the rounded objective without its L1 term
 
 
@@ -40,6 +42,7 @@ class Evaluation:
     points: list[Measured]
     curvature: Curvature | None  # at the first point
     rider: Any
+    pull: Floats | None  # the part of the first point's gradient that grows as the corner narrows
 
 
 def evaluate(
@@ -51,21 +54,22 @@ def evaluate(
     seed: tuple[int, ...],
     rider: Callable[[int], Rider] | None = None,
     rider_size: int = 0,
+    with_pull: bool = False,
 ) -> Evaluation:
     """Measure `points` in one pass. `rider` makes a partition's rider, which returns `rider_size` bytes."""
-    frame, outputs = objective.frame, objective.outputs
-    score = functools.partial(objective.loss.score, corner=corner)
+    frame, loss, outputs = objective.frame, objective.loss, objective.outputs
     with np.errstate(all="ignore"):
         models = np.hstack([to_workers(point, objective.offset) for point in points])
 
         def zero(partition: int) -> _Sums:
             curvature = None if plan is None else Curvature(plan, (*seed, partition))
-            return _Sums(frame, score, models, outputs, curvature, rider(partition) if rider else None)
+            passenger = rider(partition) if rider else None
+            return _Sums(frame, loss, corner, models, outputs, with_pull, curvature, passenger)
 
         sums = table.fold(zero, size=models.nbytes + (plan.size if plan else 0) + rider_size)
         measured = []
         for at, point in enumerate(points):
-            value, rounded, slack = (sums.totals[:3, at] / objective.weight).tolist()
+            value, rounded, slack, _, capped = (sums.totals[:, at] / objective.weight).tolist()
             columns = sums.gradients[:, at * outputs : (at + 1) * outputs]
             gradient = from_workers(columns, objective.offset) / objective.weight
             if objective.l2:
@@ -74,8 +78,12 @@ def evaluate(
             value, rounded = value + penalty, rounded + penalty
             if not math.isfinite(value + rounded + float(gradient.sum())):
                 value = rounded = math.inf
-            measured.append(Measured(point, value, rounded, slack, int(sums.totals[3, at]), gradient))
-    return Evaluation(measured, sums.curvature, sums.rider)
+            mistakes = int(sums.totals[3, at])
+            measured.append(Measured(point, value, rounded, slack, mistakes, capped + penalty, gradient))
+        pull = (
+            from_workers(sums.gradients[:, -1:], objective.offset) / objective.weight if with_pull else None
+        )
+    return Evaluation(measured, sums.curvature, sums.rider, pull)
 
 
 def to_workers(point: Floats, offset: Floats) -> Floats:
@@ -96,22 +104,29 @@ class _Sums(Travelling):
     def __init__(
         self,
         frame: Frame,
-        score: Callable[..., tuple[Floats, Floats, Floats]],
+        loss: Loss,
+        corner: Corner,
         models: Floats,
         outputs: int,
+        with_pull: bool,
         curvature: Curvature | None,
         rider: Rider | None,
     ) -> None:
-        self._frame, self._score, self._models = frame, score, models
+        self._frame, self._loss, self._corner, self._models = frame, loss, corner, models
         self._outputs, self.curvature, self.rider = outputs, curvature, rider
-        self.totals, self.gradients = np.zeros((4, models.shape[1] // outputs)), np.zeros(models.shape)
+        self._with_pull, self.totals = with_pull, np.zeros((TOTALS, models.shape[1] // outputs))
+        self.gradients = np.zeros((len(models), models.shape[1] + with_pull))
 
     def update(self, block: Block) -> None:
         rows = self._frame.examples(block)
         with np.errstate(all="ignore"):  # A point that overflows is rejected by the driver.
             margins = margins_of(rows.x, self._models).reshape(len(block), -1, self._outputs)
-            totals, slopes, curvatures = self._score(margins, rows.y, rows.weights)
+            totals, slopes, curvatures = self._loss.score(margins, rows.y, rows.weights, self._corner)
             self.totals += totals
+            if self._with_pull:
+                narrower = self._corner._replace(width=self._corner.width / (1 + _NUDGE))
+                nudged = self._loss.score(margins[:, :1], rows.y, rows.weights, narrower)[1]
+                slopes = np.hstack([slopes, (nudged - slopes[:, :1]) / _NUDGE])
             add_gradients(self.gradients, rows.x, slopes.reshape(len(block), -1))
             if self.curvature is not None:
                 self.curvature.add(rows, margins[:, 0], curvatures)

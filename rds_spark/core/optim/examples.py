@@ -16,6 +16,9 @@ from rds_spark.core.matrix.blocks import Block, Floats, Matrix, is_sparse
 from rds_spark.core.matrix.decoding import csr, numbers
 from rds_spark.errors import DataError
 
+_SMALL_PRODUCT = 800_000
+_LEAST_RUN = 32
+
 
 class InMemory:
     """`Passes` over blocks in this process, each of them a partition."""
@@ -138,7 +141,12 @@ def stack(matrices: Sequence[Matrix]) -> Matrix:
 
 def margins_of(x: Matrix, models: Floats) -> Floats:
     """Return the margins for each column of `models`, whose last row holds the intercepts."""
-    margins = np.ascontiguousarray(x @ models[:-1])
+    if is_sparse(x):
+        margins = np.ascontiguousarray(x @ models[:-1])
+    else:
+        margins = np.empty((len(x), models.shape[1]))
+        for run in _runs(x, models.shape[1]):
+            np.matmul(x[run], models[:-1], out=margins[run])
     margins += models[-1]
     return margins
 
@@ -148,8 +156,16 @@ def add_gradients(gradients: Floats, x: Matrix, slopes: Floats) -> None:
     if is_sparse(x):
         _scatter(frozen(x.indptr), frozen(x.indices), frozen(x.data), frozen(slopes), gradients)
     else:
-        gradients[:-1] += (slopes.T @ x).T
+        total: Any = sum(slopes[run].T @ x[run] for run in _runs(x, slopes.shape[1]))
+        gradients[:-1] += total.T
     gradients[-1] += np.ones(len(slopes)) @ slopes
+
+
+def _runs(x: Floats, models: int) -> list[slice]:
+    """Cut the rows for a product with a few models: BLAS does small ones without first copying `x`."""
+    rows = _SMALL_PRODUCT // (x.shape[1] * models)
+    rows = rows if models > 1 and rows >= _LEAST_RUN else max(len(x), 1)
+    return [slice(first, first + rows) for first in range(0, max(len(x), 1), rows)]
 
 
 @kernel

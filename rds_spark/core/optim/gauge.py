@@ -7,13 +7,15 @@ import numpy as np
 
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.optim.conditioning import WILD
 from rds_spark.core.optim.curvature import Curvature
 from rds_spark.core.optim.evaluation import Evaluation, Measured, Rider, evaluate
-from rds_spark.core.optim.losses import Corner
+from rds_spark.core.optim.losses import SQUARED, Corner
 from rds_spark.core.optim.metric import Metric, Secant
 from rds_spark.core.optim.preconditioner import Preconditioner, plan_curvature, rank_of
 from rds_spark.core.optim.problem import Problem
 
+_ROUNDING = 1e-15
 _FEW_ROWS = 10_000
 _JAGGED_DOUBT = 1000
 
@@ -26,25 +28,29 @@ class Gauge:
         self.width, self.tol = width, tol
         self.caution = 0.2 if self.is_wide and self.objective.loss.has_corner else 0.05
         self.effort = 1.0  # multiplies the rows that are drawn for the curvature
-        self._grain = 0.0 if self.is_wide else 0.05 * problem.width
         # Many rows smooth a corner out. With few the objective is jagged: a row that is about to leave the
         # corner makes the model stiff, so the model must be solved far more exactly.
         is_few = self.objective.rows <= _FEW_ROWS and tol < 1e-3 and not self.is_wide
         self._is_jagged = self.objective.loss.has_corner and is_few
-        self._table, self._head, self._seed = table, problem.head, seed
-        self._plan = plan_curvature(self.objective, self._head, self.effort)
-        self._curvature: Curvature | None = None
+        self._table, self._head, self._basis, self._seed = table, problem.head, problem.basis, seed
+        self._plan = plan_curvature(self.objective, self._head, self._basis, self.effort)
+        self._curvatures: list[Curvature] = []  # the first and the latest
         self._preconditioner: Preconditioner | None = None
 
     @property
     def rank(self) -> int | None:
-        if self.is_wide or self._curvature is None:
+        """The first curvature has weighed the rows most evenly, and the latest may have drawn others."""
+        if self.is_wide or not self._curvatures:
             return None
-        return rank_of(self.objective, self._plan, self._curvature)
+        first = rank_of(self.objective, self._plan, self._curvatures[0])
+        is_full = first == self.objective.features + self.objective.intercept
+        return first if is_full else max(first, rank_of(self.objective, self._plan, self._curvatures[-1]))
 
     @property
     def corner(self) -> Corner:
-        return Corner(self.width, self.caution, self._grain)
+        # Flat rows steady the steps of a wide problem, but one with a wild value would hold them for good.
+        flat = float(self.is_wide and not self.objective.extent.any())
+        return Corner(self.width, self.caution, flat)
 
     @property
     def knows_curvature(self) -> bool:
@@ -52,7 +58,7 @@ class Gauge:
 
     def target(self, at: Measured) -> float:
         """Return the gap that counts as converged."""
-        return self.tol * at.objective + self.objective.resolution
+        return self.tol * at.scale + self.objective.resolution + _ROUNDING * at.objective
 
     def measure(
         self,
@@ -61,17 +67,21 @@ class Gauge:
         with_curvature: bool = True,
         rider: Callable[[int], Rider] | None = None,
         rider_size: int = 0,
+        with_pull: bool = False,
     ) -> Evaluation:
-        self._plan = plan_curvature(self.objective, self._head, self.effort)
+        self._plan = plan_curvature(self.objective, self._head, self._basis, self.effort)
         plan, seed = self._plan if with_curvature else None, (self._seed, self._table.passes)
-        return evaluate(self._table, self.objective, points, self.corner, plan, seed, rider, rider_size)
+        return evaluate(
+            self._table, self.objective, points, self.corner, plan, seed, rider, rider_size, with_pull
+        )
 
     def adopt(self, found: Evaluation) -> None:
         """Use from now on the curvature that the latest pass gathered, unless it overflowed."""
         with np.errstate(all="ignore"):
             preconditioner = Preconditioner(self.objective, self._plan, found.curvature)
-        if preconditioner.is_finite:
-            self._preconditioner, self._curvature = preconditioner, found.curvature
+        if preconditioner.is_finite and found.curvature is not None:
+            self._preconditioner = preconditioner
+            self._curvatures[1:] = [] if self.is_wide else [found.curvature]
 
     def metric(self, secants: Sequence[Secant] = ()) -> Metric:
         known = self._preconditioner or Preconditioner(self.objective, self._plan, None)
@@ -86,10 +96,28 @@ class Gauge:
         """Return how far the objective may fall, given how far its model can."""
         return fall * (_JAGGED_DOUBT if self._is_jagged else 1)
 
+    def grip(self, move: Floats | None = None) -> float:
+        """Return how many times too stiff outliers may make the model: all, or those that `move` shifts.
+
+        A row with a wild value outweighs all others until its loss has flattened out, however little it pays.
+        """
+        objective, known = self.objective, self._preconditioner
+        if known is None or objective.loss.code == SQUARED or not objective.extent.any():
+            return 1.0
+        counts = objective.extent > 0
+        if move is not None:
+            unit = self.width if objective.loss.has_corner else 1.0
+            counts = np.abs(objective.weights(move)) * objective.extent > 0.1 * unit
+        usual = known.diagonal[-objective.outputs :].mean() * objective.variance + objective.l2
+        stiffness = np.divide(
+            objective.weights(known.diagonal), usual, np.zeros(objective.shape), where=counts
+        )
+        return max(float(stiffness.max()) / WILD, 1.0)
+
     def sharpen(self, at: Measured, fall: float) -> bool:
         """Narrow the corner if it has become the main error. Return whether that changed the objective."""
         target = self.target(at)
-        if at.slack <= 0.5 * target or self.doubted(fall) > 0.3 * at.slack:
+        if at.slack <= 0.5 * target or self.doubted(fall) > (0.3 if self.is_wide else 0.6) * at.slack:
             return False
         # With many rows the slack goes as the square of the width.
         self.width *= min(max(math.sqrt(max(0.4 * target, fall) / at.slack), 0.25), 0.7)

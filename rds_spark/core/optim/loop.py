@@ -63,7 +63,7 @@ def rounds(
     if options.method != "auto":
         method = Classical(source, gauge, options, start, state, is_local=is_local)
     elif start is not None:
-        method = Newton(gauge, [objective.project(start), problem.baseline], is_local=is_local)
+        method = Newton(gauge, [objective.nearest(start), problem.baseline], is_local=is_local)
     elif is_local or (guess := _fit_sample(problem, options.seed)) is None:
         method = Newton(gauge, [problem.baseline], is_local=is_local)
     else:
@@ -71,6 +71,7 @@ def rounds(
         method = Newton(gauge, [point, (point + problem.baseline) / 2, problem.baseline], is_local=False)
 
     most_local = options.max_passes * (_LOCAL_ROUNDS if options.method == "auto" else 1)
+    best: Measured | None = None
     for count in itertools.count(1):
         method.advance()
         current = method.current
@@ -80,12 +81,16 @@ def rounds(
             count >= most_local and not options.steps if is_local else table.passes >= options.max_passes
         )
         ending = method.ending or ("max_passes" if is_spent else None)
-        enough = problem.tol * current.objective + objective.resolution if ending else gauge.target(current)
+        enough = problem.tol * current.scale + objective.resolution if ending else gauge.target(current)
         if _separates(objective, current):
             ending, method.gap = "separable", current.objective
         elif method.is_trusted and method.gap <= enough:
             ending = "converged"
-        yield Round(current.point, current.objective, method.gap, method.move, ending or "running", method)
+        gap, best = method.gap, current if best is None or current.objective <= best.objective else best
+        if ending not in (None, "converged", "separable") and options.method == "auto":
+            # On its way, the rounded objective can fall while the real one rises.
+            current, gap = best, max(gap - (current.objective - best.objective), gauge.target(best))
+        yield Round(current.point, current.objective, gap, method.move, ending or "running", method)
         if ending:
             return
 

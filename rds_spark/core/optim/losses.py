@@ -22,8 +22,10 @@ from rds_spark.core.parameters import one_of
 
 NAMES = ("squared", "absolute", "huber", "poisson", "logistic", "hinge", "multinomial")
 SQUARED, ABSOLUTE, HUBER, POISSON, LOGISTIC, HINGE, MULTINOMIAL = range(len(NAMES))
+TOTALS = 5
 
-_LEAK = 0.05  # curvature lent to rows outside a rounded corner, so that their sum is never singular
+_LOG_2 = math.log(2)
+_LEVEL = 19  # widths from the corner, where the rounded slope is that of the loss to the last bit
 
 
 class Corner(NamedTuple):
@@ -31,7 +33,7 @@ class Corner(NamedTuple):
 
     width: float
     caution: float
-    grain: float  # for caution, no row counts as nearer to the corner than this
+    flat: float  # the share of its caution that a row keeps on the flat side of the hinge
 
 
 SHARP = Corner(1e-300, 0.0, 0.0)  # slopes are subgradients of the loss itself
@@ -41,6 +43,7 @@ SHARP = Corner(1e-300, 0.0, 0.0)  # slopes are subgradients of the loss itself
 class Loss:
     name: str
     delta: float = 1.0  # where Huber loss turns from quadratic to linear
+    cap: float = math.inf  # what a row pays beyond this comes of a wild label, and no model can save it
 
     def __post_init__(self) -> None:
         one_of("loss", self.name, NAMES)
@@ -66,18 +69,18 @@ class Loss:
     ) -> tuple[Floats, Floats, Floats]:
         """Score margins of shape (rows, models, outputs).
 
-        Return four totals for each model, the weighted slopes in the shape of the margins, and the weighted
+        Return five totals for each model, the weighted slopes in the shape of the margins, and the weighted
         curvatures (rows, outputs) of the first model. The totals are the loss, the rounded loss, the slack,
-        and the count of rows that are not strictly on the side of their class.
+        the count of rows that are not strictly on the side of their class, and the loss up to `cap`.
         """
         rows, models, outputs = margins.shape
-        totals, slopes = np.zeros((4, models)), np.empty(margins.shape)
+        totals, slopes = np.zeros((TOTALS, models)), np.empty(margins.shape)
         curvatures = np.empty((rows, outputs))
         inputs = frozen(margins), frozen(labels), frozen(weights)
         if self.code == MULTINOMIAL:
             _score_classes(corner.caution, *inputs, totals, slopes, curvatures)
         else:
-            _score(self.code, self.delta, corner, *inputs, totals, slopes, curvatures)
+            _score(self.code, self.delta, self.cap, corner, *inputs, totals, slopes, curvatures)
         return totals, slopes, curvatures
 
     def predict(self, margins: Floats) -> NDArray[Any]:
@@ -99,18 +102,21 @@ def probabilities(margins: Floats) -> Floats:
 
 
 @kernel(inline="always")
-def _rounded(distance: float, corner: Corner) -> tuple[float, float, float]:
-    """Return the value, slope and curvature of |distance|, rounded off by a parabola within `width`."""
-    width, caution, grain = corner
-    if abs(distance) <= width:
-        slope = distance / width
-        return 0.5 * slope * distance, slope, 1.0 / width
-    nearness = width / abs(distance)
-    return (
-        abs(distance) - 0.5 * width,
-        math.copysign(1.0, distance),
-        _LEAK * nearness * nearness / abs(distance) + caution / (abs(distance) + grain),
-    )
+def _rounded(distance: float, width: float) -> tuple[float, float, float]:
+    """Return the value, slope and curvature of width * log(cosh(distance / width)), which is near |distance|.
+
+    Unlike a parabola joined to two lines, it has no edge at which a row's curvature jumps.
+    """
+    if abs(distance) > _LEVEL * width:
+        return abs(distance) - width * _LOG_2, math.copysign(1.0, distance), 0.0
+    odds = math.exp(-2 * abs(distance) / width)
+    slope = math.copysign((1 - odds) / (1 + odds), distance)
+    return abs(distance) + width * (math.log1p(odds) - _LOG_2), slope, (1 - slope * slope) / width
+
+
+@kernel(inline="always")
+def _huber(distance: float, width: float) -> float:
+    return 0.5 * distance * distance / width if abs(distance) <= width else abs(distance) - 0.5 * width
 
 
 @kernel(inline="always")
@@ -118,7 +124,7 @@ def pointwise(
     code: int, delta: float, corner: Corner, margin: float, label: float
 ) -> tuple[float, float, float, float, float]:
     """Return the loss, the rounded loss, its slope and curvature, and the slack."""
-    width, caution, _ = corner
+    width, caution, flat = corner
     residual, side = margin - label, 2.0 * label - 1.0
     if code == SQUARED:
         value = 0.5 * residual * residual
@@ -135,14 +141,17 @@ def pointwise(
         return value, value, rate - label, max(rate, label * caution), 0.0
     if code == HINGE:
         shortfall = 1.0 - side * margin
-        rounded, slope, curvature = _rounded(shortfall, corner)
+        rounded, slope, curvature = _rounded(shortfall, width)
         value, pull = max(shortfall, 0.0), 0.5 * (1.0 + slope)
+        curvature += max(pull, flat) * caution / (abs(shortfall) + width)
         return value, 0.5 * (rounded + shortfall), -side * pull, 0.5 * curvature, value - pull * shortfall
     if code == ABSOLUTE:
-        rounded, slope, curvature = _rounded(residual, corner)
+        rounded, slope, curvature = _rounded(residual, width)
+        curvature += caution / (abs(residual) + width)
         return abs(residual), rounded, slope, curvature, abs(residual) - slope * residual
-    rounded, slope, curvature = _rounded(residual, Corner(max(width, delta), caution, corner.grain))
-    value, slope = delta * _rounded(residual, Corner(delta, 0.0, 0.0))[0], delta * slope
+    width, size = max(width, delta), abs(residual)
+    value, rounded = delta * _huber(residual, delta), _huber(residual, width)
+    slope, curvature = delta * residual / max(size, width), 1 / width if size <= width else caution / size
     slack = value - slope * (residual - 0.5 * slope) if width > delta else 0.0
     return value, delta * rounded, slope, delta * curvature, slack
 
@@ -168,6 +177,7 @@ def cross_entropy(margins: Floats, label: int, slopes: Floats) -> float:
 def _score(
     code: int,
     delta: float,
+    cap: float,
     corner: Corner,
     margins: Floats,
     labels: Floats,
@@ -185,6 +195,7 @@ def _score(
             totals[1, model] += weight * rounded
             totals[2, model] += weight * slack
             totals[3, model] += (2.0 * label - 1.0) * margin <= 0
+            totals[4, model] += weight * min(value, cap)
             slopes[row, model, 0] = weight * slope
             if model == 0:
                 curvatures[row, 0] = weight * curvature
@@ -207,6 +218,7 @@ def _score_classes(
             value = cross_entropy(margins[row, model], label, slopes[row, model])
             totals[0, model] += weight * value
             totals[1, model] += weight * value
+            totals[4, model] += weight * value
             level = 0
             for output in range(outputs):
                 level += margins[row, model, output] >= margins[row, model, label]

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,10 +12,41 @@ from scipy.linalg import blas
 
 from rds_spark.core.matrix.blocks import Floats
 
-Block: TypeAlias = tuple[NDArray[np.intp], Floats]
-"""Some coordinates, and the dense matrix of their curvature."""
 Secant: TypeAlias = tuple[Floats, Floats]
 """A move, and the change of the gradient along it, scaled so that their product is 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Some coordinates, and the dense matrix of their curvature."""
+
+    places: NDArray[np.intp]
+    matrix: Floats
+
+    def apply(self, vector: Floats) -> Floats:
+        return self.matrix @ vector
+
+    def factor(self, kept: NDArray[np.bool_], shift: Floats) -> Floats:
+        """Return the upper Cholesky factor of the `kept` part plus diag(shift)."""
+        cut = self.matrix.copy() if kept.all() else self.matrix[np.ix_(kept, kept)]
+        cut[np.diag_indices_from(cut)] += shift
+        while True:
+            try:
+                return linalg.cholesky(cut.T, check_finite=False)
+            except linalg.LinAlgError:  # Rounding left it slightly indefinite.
+                lowest = linalg.eigvalsh(cut, np.diag(np.diag(cut)), subset_by_index=(0, 0))[0]
+                cut[np.diag_indices_from(cut)] *= 1 + 2 * abs(lowest) + 1e-12
+
+
+class RootedBlock(Block):
+    """The curvature is matrix' matrix, which is too ill-conditioned to be formed."""
+
+    def apply(self, vector: Floats) -> Floats:
+        return (self.matrix @ vector) @ self.matrix
+
+    def factor(self, kept: NDArray[np.bool_], shift: Floats) -> Floats:
+        stacked = np.vstack([self.matrix[:, kept], np.diag(np.sqrt(shift))[shift > 0]])
+        return np.asarray(np.linalg.qr(stacked, mode="r"))
 
 
 class Metric:
@@ -67,36 +99,26 @@ class Metric:
         """Like `solve` without the secants, for a vector or for each row of a matrix."""
         solutions = vectors * (free / (self.diagonal + shift))
         for places, factor in self._factors(free, shift):
-            solutions[..., places] = linalg.cho_solve(factor, vectors[..., places].T, check_finite=False).T
+            solutions[..., places] = linalg.cho_solve(
+                (factor, False), vectors[..., places].T, check_finite=False
+            ).T
         return solutions
 
     def _apply_base(self, vector: Floats) -> Floats:
         product = self.diagonal * vector
-        for places, matrix in self.blocks:
-            product[places] = matrix @ vector[places]
+        for block in self.blocks:
+            product[block.places] = block.apply(vector[block.places])
         return product
 
     def _factors(self, free: NDArray[np.bool_], shift: Floats | float) -> list[Any]:
         known = self._factored
         if known is None or not (np.array_equal(known[0], free) and np.array_equal(known[1], shift)):
-            factors = []
-            for places, matrix in self.blocks:
-                kept = free[places]
-                if kept.any():
-                    cut = matrix.copy() if kept.all() else matrix[np.ix_(kept, kept)]
-                    cut[np.diag_indices_from(cut)] += np.broadcast_to(shift, free.shape)[places[kept]]
-                    factors.append((places[kept], _cholesky(cut)))
+            factors, shifts = [], np.broadcast_to(shift, free.shape)
+            for block in self.blocks:
+                if (kept := free[block.places]).any():
+                    factors.append((block.places[kept], block.factor(kept, shifts[block.places[kept]])))
             known = self._factored = free.copy(), shift, factors
         return known[2]
-
-
-def _cholesky(matrix: Floats) -> Any:
-    while True:
-        try:
-            return linalg.cho_factor(matrix.T, lower=True)
-        except linalg.LinAlgError:  # Rounding left it slightly indefinite.
-            lowest = linalg.eigvalsh(matrix, np.diag(np.diag(matrix)), subset_by_index=(0, 0))[0]
-            matrix[np.diag_indices_from(matrix)] *= 1 + 2 * abs(lowest) + 1e-12
 
 
 def _solve_small(matrix: Floats, vector: Floats) -> Any:

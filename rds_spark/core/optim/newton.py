@@ -13,11 +13,14 @@ import numpy as np
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.optim.evaluation import Measured
 from rds_spark.core.optim.gauge import Gauge
+from rds_spark.core.optim.metric import Metric
 from rds_spark.core.optim.minibatch import StepPlan
 from rds_spark.core.optim.secants import Secants
 from rds_spark.core.optim.subproblem import model_step
 
+_FULL_STEPS = "newton", "tangent", "newton and tangent"
 _AGED = 1e-2  # the fall of the objective after which a wide problem's curvature is gathered anew
+_FLUNG = 100  # times the objective: only a direction with no curvature at all leads this far
 _PATIENCE = 25  # rounds without progress, after which the fit has stalled
 
 
@@ -52,14 +55,16 @@ class Newton:
         # Secants do most of the work on a wide problem, so there the curvature is renewed only as it ages.
         has_aged = (
             base is None
+            or gauge.grip() > 1
             or "stay" in self._candidates
-            or self._curved_at - base.rounded > _AGED * base.objective
+            or self._curved_at - base.rounded > _AGED * base.scale
         )
         found = gauge.measure(
             list(self._candidates.values()),
             with_curvature=has_aged or not gauge.is_wide,
             rider=self._steps.begin if self._steps else None,
             rider_size=8 * self._objective.size * bool(self._steps),
+            with_pull=self._objective.loss.has_corner and not gauge.is_wide,
         )
         measured, main = dict(zip(self._candidates, found.points, strict=True)), found.points[0]
         if base is None:
@@ -71,17 +76,20 @@ class Newton:
             return
 
         is_fresh = main.rounded <= self.current.rounded + gauge.target(self.current)
-        tolerable = before.rounded + before.objective * (0.1 if self._objective.loss.has_corner else 1e-9)
+        tolerable = before.rounded + before.scale * (0.1 if self._objective.loss.has_corner else 1e-9)
+        pull = None
         if self._remeasures and not is_fresh:
-            gauge.adopt(gauge.measure([self.current.point]))
+            again = gauge.measure([self.current.point], with_pull=found.pull is not None)
+            gauge.adopt(again)
+            pull = again.pull
         elif found.curvature is not None and main.rounded <= tolerable:
             gauge.adopt(found)
-            self._curved_at = main.rounded
+            self._curved_at, pull = main.rounded, found.pull
         if base is None and not gauge.knows_curvature and len(found.points) > 1:
             self._base, self._candidates = None, {"start": self.current.point}  # The first guess was bad.
             self.gap = self.current.objective
             return
-        self._plan(is_fresh or self._remeasures or gauge.is_wide, found.rider)
+        self._plan(is_fresh or self._remeasures or gauge.is_wide, found.rider, pull)
 
     def _choose(self, main: Measured, measured: dict[str, Measured], base: Measured) -> Measured:
         """Move to the best candidate, and return where the fit stood before."""
@@ -103,25 +111,29 @@ class Newton:
             guess = self._secants.add(base, main)
         elif has_overshot and not self._remeasures:  # The drawn rows may have missed a direction.
             self._secants.add(before, main)
-            self.gauge.effort *= 2
+            self.gauge.effort *= 2 if main.rounded < _FLUNG * before.objective else 16
         else:
             self._secants.pairs.clear()
         self._base = guess if guess is not None and guess.rounded < self.current.rounded else self.current
         if not self.gauge.is_wide:
-            self.gauge.adapt(was_cut_short=self.move not in ("newton", "minibatch", _name(2)))
+            self.gauge.adapt(was_cut_short=self.move not in (*_FULL_STEPS, "minibatch", _name(2)))
         if has_improved or self._base is guess:
             self._reach = min(1.0, self._reach * (self._secants.length if self._learns_reach else 10))
         else:
             self._reach = self._shortest * _interpolate(base, measured[_name(self._shortest)])
         return before
 
-    def _plan(self, is_fresh: bool, chain: Any) -> None:
+    def _plan(self, is_fresh: bool, chain: Any, pull: Floats | None) -> None:
         """Judge the current point, and choose the next round's candidates."""
         gauge, objective, current, base = self.gauge, self._objective, self.current, self._base
         assert base is not None
+        self._secants.forget_if_released(gauge.grip())
         metric, corner = gauge.metric(self._secants.pairs), gauge.corner
         goal, fall = model_step(objective, metric, base.point, base.gradient)
-        self._judge(current.rounded - base.rounded + fall, base.objective - fall, is_fresh)
+        doubt = gauge.grip(goal - base.point)
+        if gauge.is_wide and objective.is_smooth:  # Secants may hide that outliers are free to move.
+            doubt = max(doubt, gauge.grip(base.gradient / metric.diagonal))
+        self._judge(current.rounded - base.rounded + fall * doubt, base.objective - fall, is_fresh)
 
         reach = self._reach
         lengths = [reach]
@@ -129,7 +141,7 @@ class Newton:
             lengths += [1.0, reach / 3]
             if (
                 self.move not in ("newton", "minibatch")
-                or fall > 0.03 * base.objective
+                or fall * doubt > 0.03 * base.scale
                 or objective.loss.has_corner
             ):
                 lengths += [2.0] * (objective.is_smooth and reach == 1) + [reach / 12]
@@ -140,8 +152,11 @@ class Newton:
         }
         if chain is not None and self._takes_steps and np.isfinite(chain.total).all():
             self._candidates["minibatch"] = chain.average
-        if gauge.sharpen(current, fall):
-            self._candidates["stay"] = base.point
+        if gauge.sharpen(current, fall * doubt):
+            if pull is not None:
+                narrowing = 1 - gauge.width / corner.width
+                self._candidates = self._tangents(metric, base, goal, pull, narrowing) | self._candidates
+            self._candidates["stay"], self._lowest = base.point, math.inf
 
         self._steps = None
         if self._takes_steps and fall > 100 * gauge.target(current):  # Any nearer, and they come too late.
@@ -157,6 +172,20 @@ class Newton:
                 anchor_gradient=current.gradient,
             )
 
+    def _tangents(
+        self, metric: Metric, base: Measured, goal: Floats, pull: Floats, narrowing: float
+    ) -> dict[str, Floats]:
+        """Predict where the minimum goes as the corner narrows, along the tangent of its path.
+
+        If the corner keeps its rows, as with ties or few rows, the step to `goal` changes their pull. If rows
+        come and go, it does not.
+        """
+        pulls = {"tangent": pull + metric.apply(goal - base.point), "newton and tangent": pull}
+        return {
+            name: model_step(self._objective, metric, base.point, base.gradient + narrowing * it)[0]
+            for name, it in pulls.items()
+        }
+
     def _judge(self, fall: float, forecast: float, is_fresh: bool) -> None:
         current, target = self.current, self.gauge.target(self.current)
         self._forecasts.append(forecast)
@@ -169,12 +198,12 @@ class Newton:
         elif not self.gauge.is_wide:  # Caution stiffens the model, which then falls too little.
             fall = self.gauge.doubted(fall) * (1 + 5 * self.gauge.caution)
         self.gap = min(fall + max(current.slack, 0.0), current.objective)
-        has_advanced = self.gap < 0.9 * self._least_gap or current.objective < self._lowest - 1e-2 * target
+        has_advanced = self.gap < 0.9 * self._least_gap or current.rounded < self._lowest - 1e-2 * target
         if has_advanced:
             self._least_gap = min(self._least_gap, self.gap)
-            self._lowest = min(self._lowest, current.objective)
+            self._lowest = min(self._lowest, current.rounded)
         self._idle = 0 if has_advanced else self._idle + 1
-        has_exact_zeros = self._objective.is_smooth or self.move in ("start", "newton")
+        has_exact_zeros = self._objective.is_smooth or self.move in ("start", *_FULL_STEPS)
         self.is_trusted = is_fresh and (has_exact_zeros or self._idle > 2)
         self.ending = "stalled" if self._idle > _PATIENCE + len(self._forecasts) // 3 else None
 

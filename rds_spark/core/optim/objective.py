@@ -35,8 +35,9 @@ class Objective:
     outputs: int
     frame: Frame
     used: Mask  # which of the user's features the points have
-    mean: Floats  # of each feature; zero without an intercept
-    variance: Floats  # around `mean`
+    mean: Floats  # of each feature, or of its bulk if it is wild; zero without an intercept
+    variance: Floats  # around `mean`, likewise
+    extent: Floats  # how far from `mean` a wild feature can be; zero for the others
     rows: int
     weight: float
     entries: int
@@ -98,6 +99,15 @@ class Objective:
         if self.constraint is None:
             return point
         return self.spread(self.constraint.project(self.weights(point)), point[-self.outputs :])
+
+    def nearest(self, start: Floats) -> Floats:
+        """Return another model's point as a start: feasible, and where it is free to, centred."""
+        return self.centred(start) if self.is_smooth else self.project(start)
+
+    def centred(self, point: Floats) -> Floats:
+        """Remove what all classes share, which changes no probability and only adds to the penalty."""
+        rows = point.reshape(-1, self.outputs)
+        return (rows - rows.mean(axis=1, keepdims=True)).ravel() if self.outputs > 1 else point
 
     def penalty(self, point: Floats) -> float:
         weights = point[: -self.outputs]

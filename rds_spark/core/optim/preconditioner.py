@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.optim.conditioning import Basis
 from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
-from rds_spark.core.optim.metric import Block
+from rds_spark.core.optim.metric import Block, RootedBlock
 from rds_spark.core.optim.objective import Objective
 
 FULL_SIZE = 2100  # up to this many parameters, the metric is one dense matrix
@@ -29,7 +30,9 @@ def choose_head(objective: Objective, sample: Any) -> NDArray[np.intp]:
     return np.sort(seen[np.argsort(-frequency[seen], kind="stable")[:count]])
 
 
-def plan_curvature(objective: Objective, head: NDArray[np.intp] | None, effort: float) -> CurvaturePlan:
+def plan_curvature(
+    objective: Objective, head: NDArray[np.intp] | None, basis: Basis | None, effort: float
+) -> CurvaturePlan:
     """Draw enough rows for a good step, and more while that adds little to the cost of the pass."""
     covered: Any = slice(None) if head is None else head
     variance, per_row = objective.variance[covered], objective.entries / objective.rows + 1
@@ -46,6 +49,7 @@ def plan_curvature(objective: Objective, head: NDArray[np.intp] | None, effort: 
         1.0 if fraction > 0.6 else fraction,
         objective.offset[covered],
         precision,
+        basis,
     )
 
 
@@ -53,40 +57,45 @@ class Preconditioner:
     """The Hessian of the objective without its L1 term: a `diagonal`, overridden by dense `blocks`."""
 
     def __init__(self, objective: Objective, plan: CurvaturePlan, found: Curvature | None) -> None:
-        outputs, self._objective = objective.outputs, objective
+        outputs = objective.outputs
         scales = np.repeat(np.append(objective.variance, 1.0), outputs)
-        self.blocks: list[Block] = []
         self.diagonal = scales.copy()
+        parts: list[tuple[NDArray[np.intp], Floats]] = []
         if found is not None and plan.head is None:
-            self.blocks = [(np.arange(objective.size), _centred(found.matrices[0], plan.offset, outputs))]
+            parts = [(np.arange(objective.size), _centred(found.matrices[0], plan, outputs))]
         elif found is not None and plan.head is not None:
             second_moments = np.append(objective.variance + objective.offset**2, 1.0)
             central = scales / np.repeat(np.where(second_moments > 0, second_moments, 1.0), outputs)
             self.diagonal = found.diagonal.ravel() * central / objective.weight
             places = np.append(plan.head, objective.features) * outputs
-            self.blocks = [
-                (places + at, _centred(it, plan.offset, 1)) for at, it in enumerate(found.matrices)
-            ]
-        for places, matrix in self.blocks:
+            parts = [(places + at, _centred(it, plan, 1)) for at, it in enumerate(found.matrices)]
+        for places, matrix in parts:
             matrix /= objective.weight
             self.diagonal[places] = np.diag(matrix)
+            if plan.basis is not None:
+                scales[places.reshape(len(plan.offset) + 1, -1)[plan.basis.weak]] = 1.0
         level = float(self.diagonal[-outputs:].mean()) or 1.0
         least = float(scales.min(where=scales > 0, initial=1.0))
-        self._added = _DAMPING * (np.abs(self.diagonal) + level * np.maximum(scales, least))
-        self._added[:-outputs] += objective.l2
-        self.diagonal = np.maximum(self.diagonal, 0.0) + self._added
-        for places, matrix in self.blocks:
-            matrix[np.diag_indices_from(matrix)] = self.diagonal[places]
-
-    @property
-    def is_finite(self) -> bool:
-        return bool(np.isfinite(self.diagonal).all()) and all(np.isfinite(it).all() for _, it in self.blocks)
+        damping = _DAMPING * (np.abs(self.diagonal) + level * np.maximum(scales, least))
+        damped, ridge = np.maximum(self.diagonal, 0.0) + damping, objective.spread(objective.l2, 0.0)
+        self.diagonal = damped + ridge
+        self.is_finite = all(np.isfinite(it).all() for it in (damped, *(matrix for _, matrix in parts)))
+        self.blocks: list[Block] = []
+        for places, matrix in parts if self.is_finite else ():
+            np.fill_diagonal(matrix, (self.diagonal if plan.basis is None else damped)[places])
+            block = Block(places, matrix)
+            if plan.basis is not None:
+                root = block.factor(np.ones(len(places), bool), np.zeros(len(places)))
+                root = plan.basis.restore(root, len(places) // (len(plan.offset) + 1))
+                block = RootedBlock(places, np.vstack([root, np.diag(np.sqrt(ridge[places]))]))
+                self.diagonal[places] = (block.matrix**2).sum(axis=0)
+            self.blocks.append(block)
 
 
 def rank_of(objective: Objective, plan: CurvaturePlan, found: Curvature) -> int:
     """Return the numerical rank of the drawn rows' features, with the intercept's column if there is one."""
     outputs = objective.outputs
-    matrix = _centred(found.matrices[0][::outputs, ::outputs], plan.offset, 1)
+    matrix = _centred(found.matrices[0][::outputs, ::outputs], plan, 1)
     kept = np.append(objective.variance > 0, objective.intercept) & (np.diag(matrix) > 0)
     if not kept.any():
         return 0
@@ -94,8 +103,11 @@ def rank_of(objective: Objective, plan: CurvaturePlan, found: Curvature) -> int:
     return int(lapack.dpstrf(matrix[np.ix_(kept, kept)] / np.outer(spreads, spreads), tol=_DAMPING)[2])
 
 
-def _centred(matrix: Floats, offset: Floats, outputs: int) -> Floats:
+def _centred(matrix: Floats, plan: CurvaturePlan, outputs: int) -> Floats:
     """Return the Hessian for features that have lost their mean."""
+    offset = plan.offset.copy()
+    if plan.basis is not None:
+        offset[plan.basis.weak] = 0.0
     centred = matrix.reshape(len(offset) + 1, outputs, len(offset) + 1, outputs).copy()
     centred[:-1] -= offset[:, None, None, None] * centred[-1]
     centred[:, :, :-1] -= offset[:, None] * centred[:, :, -1:]

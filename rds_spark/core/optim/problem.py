@@ -1,5 +1,6 @@
 """From the options and a first pass to the problem that the rounds solve."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -9,8 +10,8 @@ from numpy.typing import NDArray
 
 from rds_spark.core.matrix.blocks import EPSILON, Block, Floats, Mask
 from rds_spark.core.matrix.passes import Passes
-from rds_spark.core.optim import preconditioner, survey
-from rds_spark.core.optim.constraints import Ball, L1Ball, NonNegative
+from rds_spark.core.optim import conditioning, preconditioner, survey
+from rds_spark.core.optim.constraints import Ball, L1Ball, NonNegative, Simplex
 from rds_spark.core.optim.examples import Frame
 from rds_spark.core.optim.losses import ABSOLUTE, HINGE, MULTINOMIAL, POISSON, SQUARED, Loss
 from rds_spark.core.optim.objective import Objective
@@ -19,6 +20,7 @@ from rds_spark.errors import DataError, LimitError
 
 MAX_PARAMETERS = 1 << 25
 _TOL, _WIDE_CORNER_TOL = 1e-6, 1e-4
+_CAP = 1000  # spreads of the labels' bulk
 _FAR = 100  # standard deviations from zero; nearer than this, centring after the sums loses four digits
 
 
@@ -26,10 +28,12 @@ _FAR = 100  # standard deviations from zero; nearer than this, centring after th
 class Problem:
     objective: Objective
     head: NDArray[np.intp] | None
+    basis: conditioning.Basis | None
     sample: Block | None  # uniform; all rows, if the table is small
     baseline: Floats  # a feasible point that ignores the features as far as it may
     width: float  # over which to round the loss's corner at first
     tol: float
+    signature: list[float]  # of the rows; it depends on their order only by rounding
 
 
 def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> Problem:
@@ -43,13 +47,12 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
             size=16 * features + 12 * budget,
         )
         moments, labels = found.moments, found.label_moments
-        mean = moments.mean if options.intercept else np.zeros(features)
-        variance = moments.variance + (moments.mean - mean) ** 2
-        if not np.isfinite(variance.sum() + labels.variance + labels.mean**2):
+        if not np.isfinite((moments.variance + moments.mean**2).sum() + labels.variance + labels.mean**2):
             raise DataError(
                 "A feature, label or weight is so large that its square overflows. Scale it down."
             )
 
+    sample = found.sample.block()
     if loss.classifies:
         classes = classes or sorted(found.class_weights)
         if len(classes) < 2:
@@ -57,15 +60,23 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         totals = np.array([found.class_weights.get(label, 1e-9 * moments.weight) for label in classes])
         level = np.log(totals) - np.log(totals).mean()
         level = level if loss.code == MULTINOMIAL else 2 * level[1:]
-        level, width, resolution = np.clip(level, -1, 1) if loss.code == HINGE else level, 1.0, 1e-15
+        level = np.clip(level, -1, 1) if loss.code == HINGE else level
+        width, resolution = 2.0, 1e-15  # A corner this wide takes in every row at first.
     else:
-        level, width, resolution = _scales(loss, float(labels.mean[0]), math.sqrt(labels.variance[0]))
+        centre, variance, extent = conditioning.typical(
+            labels, sample.y[:, None] if sample and loss.has_corner else None
+        )
+        level, width, resolution = _scales(loss, float(centre[0]), math.sqrt(variance[0]))
+        if extent[0]:
+            loss = dataclasses.replace(loss, cap=_CAP * width * (1 if loss.code == ABSOLUTE else loss.delta))
     _require_size(features, len(level))
 
     used = (moments.variance > 0) | (moments.mean != 0)
     if not _may_leave_out(used, options):
         used = np.ones(features, bool)
-    mean, variance = mean[used], variance[used]
+    mean, variance, extent = (it[used] for it in conditioning.typical(moments, sample and sample.x))
+    if not options.intercept:
+        mean, variance = np.zeros(len(mean)), variance + mean**2
     far = np.flatnonzero(np.abs(mean) > _FAR * np.sqrt(variance))
     frame = Frame(classes, far, mean[far], None if used.all() else np.packbits(used))
     is_wide = (len(mean) + 1) * len(level) > preconditioner.FULL_SIZE
@@ -80,16 +91,31 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         used=used,
         mean=mean,
         variance=variance,
+        extent=extent,
         rows=moments.rows,
         weight=moments.weight,
         entries=moments.entries,
         resolution=resolution,
     )
-    sample = found.sample.block()
-    head = preconditioner.choose_head(objective, sample and frame.narrowed(sample.x)) if is_wide else None
-    baseline = objective.project(objective.spread(0.0, level if options.intercept else 0.0))
+    x: Any = sample and frame.shifted(frame.narrowed(sample.x))
+    head, basis = preconditioner.choose_head(objective, x) if is_wide else None, None
+    if x is not None:
+        covered: Any = slice(None) if head is None else head
+        magnitude = np.sqrt(variance + mean**2)[covered]
+        x = x if head is None else x[:, head]
+        basis = conditioning.find_basis(x, objective.offset[covered], magnitude, intercept=options.intercept)
     tol = options.tol or (_WIDE_CORNER_TOL if is_wide and loss.code in (ABSOLUTE, HINGE) else _TOL)
-    return Problem(objective, head, sample, baseline, width, tol)
+    return Problem(objective, head, basis, sample, _baseline(objective, level), width, tol, found.signature)
+
+
+def _baseline(objective: Objective, level: Floats) -> Floats:
+    """Return a feasible point whose margins stay near `level`. A simplex is spent on the calmest features."""
+    weights: Any = 0.0
+    if isinstance(objective.constraint, Simplex):
+        noise = np.maximum(objective.variance + objective.extent**2, 1e-100)
+        shares = noise.min() / noise
+        weights = shares * (objective.constraint.total / (shares.sum() * objective.outputs))
+    return objective.project(objective.spread(weights, level if objective.intercept else 0.0))
 
 
 def _may_leave_out(used: Mask, options: Options) -> bool:

@@ -17,9 +17,15 @@ _MISFIT = 0.05  # of the curvature along a step: how far from a parabola the obj
 
 class Secants:
     def __init__(self, objective: Objective) -> None:
-        self._objective = objective
+        self._objective, self._grip = objective, 1.0
         self.length = 1.0  # about how long the latest step should have been, as a multiple of what it was
         self.pairs: deque[Secant] = deque(maxlen=min(max(_NUMBERS // (2 * objective.size), 3), _MOST))
+
+    def forget_if_released(self, grip: float) -> None:
+        """Forget the steps that were taken while outliers made the objective far stiffer than it now is."""
+        if self._grip > 4 * grip:
+            self.pairs.clear()
+        self._grip = max(self._grip, grip) if self.pairs else grip
 
     def add(self, start: Measured, end: Measured) -> Measured | None:
         """Remember a step. If the objective was close to a parabola along it, return its lowest point.

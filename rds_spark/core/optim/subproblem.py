@@ -23,11 +23,7 @@ def model_step(objective: Objective, metric: Metric, point: Floats, gradient: Fl
     """Return the feasible minimum of the model around `point`, and by how much the model can fall."""
     constraint = objective.constraint
     if constraint is None and not objective.l1:
-        move = -metric.solve_whole(gradient, objective.movable)
-        if objective.outputs > 1:  # Adding one vector to all classes changes no probability.
-            move = (
-                move.reshape(-1, objective.outputs).T - move.reshape(-1, objective.outputs).mean(axis=1)
-            ).T.ravel()
+        move = -objective.centred(metric.solve_whole(gradient, objective.movable))
         return point + move, max(-0.5 * float(gradient @ move), 0.0)
     model = _Model(objective, metric, point, gradient)
     is_coefficient, weights = model.is_coefficient, objective.weights

@@ -23,6 +23,16 @@ class Survey:
         self.sample = Sample(seed, budget)
         self._loss = loss
 
+    @property
+    def signature(self) -> list[float]:
+        """The count of rows, their weight, and a digest each of the features and of the labels."""
+        features, labels = (
+            float(np.log1p(np.sqrt(it.variance + it.mean**2)).sum())
+            for it in (self.moments, self.label_moments)
+        )
+        classes = sum(at * self.class_weights[label] for at, label in enumerate(sorted(self.class_weights)))
+        return [self.moments.rows, self.moments.weight, features, labels + classes]
+
     def update(self, block: Block) -> None:
         self.moments.update(block)
         if self._loss.classifies:
