@@ -104,6 +104,8 @@ def _pca(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
     if from_files:
         peers.append(Run("scikit-learn", on_one_machine, matrix.misalignment))
     contender = Run(f"`pca`, k = {_COMPONENTS}", ours, matrix.misalignment, 5 if from_files else 2.5)
+    if bench.peers:
+        _warm_up(bench.spark)
     bench.compare(data, [contender], peers, _floor(bench, df, from_files))
 
 
@@ -152,6 +154,7 @@ def _warm_up(spark: SparkSession) -> None:
     )
     for _ in range(2):
         LinearRegression().fit(small)
+        PCA(k=_COMPONENTS, inputCol="features").fit(small)
 
 
 def _floor(bench: Bench, df: DataFrame, from_files: bool) -> Callable[[], object]:
