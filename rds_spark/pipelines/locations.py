@@ -1,18 +1,22 @@
 """What a job's input or output names: a catalog table, or a path and its format."""
 
 import fnmatch
+import glob
+import itertools
+import os
 import posixpath
 import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from rds_spark.errors import StorageError
-from rds_spark.pipelines.files import Files
+from rds_spark.pipelines.files import Files, LocalFiles
 
 InputFormat: TypeAlias = Literal["delta", "parquet", "orc", "json", "csv", "libsvm"]
 OutputFormat: TypeAlias = Literal["delta", "parquet", "orc", "json", "csv"]
 
 TABLE_PREFIX = "table:"
+_SMALL_BYTES = 2 << 20
 _COMPRESSION = re.compile(r"\.(gz|bz2|zst|deflate|lz4|snappy)$")
 _FORMAT_OF_EXTENSION = {
     ".delta": "delta",
@@ -59,6 +63,18 @@ class Location:
         """The path for Spark's file readers, to which a bracket in a real name would be a pattern."""
         is_literal = self.files is not None and self.files.exists(self.name)
         return re.sub(r"[*?\[\]{}]", r"\\\g<0>", self.name) if is_literal else self.name
+
+    @property
+    def is_small(self) -> bool:
+        """Whether it is known, without Spark, to hold 2 MB at most."""
+        if not isinstance(self.files, LocalFiles) or glob.has_magic(self.name):
+            return False
+        paths = itertools.chain([self.name], glob.iglob(f"{self.name}/**/*", recursive=True))
+        try:
+            sizes = (os.path.getsize(path) for path in paths if os.path.isfile(path))
+            return all(total <= _SMALL_BYTES for total in itertools.accumulate(sizes))
+        except OSError:  # a file was vacuumed meanwhile
+            return False
 
     @property
     def is_transactional(self) -> bool:

@@ -73,7 +73,7 @@ class Run:
     def __post_init__(self) -> None:
         self._mode = writing.Mode(self.overwrite, self.append, self.replace_where)
         self._cleanup = contextlib.ExitStack()
-        self._needs_delta = True
+        self._needs_delta, self._few_rows = True, False
         self._index: str | None = None
         self.output_rows: int | None = None
         if self.other is None and (self.other_format or self.other_where or self.other_read):
@@ -91,7 +91,9 @@ class Run:
     def spark(self) -> SparkSession:
         places = (self.input, self.other, self.output, self._index)
         catalog = any(it and it.startswith(TABLE_PREFIX) for it in places)
-        session = job_session(self.master, self.conf, delta=self._needs_delta, catalog=catalog)
+        session = job_session(
+            self.master, self.conf, delta=self._needs_delta, catalog=catalog, few_rows=self._few_rows
+        )
         spark = self._cleanup.enter_context(session)
         self._cleanup.enter_context(engine.scratch(self.scratch))
         return spark
@@ -120,6 +122,7 @@ class Run:
             if source and target and source.overlaps(target):
                 raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
         self._needs_delta = bool(self._index) or any(it.is_transactional for it in self._places)
+        self._few_rows = not self._index and all(it.is_small for it in self._places)
         if target and not updates:
             writing.check_path(target, self._mode)
             if target.files is None:

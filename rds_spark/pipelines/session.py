@@ -7,7 +7,8 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Mapping
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -22,6 +23,11 @@ from rds_spark.pipelines.java import require_java
 DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+# A job on a few rows ends before code that Spark generates, or that Java optimizes, has paid for itself.
+_FOR_FEW_ROWS = {
+    "spark.sql.codegen.wholeStage": "false",
+    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
 }
 SECRET = re.compile(r"secret|password|token|credential|(?:access|account|private).?key|\b(?:sas|sig)\b", re.I)
 """Part of the name of a setting whose value must not be shown."""
@@ -73,6 +79,7 @@ def job_session(
     *,
     delta: bool = True,
     catalog: bool = False,
+    few_rows: bool = False,
 ) -> Iterator[SparkSession]:
     """Yield the session that a job runs in. One that a notebook or a platform owns is left running.
 
@@ -87,6 +94,7 @@ def job_session(
     if master:
         settings["spark.remote" if master.startswith("sc://") else "spark.master"] = master
     defaults = {"spark.sql.catalogImplementation": "hive"} if catalog else {}
+    defaults |= _FOR_FEW_ROWS if few_rows else {}
     with _log_kept_on_surprise() as log:
         if is_submitted():
             given = _submitted_settings() | settings
@@ -100,6 +108,8 @@ def job_session(
         else:
             with_delta = {**DELTA_SETTINGS, "spark.jars.packages": delta_package()} if delta else {}
             spark = _launch(defaults | with_delta | settings, log)
+        if few_rows:
+            threading.Thread(target=_start_a_worker, args=[spark], daemon=True).start()
         try:
             yield spark
         finally:
@@ -138,6 +148,17 @@ def _running_session() -> SparkSession | None:
 
 def _is_local(master: str) -> bool:
     return master.partition("[")[0] == "local"
+
+
+def _start_a_worker(spark: SparkSession) -> None:
+    """Have an idle core start a Python worker and Numba, while the driver opens the input."""
+
+    def warm(batches: Iterable[Any]) -> Iterator[Any]:
+        importlib.import_module("rds_spark").MinHash().update([0])
+        yield from batches
+
+    with contextlib.suppress(Exception):  # the job may end first, and meets any real fault by itself
+        spark.range(1, numPartitions=1).mapInArrow(warm, "id long").collect()
 
 
 def _submitted_settings() -> dict[str, str]:

@@ -125,6 +125,16 @@ def test_overwrite_spares_a_folder_of_other_files_and_the_input(copy, tmp_path, 
             copy(tmp_path / output, overwrite=True, output_format=output_format)
 
 
+def test_only_a_few_local_rows_count_as_small(tmp_path):
+    lay_out(tmp_path, "t/day=1/part-0.parquet")
+    table = Location(str(tmp_path / "t"), "parquet", LocalFiles())
+    assert table.is_small
+    (tmp_path / "t/day=1/part-1.parquet").write_bytes(bytes(3 << 20))
+    assert not table.is_small
+    assert not Location(str(tmp_path / "t/*"), "parquet", LocalFiles()).is_small
+    assert not Location("t", "table").is_small
+
+
 def test_no_output_goes_into_a_delta_tables_own_files(tmp_path):
     lay_out(tmp_path, "t/_delta_log/0.json", "t/day=1/part-0.parquet")
     with pytest.raises(rds.StorageError, match="part of the Delta table"):

@@ -1,6 +1,5 @@
 """The dedup job, and the index that it keeps of earlier batches."""
 
-import dataclasses
 import inspect
 import re
 from typing import Any
@@ -52,7 +51,6 @@ def dedup(
         given = inspect.signature(rds.drop_near_duplicates).bind(df, id, column, keep=_order(keep), **options)
         given.apply_defaults()
         found = Clustered.of(*(given.arguments[name] for name in inspect.signature(Clustered.of).parameters))
-        found = dataclasses.replace(found, ranks=engine.snapshot(found.ranks))
         kept = found.survivors()
     elif id is None or run.output is None:
         raise ParameterError(
