@@ -237,3 +237,18 @@ def test_source_moves_on_between_its_history_and_its_rows(built, monkeypatch, ch
     monkeypatch.setattr(Source, "appended", late)
     assert built.run().source_version == 2
     built.check()
+
+
+@thorough
+def test_a_delete_that_lands_during_a_run_is_left_for_the_next(built, monkeypatch):
+    built.append(4)
+    appended = Source.appended
+
+    def late(*arguments, **options):
+        built.sql("DELETE FROM {source} WHERE day = 1")
+        return appended(*arguments, **options)
+
+    monkeypatch.setattr(Source, "appended", late)
+    assert built.run().source_version == 1
+    built.check(built.appended)
+    built.refuses(rds.DataError, "Rows were removed")

@@ -131,16 +131,16 @@ class _Run:
             raise DataError(f"Rows were removed from {self.source} ({removal}). {_CHOICE}")
         is_plain = not (removal or position["kept"] or effects & {Effect.RESTORE, Effect.UNKNOWN})
         if is_plain or self.on_delete == "rebuild":
-            return self.rebuild("rebuilt", reason)
+            return self.rebuild("rebuilt", reason, commits[-1])  # a later commit might be a delete
         if effects - ADDING and effects <= ADDING | losses.EXPLAINED:
             try:
                 return self._fold(position, commits, keeping=True)
             except CannotUpdate as obstacle:
                 reason = str(obstacle)
-        return self._rebuild_unless_lossy(reason)
+        return self._rebuild_unless_lossy(reason, commits[-1])
 
-    def rebuild(self, action: Action, reason: str | None = None) -> SketchUpdate:
-        newest, rows = self._snapshot()
+    def rebuild(self, action: Action, reason: str | None = None, at: Commit | None = None) -> SketchUpdate:
+        newest, rows = self._snapshot(at)
         position = self.source.position(newest, self.definition.narrowed(rows), kept=False)
         self.table.replace(self.definition.aggregate(rows), position, self.definition.time_zone(rows))
         return SketchUpdate(action, newest.version, False, reason)
@@ -194,12 +194,12 @@ class _Run:
             sketches = among(appended, groups, "left_anti").union(among(now, groups))
             self.table.add(sketches, reached, replacing=groups.select(GROUP))
 
-    def _rebuild_unless_lossy(self, reason: str) -> SketchUpdate:
+    def _rebuild_unless_lossy(self, reason: str, at: Commit | None = None) -> SketchUpdate:
         """With no history to say whether rows were removed, ask the sketches."""
         if self.on_delete == "rebuild":
             return self.rebuild("rebuilt", reason)
         definition, table = self.definition, self.table
-        newest, rows = self._snapshot()
+        newest, rows = self._snapshot(at)
         sketches = definition.aggregate(rows)
         if not table.fits(sketches):
             raise DataError(
@@ -228,8 +228,8 @@ class _Run:
                 'and would lose its deleted rows. Copy what you need of it, then pass on_delete="rebuild".'
             )
 
-    def _snapshot(self) -> tuple[Commit, DataFrame]:
-        newest = self.source.newest()
+    def _snapshot(self, at: Commit | None) -> tuple[Commit, DataFrame]:
+        newest = at or self.source.newest()
         rows = self.source.delta.read(newest.version)
         self.definition.require_repeatable(rows)
         return newest, rows
