@@ -8,7 +8,7 @@ from sklearn import datasets, neighbors
 from sklearn.metrics import normalized_mutual_info_score as agreement
 
 from rds_spark.core.graph import clusters
-from rds_spark.core.graph.bands import multiply
+from rds_spark.core.graph.bands import Cut, Entries, multiply
 from rds_spark.core.graph.spectrum import Laplacian, lowest_eigenpairs
 from rds_spark.core.graph.survey import Survey
 
@@ -138,3 +138,22 @@ def test_small_clusters_beside_a_large_one_are_found():
     small = [joined(clique(range(at, at + 30)), path([at % 100, at])) for at in range(40_000, 40_090, 30)]
     found = labels(*joined(large, *small), 4)
     assert agreement(found[100:], np.maximum(np.arange(100, 40_090) - 39_970, 0) // 30) == 1
+
+
+def test_repeats_are_summed_as_they_arrive(monkeypatch):
+    monkeypatch.setattr("rds_spark.core.graph.bands._WAITING_BYTES", 1000)
+    heads, tails = np.random.default_rng(0).integers(5, size=(2, 30, 40), dtype=np.int32)
+    inbox = [Entries(*ends, np.ones(40, np.uint8)).mirrored() for ends in zip(heads, tails, strict=True)]
+    band = Cut.into(5, 1).collect(0, inbox * 10)
+    np.testing.assert_array_equal(band.times(np.eye(5)), 10 * adjacency(heads.ravel(), tails.ravel()))
+
+
+def test_a_hub_loses_nothing_to_single_precision():
+    graph = in_memory(np.zeros(300_000, int), np.arange(1, 300_001), bands=1)
+    assert multiply(graph, np.full((300_001, 1), 0.1, np.float32))[0, 0] == pytest.approx(30_000, rel=1e-7)
+
+
+def test_groups_that_weights_all_but_disconnect_converge():
+    heads, tails = clique(range(90))
+    weights = np.where(heads % 3 == tails % 3, 1 + np.sin(heads * tails) / 2, 1e-17)
+    assert agreement(labels(heads, tails, 3, weights), np.arange(90) % 3) == pytest.approx(1)
