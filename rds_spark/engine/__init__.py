@@ -10,7 +10,7 @@ from rds_spark.engine.columns import (
     quoted,
     require_new,
 )
-from rds_spark.engine.failures import deliberate_cause
+from rds_spark.engine.failures import deliberate_cause, own_errors
 from rds_spark.engine.groups import fold_by
 from rds_spark.engine.mapping import map_rows, with_column
 from rds_spark.engine.pending import Aggregator
@@ -39,6 +39,7 @@ __all__ = [
     "is_column",
     "map_rows",
     "materialize",
+    "own_errors",
     "quoted",
     "recording",
     "release",

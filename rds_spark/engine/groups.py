@@ -121,7 +121,7 @@ def _of_no_rows(aggregators: Sequence[Aggregator]) -> list[pa.Array]:
 
 
 def _group_field(field: StructField) -> StructField:
-    if not _is_groupable(field.dataType):
+    if not is_groupable(field.dataType):
         raise ParameterError(
             f"Cannot group by {field.name!r}, of type {field.dataType.simpleString()}. "
             "Cast it to a plain string."
@@ -129,11 +129,11 @@ def _group_field(field: StructField) -> StructField:
     return StructField(field.name, field.dataType)
 
 
-def _is_groupable(data_type: DataType) -> bool:
+def is_groupable(data_type: DataType) -> bool:
     if isinstance(data_type, StructType):
-        return all(_is_groupable(field.dataType) for field in data_type)
+        return all(is_groupable(field.dataType) for field in data_type)
     if isinstance(data_type, ArrayType):
-        return _is_groupable(data_type.elementType)
+        return is_groupable(data_type.elementType)
     is_opaque = isinstance(data_type, MapType | UserDefinedType) or data_type.typeName() in (
         "variant",
         "calendarinterval",

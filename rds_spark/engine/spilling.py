@@ -17,12 +17,12 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import NullType
 
+from rds_spark.engine.delta import as_pattern
 from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError, StorageError
 
 Scratch: TypeAlias = str | os.PathLike[str] | None
 
-_GLOB_SIGNS = re.compile(r"[\\*?\[\]{}]")
 _PARTITION_BITS = 33  # `monotonically_increasing_id` has the partition's number above these
 
 
@@ -83,15 +83,15 @@ class Copy:
                 "cluster can write, such as a volume."
             )
         self._spark = df.sparkSession
-        self._path = f"{folder.path}/rds_spark-{time.strftime('%Y%m%d', time.gmtime())}-{uuid.uuid4().hex}"
+        self.path = f"{folder.path}/rds_spark-{time.strftime('%Y%m%d', time.gmtime())}-{uuid.uuid4().hex}"
         self._is_deleted = False
         folder.copies.append(self)
         atexit.register(self.delete)
         try:
-            self.rows = _through_files(df, self._path, ordered)
+            self.rows = _through_files(df, self.path, ordered)
         except Exception:
             try:
-                _require_usable(self._spark, self._path, folder.path)
+                _require_usable(self._spark, self.path, folder.path)
             finally:
                 self.delete()
             raise
@@ -103,9 +103,9 @@ class Copy:
         self._is_deleted = True
         atexit.unregister(self.delete)
         try:
-            _remove(self._spark, self._path)
+            _remove(self._spark, self.path)
         except Exception as error:  # Each file system fails in its own way, and the result stands.
-            warnings.warn(f"Delete {self._path} yourself: {_first_line(error)}", stacklevel=2)
+            warnings.warn(f"Delete {self.path} yourself: {_first_line(error)}", stacklevel=2)
 
 
 def _through_files(df: DataFrame, path: str, ordered: bool) -> DataFrame:
@@ -122,9 +122,7 @@ def _through_files(df: DataFrame, path: str, ordered: bool) -> DataFrame:
 
 def _read(spark: SparkSession, path: str) -> DataFrame:
     """With no schema given, this fails if the executors wrote to disks of their own."""
-    rows = spark.read.options(ignoreMissingFiles=False, ignoreCorruptFiles=False).parquet(
-        _GLOB_SIGNS.sub(r"\\\g<0>", path)
-    )
+    rows = spark.read.options(ignoreMissingFiles=False, ignoreCorruptFiles=False).parquet(as_pattern(path))
     _ = rows.schema  # Connect looks only when asked
     return rows
 

@@ -16,7 +16,7 @@ from rds_spark.core.graph.vertices import Census, Numbering, edge_weights
 from rds_spark.core.grouping import group_hashes
 from rds_spark.engine import wire
 from rds_spark.engine.columns import arrow_type, is_column, require_batch
-from rds_spark.engine.groups import _is_groupable
+from rds_spark.engine.groups import is_groupable
 from rds_spark.engine.source import Batches
 from rds_spark.engine.worker import run_task
 from rds_spark.errors import DataError, ParameterError
@@ -122,7 +122,7 @@ def _columns(
             f"The weight {weight!r} has type {others[0].simpleString()}. Cast it to a number."
         )
     are_whole = all(isinstance(it, T.IntegralType) for it in (head, tail))  # which hash alike
-    if not (are_whole or head.simpleString() == tail.simpleString()) or not _is_groupable(head):
+    if not (are_whole or head.simpleString() == tail.simpleString()) or not is_groupable(head):
         raise ParameterError(
             f"The ids have types {head.simpleString()} and {tail.simpleString()}. "
             "Cast both to one type, such as a long or a plain string."

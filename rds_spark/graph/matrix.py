@@ -20,7 +20,7 @@ from rds_spark.engine.source import Batches, Task
 from rds_spark.engine.tree import fetch, fold_tree, task_limit
 from rds_spark.engine.worker import run_task
 from rds_spark.linalg.progress import Progress
-from rds_spark.similarity.exchange import own_errors, routes_for
+from rds_spark.similarity.exchange import routes_for
 
 R = TypeVar("R")
 Opener: TypeAlias = Callable[[Batches], Iterator[Band]]
@@ -75,7 +75,7 @@ class Matrix:
 
     def fold(self, zero: Callable[[int], R], *, size: int) -> R:
         self._hold()
-        with own_errors():
+        with engine.own_errors():
             summary = fold_tree(self.spark, self, zero, size)
         self._count_pass()
         return summary
@@ -124,7 +124,7 @@ class Matrix:
             return wire.send(number, ((band.first, function(band, shared.get())) for band in bands))
 
         rows, _ = self.run(task, wire.SCHEMA, task_limit(self.spark, size))
-        with own_errors():
+        with engine.own_errors():
             results = dict(wire.receive(fetch(rows, math.ceil(2 * size / result_limit(self.spark)))))
         self._count_pass()
         return [results[first] for first in sorted(results)]
@@ -136,7 +136,7 @@ class Matrix:
             def task(number: int, bands: Iterator[Band]) -> Batches:
                 return wire.send(number, ((band.first // height, band) for band in bands))
 
-            with own_errors():
+            with engine.own_errors():
                 self._messages = engine.materialize(self.run(task, wire.SCHEMA, self._tasks)[0], ordered=True)
             self._open = _received
             self._held.append(self._messages)

@@ -12,7 +12,6 @@ from rds_spark.core.similarity.items import Longs
 from rds_spark.engine.columns import is_column
 from rds_spark.engine.source import Batches
 from rds_spark.errors import DataError, ParameterError
-from rds_spark.similarity.exchange import own_errors
 
 MAX_WORDS = 2_000_000
 _COUNTS = T.StructType().add("word", T.StringType()).add("count", T.LongType())
@@ -53,7 +52,7 @@ def vocabulary(
     totals = rows.run(count, _COUNTS).groupBy("word").agg(F.sum("count").alias("count"))
     is_texts = F.isnull("word")
     chosen = totals.where(is_texts | (F.col("count") >= min_count))
-    with own_errors():
+    with engine.own_errors():
         found = chosen.orderBy(is_texts.desc(), F.desc("count"), "word").limit(max_words + 1).collect()
     if len(found) <= k:
         raise DataError(

@@ -1,6 +1,5 @@
 """Stages that pass blocks to each other. A message is (route, object); a note is a message to the driver."""
 
-import contextlib
 import itertools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias, TypeVar
@@ -71,7 +70,7 @@ def hold(messages: DataFrame, routes: int, zero: Callable[[], S], size: int) -> 
 
     Return them, and their notes merged: summaries like `zero()`.
     """
-    with own_errors():
+    with engine.own_errors():
         held = engine.materialize(messages, ordered=True)
         notes = fold_tree(held.sparkSession, _Notes(held, routes), lambda _: _Merged(zero()), size)
     return held, notes.summary
@@ -79,22 +78,10 @@ def hold(messages: DataFrame, routes: int, zero: Callable[[], S], size: int) -> 
 
 def settled(df: DataFrame) -> DataFrame:
     """Compute rows now and keep them, so that what they came from can be released."""
-    with own_errors():
+    with engine.own_errors():
         held = engine.materialize(df)
         held.count()
     return held
-
-
-@contextlib.contextmanager
-def own_errors() -> Iterator[None]:
-    """Raise a worker's deliberate error as it is, without Spark's report around it."""
-    try:
-        yield
-    except Exception as error:
-        cause = engine.deliberate_cause(error)
-        if cause is None or cause is error:
-            raise
-        raise cause from None
 
 
 def _deliver(messages: DataFrame, routes: int, task: Task, schema: StructType) -> DataFrame:

@@ -20,7 +20,7 @@ from rds_spark.errors import DataError, IncompatibleError, ParameterError
 from rds_spark.similarity.candidates import Candidates, Goal, candidates
 from rds_spark.similarity.components import REF, ROOT
 from rds_spark.similarity.duplicates import RANK, Clustered, few, labelled
-from rds_spark.similarity.exchange import own_errors, settled
+from rds_spark.similarity.exchange import settled
 from rds_spark.similarity.index_store import ATTEMPTS, Store, stored_id_type, stored_schema
 from rds_spark.similarity.ordering import Keep, Ordered
 from rds_spark.similarity.pairs import verified
@@ -264,7 +264,7 @@ class DuplicateIndex:
                     [it.cast(to) for it, to in zip(columns, types, strict=True)], schema.names
                 )
 
-        with own_errors():
+        with engine.own_errors():
             return engine.materialize(
                 engine.map_rows(table.df, {"id": "id", "item": "item"}, hash_rows, schema)
             )

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import rds_spark as rds
-from rds_spark.sketching.incremental.delta import DeltaTable
+from rds_spark.engine.delta import DeltaTable
 
 COLUMNS = "day int, user long, url string"
 SPECS = {

@@ -4,8 +4,8 @@ import pytest
 
 import rds_spark as rds
 from rds_spark.core.sketches.containment import contains
+from rds_spark.engine.delta import Commit
 from rds_spark.sketching.incremental.definition import Definition
-from rds_spark.sketching.incremental.delta import Commit
 from rds_spark.sketching.incremental.effects import Effect, effect_of
 
 

@@ -9,8 +9,8 @@ import pytest
 from pyspark.sql import functions as F
 
 import rds_spark as rds
+from rds_spark.engine.delta import DeltaTable
 from rds_spark.pipelines.cli import main
-from rds_spark.sketching.incremental.delta import DeltaTable
 
 thorough = pytest.mark.usefixtures("thorough")
 GOLDEN = Path(__file__).parents[1] / "golden" / "sketch_table.json"

@@ -2,7 +2,7 @@
 
 import enum
 
-from rds_spark.sketching.incremental.delta import Commit
+from rds_spark.engine.delta import Commit
 
 
 class Effect(enum.Enum):

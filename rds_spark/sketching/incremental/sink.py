@@ -9,10 +9,10 @@ from pyspark.sql.streaming import DataStreamWriter
 
 from rds_spark import engine
 from rds_spark.engine.columns import require_table
+from rds_spark.engine.delta import DeltaTable, Place, as_pattern, full_path
 from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.sketching.incremental.definition import Definition
-from rds_spark.sketching.incremental.delta import DeltaTable, Place, as_pattern, full_path
 from rds_spark.sketching.incremental.shipping import with_package
 from rds_spark.sketching.incremental.table import Overtaken, SketchTable, TypesChanged, until_committed
 from rds_spark.sketching.specs import Spec

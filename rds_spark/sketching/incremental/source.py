@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame
 
 from rds_spark.engine import spilling
+from rds_spark.engine.delta import Commit, DeltaTable, as_pattern
 from rds_spark.engine.session import is_connect, setting
 from rds_spark.errors import RdsError, StorageError
-from rds_spark.sketching.incremental.delta import Commit, DeltaTable, as_pattern
 from rds_spark.sketching.incremental.effects import ADDING, Effect, effect_of
 from rds_spark.sketching.incremental.table import Overtaken, Position
 
@@ -144,9 +144,9 @@ def _copied(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFrame
     """Like `_captured`, through files."""
     folder = spilling.Copy(stream.sparkSession.range(0), ordered=False)
     cleanup.callback(folder.delete)
-    path = f"{folder._path}/rows"
+    path = f"{folder.path}/rows"
     offset = _drain(
-        stream.writeStream.options(path=path, checkpointLocation=f"{folder._path}/checkpoint").format(
+        stream.writeStream.options(path=path, checkpointLocation=f"{folder.path}/checkpoint").format(
             "parquet"
         )
     )

@@ -7,7 +7,6 @@ atomic with the sketches.
 import contextlib
 import itertools
 import json
-import re
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
@@ -16,11 +15,11 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rds_spark import engine
-from rds_spark.errors import FormatError, ParameterError, RdsError, StorageError
+from rds_spark.engine.delta import CONFLICT, Commit, DeltaTable
+from rds_spark.errors import FormatError, ParameterError, StorageError
 from rds_spark.sketching.aggregators import HEADER_KEY
 from rds_spark.sketching.incremental.covering import NOTHING, covering
 from rds_spark.sketching.incremental.definition import GROUP, Definition, session_zone
-from rds_spark.sketching.incremental.delta import Commit, DeltaTable
 from rds_spark.sketching.incremental.effects import Effect, effect_of
 
 R = TypeVar("R")
@@ -28,10 +27,6 @@ Position: TypeAlias = Mapping[str, Any]
 
 KEY, FORMAT = "rds_spark.sketch_table", 1
 _ATTEMPTS = 8
-_CONFLICT = re.compile(
-    r"\[DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED|PATH_EXISTS)|TABLE_OR_VIEW_ALREADY_EXISTS"
-    r"|(Concurrent(Append|Delete\w+|Transaction|Write)|ProtocolChanged|MetadataChanged)Exception"
-)
 
 
 class Overtaken(Exception):
@@ -45,16 +40,8 @@ class TypesChanged(Exception):
 def until_committed(target: DeltaTable, attempt: Callable[[], R]) -> R:
     """Start again while other runs get in first, and raise a worker's deliberate error as it is."""
     for _ in range(_ATTEMPTS):
-        try:
+        with contextlib.suppress(Overtaken), engine.own_errors():
             return attempt()
-        except Overtaken:
-            continue
-        except RdsError:
-            raise
-        except Exception as error:
-            if cause := engine.deliberate_cause(error):
-                raise cause from None
-            raise
     raise StorageError(
         f"Other commits got in first {_ATTEMPTS} times, so {target} was left alone. Try again."
     )
@@ -168,7 +155,7 @@ class SketchTable:
         try:
             self._delta.write(rows, mode, userMetadata=note, txnAppId=application, txnVersion=turn, **options)
         except Exception as error:
-            if _CONFLICT.search(str(error)):
+            if CONFLICT.search(str(error)):
                 raise Overtaken from error
             raise
         # Delta skips a transaction that is taken without a word.

@@ -8,10 +8,10 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark import engine
 from rds_spark.core.parameters import one_of
+from rds_spark.engine.delta import Commit, DeltaTable, Place
 from rds_spark.errors import DataError, ParameterError, StorageError
 from rds_spark.sketching.incremental import losses
 from rds_spark.sketching.incremental.definition import GROUP, Definition
-from rds_spark.sketching.incremental.delta import Commit, DeltaTable, Place
 from rds_spark.sketching.incremental.effects import ADDING, PERHAPS_ADDING, REMOVING, Effect, effect_of
 from rds_spark.sketching.incremental.source import RETYPED, Addition, CannotUpdate, Source
 from rds_spark.sketching.incremental.table import Position, SketchTable, TypesChanged, held, until_committed

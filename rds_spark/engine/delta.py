@@ -9,16 +9,20 @@ from typing import Any, NamedTuple, TypeAlias
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, Row, SparkSession
 
-from rds_spark import engine
+from rds_spark.engine.columns import quoted
 from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError
 
 Place: TypeAlias = str | os.PathLike[str]
 
 _TABLE_PREFIX = "table:"
-_ABSENT = re.compile(
+ABSENT = re.compile(
     "PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_PATH_DOES_NOT_EXIST|DELTA_TABLE_NOT_FOUND"
     "|DELTA_MISSING_DELTA_TABLE|DELTA_FILE_NOT_FOUND"
+)
+CONFLICT = re.compile(
+    r"\[DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED|PATH_EXISTS)|TABLE_OR_VIEW_ALREADY_EXISTS"
+    r"|(Concurrent(Append|Delete\w+|Transaction|Write)|ProtocolChanged|MetadataChanged)Exception"
 )
 _NEEDS_COLUMN_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 _PASSWORD = re.compile(r"(://[^/:@]*:)(?!\d+/)[^@]+(?=@)")
@@ -44,15 +48,17 @@ class DeltaTable:
 
     def __init__(self, spark: SparkSession, place: Place, role: str) -> None:
         text = os.fspath(place) if isinstance(place, str | os.PathLike) else ""
-        if text in ("", _TABLE_PREFIX) or "${" in text:  # SQL substitutes variables even inside quotes
-            raise ParameterError(f"The {role} must be a path or table:NAME, without '${{', not {place!r}.")
+        if text in ("", _TABLE_PREFIX):
+            raise ParameterError(f"The {role} must be a path or table:NAME, not {place!r}.")
+        if "${" in text:  # SQL substitutes variables even inside quotes
+            raise ParameterError(f"The {role} {text!r} holds '${{'. Choose one without.")
         self.spark, self.is_path = spark, not text.startswith(_TABLE_PREFIX)
         if self.is_path:
             self.place = self._name = full_path(spark, text)
-            self._sql_name = f"delta.{engine.quoted(self._name)}"
+            self.sql_name = f"delta.{quoted(self._name)}"
         else:
             self.place, self._parts = text, _name_parts(text.removeprefix(_TABLE_PREFIX))
-            self._name = self._sql_name = ".".join(map(engine.quoted, self._parts))
+            self._name = self.sql_name = ".".join(map(quoted, self._parts))
 
     def __str__(self) -> str:
         return _PASSWORD.sub(r"\1***", self.place)  # it is shown, and stored in other tables' logs
@@ -60,9 +66,9 @@ class DeltaTable:
     def detail(self) -> Row | None:
         """Return the row of DESCRIBE DETAIL, or None if there is no Delta table."""
         try:
-            (detail,) = self.spark.sql(f"DESCRIBE DETAIL {self._sql_name}").collect()
+            (detail,) = self.spark.sql(f"DESCRIBE DETAIL {self.sql_name}").collect()
         except Exception as error:
-            if _ABSENT.search(str(error)) or (isinstance(error, AnalysisException) and self._is_view()):
+            if ABSENT.search(str(error)) or (isinstance(error, AnalysisException) and self._is_view()):
                 return None
             raise
         return detail if detail["id"] else None
@@ -71,7 +77,7 @@ class DeltaTable:
         """Yield the commits that the log still has, newest first, fetching little more than is consumed."""
         limit, oldest = _FIRST_PAGE, float("inf")
         while True:
-            page = self.spark.sql(f"DESCRIBE HISTORY {self._sql_name} LIMIT {limit}").collect()
+            page = self.spark.sql(f"DESCRIBE HISTORY {self.sql_name} LIMIT {limit}").collect()
             for row in sorted(page, key=lambda row: -row["version"]):
                 if back_to is not None and row["version"] < back_to:
                     return
@@ -82,8 +88,9 @@ class DeltaTable:
                 return
             limit = 8 * limit if back_to is None else _FIRST_PAGE + page[0]["version"] - back_to
 
-    def read(self, version: int) -> DataFrame:
-        return self._load(self.spark.read.option("versionAsOf", str(version)))
+    def read(self, version: int | None = None) -> DataFrame:
+        reader = self.spark.read
+        return self._load(reader if version is None else reader.option("versionAsOf", str(version)))
 
     def stream(self, **options: Any) -> DataFrame:
         return self._load(self.spark.readStream.options(**options))
@@ -112,7 +119,7 @@ class DeltaTable:
         *schema, name = self._parts
         catalog = self.spark.catalog
         try:
-            folder = catalog.getDatabase(".".join(map(engine.quoted, schema or [catalog.currentDatabase()])))
+            folder = catalog.getDatabase(".".join(map(quoted, schema or [catalog.currentDatabase()])))
         except AnalysisException:  # the write will say what is wrong
             return None
         has_folder = folder.locationUri and folder.catalog in (None, "spark_catalog")
@@ -130,7 +137,7 @@ class DeltaTable:
             files = reader.load(as_pattern(folder)).select("path")
             _ = files.schema  # Connect looks only when asked
         except AnalysisException as error:
-            if _ABSENT.search(str(error)):
+            if ABSENT.search(str(error)):
                 return None
             raise
         return files
