@@ -101,7 +101,7 @@ def local_dates(cell: str, title: str, census: Census, order: str | None) -> str
     kinds = set(census) - {"missing"}
     if not kinds or not kinds <= {*_DATE_PATTERNS, "day or month first"}:
         return None
-    shown = kinds - {"day or month first"} or {order}
+    shown: set[str | None] = {it for it in kinds if it != "day or month first"} or {order}
     if shown == {None} or len(shown) > 1:
         way_out = "Write them in one form" if len(shown) > 1 else "Pass --read dates=day_first or month_first"
         raise DataError(
