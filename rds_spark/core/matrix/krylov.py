@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from rds_spark.core.matrix.blocks import Floats, squared_row_norms
 from rds_spark.errors import LimitError
+
+Judge: TypeAlias = Callable[[Floats, Floats], float]
 
 MAX_BYTES = 4 << 30
 _MOST_BLOCKS, _LEAST_BLOCKS = 12, 3
@@ -40,19 +43,19 @@ def largest_eigenpairs(
     tolerance: float,
     max_steps: int,
     report: Callable[[str], None] = lambda state: None,
-    judge: Callable[[Floats, Floats], float] | None = None,
+    judge: Judge | None = None,
 ) -> Eigenpairs:
     """Return `count` eigenpairs of the operator `apply`, from a block of at least as many `start` columns.
 
-    Each step applies it to one block. The basis is kept together with its image, so residuals are exact
-    and cost no step. A full basis restarts from its best vectors. `judge` replaces the residual with its own
-    measure of a block's values and their distances |Av - value * v|.
+    Each step applies it to one block. The basis is kept together with its image, so the last residual
+    is exact and costs no step. A full basis restarts from its best vectors. `judge` replaces the residual
+    with its own measure of a block's values and their distances |Av - value * v|.
     """
     length, block = start.shape
     blocks = int(np.clip(_ROOMY_BYTES // (16 * length * block), _LEAST_BLOCKS, _MOST_BLOCKS))
     basis, image = (np.empty((min(blocks * block, length), length)) for _ in range(2))  # a vector a row
     fresh, used, projected = np.linalg.qr(start)[0].T, 0, np.empty((0, 0))
-    steps = 0
+    steps, is_whole = 0, True  # whole: no block has lost a vector
     while True:
         new = slice(used, used + len(fresh))
         basis[new], image[new] = fresh, apply(np.ascontiguousarray(fresh.T)).T
@@ -62,27 +65,37 @@ def largest_eigenpairs(
         values, rotation = np.linalg.eigh(projected)  # which reads the lower triangle
         values, rotation = values[::-1], rotation[:, ::-1].T.copy()  # BLAS takes no negative strides
 
-        vectors = rotation[:block] @ basis[:used]
-        misses = rotation[:block] @ image[:used]
-        for miss, value, vector in zip(misses, values, vectors, strict=False):  # no second array of that size
-            miss -= value * vector
-        distances, floor = np.sqrt(squared_row_norms(misses)), _NEGLIGIBLE * np.abs(values).max()
-        is_open = distances > floor
-        relative = distances / np.maximum(np.abs(values[:block]), floor or 1.0) * is_open
-        residual = judge(values[:block], distances) if judge else float(relative[:count].max())
+        is_last = steps >= max_steps or used == length
+        if is_whole:  # Only the newest block's image leaves the basis, so one sweep gives the residuals.
+            beyond = projected[new] @ basis[:used]
+            misses = rotation[:block, new] @ np.subtract(image[new], beyond, out=beyond)
+            distances, is_open, residual = _measure(values, misses, count, judge)
+        if not is_whole or is_last or residual <= tolerance or not is_open.all():
+            misses = rotation[:block] @ image[:used]
+            misses -= (values[:block, None] * rotation[:block]) @ basis[:used]
+            distances, is_open, residual = _measure(values, misses, count, judge)
         report(f"residual {residual:.0e}")
-        if residual <= tolerance or steps >= max_steps or used == length:
-            return Eigenpairs(values[:count], vectors[:count].T, residual)
-
-        if used + block > len(basis) < length:
-            kept = (blocks // 2 + 1) * block
-            basis[:kept], image[:kept] = rotation[:kept] @ basis[:used], rotation[:kept] @ image[:used]
-            used, projected = kept, np.diag(values[:kept])
+        if residual <= tolerance or is_last:
+            break
         misses = misses if is_open.all() else misses[is_open]
         misses /= distances[is_open, None]
         fresh = _orthonormal_beyond(basis[:used], misses)[: length - used]
         if not len(fresh):
-            return Eigenpairs(values[:count], vectors[:count].T, residual)
+            break
+        is_whole &= len(fresh) == block
+        if used + block > len(basis) < length:
+            kept = (blocks // 2 + 1) * block
+            basis[:kept], image[:kept] = rotation[:kept] @ basis[:used], rotation[:kept] @ image[:used]
+            used, projected = kept, np.diag(values[:kept])
+    return Eigenpairs(values[:count], (rotation[:count] @ basis[:used]).T, residual)
+
+
+def _measure(values: Floats, misses: Floats, count: int, judge: Judge | None) -> tuple[Floats, Any, float]:
+    """Return the lengths of the `misses`, which of them exceed rounding, and the residual."""
+    distances, floor = np.sqrt(squared_row_norms(misses)), _NEGLIGIBLE * np.abs(values).max()
+    is_open, values = distances > floor, values[: len(misses)]
+    relative = distances / np.maximum(np.abs(values), floor or 1.0) * is_open
+    return distances, is_open, judge(values, distances) if judge else float(relative[:count].max())
 
 
 def _orthonormal_beyond(basis: Floats, rows: Floats) -> Floats:
@@ -92,4 +105,6 @@ def _orthonormal_beyond(basis: Floats, rows: Floats) -> Floats:
         squares, rotation = np.linalg.eigh(rows @ rows.T)
         is_new = squares > 1e-12
         rows = (rotation[:, is_new] / np.sqrt(squares[is_new])).T[::-1].copy() @ rows
+        if squares.min(initial=1) > 1e-3:  # Nothing cancelled, so once is.
+            break
     return rows
