@@ -80,7 +80,8 @@ def test_a_wheel_runs_the_demo(environment):
 @pytest.mark.install
 def test_a_git_url_runs_the_demo(environment):
     """This installs the last commit, and so finds a file that was never added."""
-    environment.install(f"rds_spark[local,demo] @ git+{PROJECT.as_uri()}")
+    url = PROJECT.as_uri().replace("file://", "git+file://localhost")  # pip 23 wants a host
+    environment.install(f"rds_spark[local,demo] @ {url}")
     environment.check_demo()
 
 
