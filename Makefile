@@ -20,8 +20,9 @@ test: java lint ## Run the linters, the doctests and the tests; ARGS go to pytes
 
 test-platforms: $(PLATFORMS) ## Run every feature on each platform: the five targets below
 
-test-local: java install ## ... in local mode, with ANSI mode off
+test-local: java install ## ... in local mode, with ANSI mode off; and the rarer histories of Delta tables
 	"$(BIN)/python" -m pytest tests/platforms --full --modes=ansi-off $(ARGS)
+	"$(BIN)/python" -m pytest tests/incremental --full $(ARGS)
 
 test-connect: java install ## ... through Spark Connect, also with caches, checkpoints and settings refused
 	"$(BIN)/python" tests/platforms/hosts.py connect tests/platforms --full --modes=ansi-on,refusing $(ARGS)

@@ -18,7 +18,7 @@ SERVERLESS_SETTINGS = {
 def pytest_addoption(parser):
     group = parser.getgroup("platforms")
     group.addoption("--hosted", action="store_true", help="use the Spark of tests/platforms/hosts.py")
-    group.addoption("--full", action="store_true", help="run all of tests/platforms, not its short form")
+    group.addoption("--full", action="store_true", help="run the long forms of the platform and Delta tests")
     group.addoption("--install", action="store_true", help="also install the package, in each way")
     group.addoption("--modes", default="ansi-off,refusing", help="of the tour: ansi-on, ansi-off, refusing")
 
