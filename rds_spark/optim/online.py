@@ -37,6 +37,7 @@ class OnlineLearner(storage.Stored):
     - D / (G sqrt(t)), given `lipschitz` alone: at most 1.5 D G sqrt(t) at every t;
     - otherwise AdaGrad-Norm: at most sqrt(2) D G sqrt(t), for the G that it meets.
 
+    >>> import numpy as np
     >>> learner = OnlineLearner(1, radius=1000, lipschitz=1, horizon=100)
     >>> for target in [1000, -1000] * 50:
     ...     miss = learner.coefficients - target

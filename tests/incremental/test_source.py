@@ -222,12 +222,9 @@ def test_schema_changes(built):
 
 
 @thorough
-@pytest.mark.parametrize(
-    "change", ["INSERT INTO {source} VALUES (9, 9, '/0')", "RESTORE {source} VERSION AS OF 0"]
-)
-def test_source_moves_on_between_its_history_and_its_rows(built, monkeypatch, change):
+def test_source_moves_on_between_its_history_and_its_rows(built, monkeypatch):
     built.append(4)
-    appended, waiting = Source.appended, [change]
+    appended, waiting = Source.appended, ["INSERT INTO {source} VALUES (9, 9, '/0')"]
 
     def late(*arguments, **options):
         while waiting:
@@ -240,15 +237,22 @@ def test_source_moves_on_between_its_history_and_its_rows(built, monkeypatch, ch
 
 
 @thorough
-def test_a_delete_that_lands_during_a_run_is_left_for_the_next(built, monkeypatch):
+@pytest.mark.parametrize(
+    ("removal", "refusal"),
+    [
+        ("DELETE FROM {source} WHERE day = 1", "Rows were removed"),
+        ("RESTORE {source} VERSION AS OF 0", "are missing from"),
+    ],
+)
+def test_a_removal_that_lands_during_a_run_is_left_for_the_next(built, monkeypatch, removal, refusal):
     built.append(4)
     appended = Source.appended
 
     def late(*arguments, **options):
-        built.sql("DELETE FROM {source} WHERE day = 1")
+        built.sql(removal)
         return appended(*arguments, **options)
 
     monkeypatch.setattr(Source, "appended", late)
     assert built.run().source_version == 1
     built.check(built.appended)
-    built.refuses(rds.DataError, "Rows were removed")
+    built.refuses(rds.DataError, refusal)

@@ -89,9 +89,9 @@ def test_1000_partitions_of_an_8_mb_filter_fit_a_small_result_limit(spark, monke
     """The driver gets one filter, whether 1,000 partitions run as two tasks or, as on a cluster, as many."""
     monkeypatch.setattr(tree, "local_slots", lambda spark: 12)
     monkeypatch.setattr(tree, "result_limit", lambda spark: 20 << 20)
-    fetched, fetch = [], tree._fetch
+    fetched, fetch = [], tree.fetch
     monkeypatch.setattr(
-        tree, "_fetch", lambda *args, **options: fetched.extend(fetch(*args, **options)) or fetched
+        tree, "fetch", lambda *args, **options: fetched.extend(fetch(*args, **options)) or fetched
     )
     seen = rds.sketch(spark.range(0, 2_000_000, 1, 1000), rds.bloom("id", 6_200_000))
     assert seen.to_bytes() == local(rds.BloomFilter(6_200_000), np.arange(2_000_000))
