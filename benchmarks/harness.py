@@ -98,6 +98,8 @@ class Bench:
         for turn in range(self.repeats + 1):
             for run in {id(run): run for run in everyone if run}.values():
                 if sum(run.seconds) < self.budget:
+                    if turn == 1:
+                        run.seconds.clear()  # a slow first run counts only if it stays the only one
                     _time(run, warming_up=turn == 0)
         for number, (run, peers) in enumerate(pairs):
             is_first = bool(peers) and all(run is not earlier for earlier, _ in pairs[:number])

@@ -1,7 +1,6 @@
 """Least squares, PCA and leverage, beside MLlib and scikit-learn on the same files of Vectors."""
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from pyspark.sql import functions as F
 
 import rds_spark as rds
 from benchmarks.harness import Bench, Run, computed, drain
-from benchmarks.vectors import write_vectors
+from benchmarks.vectors import vector_floor, write_vectors
 from rds_spark import engine
 
 TITLE = "Linear algebra"
@@ -81,7 +80,7 @@ def _least_squares(bench: Bench, matrix: "Matrix", source: str, data: str) -> No
         )
     if bench.peers:
         _warm_up(bench.spark)
-    floor = _floor(bench, df, from_files)
+    floor = vector_floor(bench, df, from_files)
     floor()  # A slow first run counts, so nobody's should be the one that fetches the files from disk.
     bench.compare(data, contenders, peers, floor)
 
@@ -106,7 +105,7 @@ def _pca(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
     contender = Run(f"`pca`, k = {_COMPONENTS}", ours, matrix.misalignment, 5 if from_files else 2.5)
     if bench.peers:
         _warm_up(bench.spark)
-    bench.compare(data, [contender], peers, _floor(bench, df, from_files))
+    bench.compare(data, [contender], peers, vector_floor(bench, df, from_files))
 
 
 def _leverage(bench: Bench, matrix: "Matrix", data: str) -> None:
@@ -155,13 +154,6 @@ def _warm_up(spark: SparkSession) -> None:
     for _ in range(2):
         LinearRegression().fit(small)
         PCA(k=_COMPONENTS, inputCol="features").fit(small)
-
-
-def _floor(bench: Bench, df: DataFrame, from_files: bool) -> Callable[[], object]:
-    """Over the bridge a Vector's entries alone are the least, since its null indices slow Spark's writer."""
-    return bench.read_floor(
-        df if from_files else df.withColumn("features", F.unwrap_udt("features")["values"])
-    )
 
 
 class Matrix:

@@ -22,7 +22,7 @@ from scipy import sparse
 
 import rds_spark as rds
 from benchmarks.harness import Bench, Run, computed
-from benchmarks.vectors import write_vectors
+from benchmarks.vectors import vector_floor, write_vectors
 
 TITLE = "Optimization"
 
@@ -85,7 +85,7 @@ def _against_mllib(bench: Bench, case: Case, loss: Any, source: str) -> None:
     ours = [_ours(df, case, loss, best, case.target)]
     if loss == "hinge" and "hashed" in case.name:
         ours = [_ours(df, case, loss, best, case.target, _SHORT_TOL), _ours(df, case, loss, best, None)]
-    bench.compare(f"{case.name}, {source}", ours, [peer], bench.read_floor(df))
+    bench.compare(f"{case.name}, {source}", ours, [peer], vector_floor(bench, df, source == "Parquet"))
 
 
 def _partitioned(bench: Bench, case: Case, partitions: int, data: str) -> None:
