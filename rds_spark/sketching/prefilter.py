@@ -1,16 +1,17 @@
 """Sorting rows into certain misses and possible matches of another table's keys, without leaving the JVM."""
 
 import uuid
-from collections.abc import Iterator
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.sketches.word_filter import BYTES_PER_KEY, MASK_BITS, WordFilter, masks
 from rds_spark.engine.session import result_limit
+from rds_spark.engine.source import Batches
+from rds_spark.engine.worker import run_task
 
 _MAX_BYTES = 256 << 20  # past this, a filter lets more rows through to the join
 
@@ -25,11 +26,12 @@ class Prefilter:
         shared = engine.share(spark, (built.words, masks()))
         names = [f"rds_{uuid.uuid4().hex}" for _ in range(2)]
 
-        def one_row(_: Any) -> Iterator[pa.RecordBatch]:
-            yield pa.record_batch([pa.ListArray.from_arrays([0, len(it)], it) for it in shared.get()], names)
+        def one_row(_: int, batches: Batches) -> Batches:
+            lists = [pa.ListArray.from_arrays([0, len(it)], it) for it in shared.get()]
+            return (pa.record_batch(lists, names) for _ in batches)  # Spark kills a worker with unread input.
 
-        schema = ", ".join(f"{name} array<long>" for name in names)
-        self.row = F.broadcast(spark.range(1, numPartitions=1).mapInArrow(one_row, schema))
+        schema = T.StructType([T.StructField(name, T.ArrayType(T.LongType())) for name in names])
+        self.row = F.broadcast(run_task(spark.range(1, numPartitions=1), one_row, schema))
         self._names, self._words = names, words
 
     def might_match(self, key_hash: Column) -> Column:
