@@ -6,17 +6,13 @@ import uuid
 from dataclasses import dataclass
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
-from pyspark.sql import functions as F
-from pyspark.sql.types import AtomicType, BinaryType, NullType, StringType
+from pyspark.sql import DataFrame, SparkSession
 
-from rds_spark.engine import quoted
 from rds_spark.errors import ParameterError, StorageError
+from rds_spark.pipelines.file_output import count_rows, file_writer
 from rds_spark.pipelines.files import Files, LocalFiles
 from rds_spark.pipelines.locations import Location, holds_data, stored_format
 from rds_spark.pipelines.reading import read
-
-_FORMULA = r"^(?![-+]?[\d.]+$)(?=[-+=@\t\r])"
 
 
 @dataclass(frozen=True)
@@ -86,18 +82,10 @@ def write(df: DataFrame, target: Location, mode: Mode) -> int:
     if target.is_transactional:
         _write_delta(df, target, mode)
     elif target.files is None:
-        _file_writer(df, target, False).save(target.name)
+        file_writer(df, target, False).save(target.name)
     else:
         _write_aside(df, target, target.files, mode)
-    return _count(df.sparkSession, target)
-
-
-def _count(spark: SparkSession, target: Location) -> int:
-    if target.format == "csv":
-        return spark.read.csv(target.pattern, header=True, multiLine=True, escape='"').count()
-    if target.format == "json":
-        return spark.read.text(target.pattern).count()
-    return read(spark, target, {}).count()
+    return count_rows(df.sparkSession, target)
 
 
 def _require_permission(target: Location, mode: Mode) -> None:
@@ -145,7 +133,7 @@ def _write_aside(df: DataFrame, target: Location, files: Files, mode: Mode) -> N
     draft, retired = (posixpath.join(folder, f".{name}.{uuid.uuid4().hex}.{it}") for it in ("new", "old"))
     is_one_file = target.format in ("csv", "json") and isinstance(files, LocalFiles)
     try:
-        _file_writer(df, target, is_one_file).save(draft)
+        file_writer(df, target, is_one_file).save(draft)
         written = draft
         if is_one_file:
             written += "/" + next(part for part in files.names(draft) or [] if part.startswith("part-"))
@@ -162,39 +150,3 @@ def _write_aside(df: DataFrame, target: Location, files: Files, mode: Mode) -> N
         files.remove(retired)
     finally:
         files.remove(draft)
-
-
-def _file_writer(df: DataFrame, target: Location, is_one_file: bool) -> DataFrameWriter:
-    if target.format in ("csv", "json"):
-        for field in df.schema:
-            if isinstance(field.dataType, BinaryType):
-                raise ParameterError(
-                    f"Column {field.name!r} is binary, which {target.format} cannot hold. "
-                    "Write Delta or Parquet."
-                )
-    if target.format == "csv":
-        df = _as_cells(df)
-    writer = (df.coalesce(1) if is_one_file else df).write.format(target.format)
-    if target.format == "csv":
-        separator = "\t" if target.name.lower().endswith(".tsv") else ","
-        writer = writer.options(
-            header=True,
-            sep=separator,
-            escape='"',
-            ignoreLeadingWhiteSpace=False,
-            ignoreTrailingWhiteSpace=False,
-        )
-    return writer
-
-
-def _as_cells(df: DataFrame) -> DataFrame:
-    """Write arrays as JSON, and put an apostrophe before each text that a spreadsheet would run."""
-    columns = []
-    for field in df.schema:
-        column = F.col(quoted(field.name))
-        if isinstance(field.dataType, StringType):
-            column = F.regexp_replace(column, _FORMULA, "'")
-        elif not isinstance(field.dataType, AtomicType | NullType):
-            column = F.to_json(column)
-        columns.append(column.alias(re.sub(_FORMULA, "'", field.name)))
-    return df.select(columns)
