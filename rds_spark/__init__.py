@@ -7,7 +7,10 @@ program without Spark loads only what it runs.
 import ast
 import importlib
 import pkgutil
+import sys
 from typing import Any
+
+from rds_spark.io import Location, SparkFileSystem
 
 _MODULE_OF = {
     alias.name: statement.module
@@ -16,6 +19,14 @@ _MODULE_OF = {
     for alias in statement.names
 }
 __all__ = sorted(_MODULE_OF)
+
+
+def _active_spark() -> SparkFileSystem | None:
+    """Let `save` and `load` see paths as the running session does, without importing Spark for that."""
+    return importlib.import_module("rds_spark.engine").file_system() if sys.modules.get("pyspark") else None
+
+
+Location.active_spark = _active_spark
 
 
 def __getattr__(name: str) -> Any:

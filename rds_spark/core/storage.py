@@ -1,19 +1,12 @@
-"""Saving and loading sketches and models, on any filesystem that PyArrow reaches."""
+"""Saving and loading sketches and models."""
 
-import contextlib
-import os
 import pkgutil
-import posixpath
-import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
 from typing import Any
 
-import pyarrow as pa
-from pyarrow import fs
-
 from rds_spark.core.envelope import Kind, unseal
-from rds_spark.errors import FormatError, ParameterError, StorageError
+from rds_spark.errors import FormatError, ParameterError
+from rds_spark.io import Location, PathLike
 
 _CLASS_OF = {
     Kind.BLOOM: "rds_spark.core.sketches.bloom:BloomFilter",
@@ -40,9 +33,9 @@ class Stored(ABC):
     def _from_body(cls, body: memoryview) -> Any:
         """Rebuild from the body of an envelope whose checksum is right."""
 
-    def save(self, path: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write to a local path or a URI. A failed write leaves an earlier file whole."""
-        write_file(path, self.to_bytes(), overwrite=overwrite)
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
+        """Write to a path or a URI, as Spark resolves it. A failed write leaves an earlier file whole."""
+        Location.of(path).write(self.to_bytes(), overwrite=overwrite)
 
 
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
@@ -56,43 +49,10 @@ def from_bytes(data: bytes | bytearray | memoryview) -> Any:
         raise FormatError(f"The stored bytes hold an impossible parameter: {error}") from None
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(path: PathLike) -> Any:
     """Return the sketch or model that `save` wrote to `path`."""
-    with _reported("read", path) as (filesystem, location), filesystem.open_input_file(location) as file:
-        data = file.read()
-    return from_bytes(data)
+    return from_bytes(Location.of(path).read())
 
 
-def exists(path: str | os.PathLike[str]) -> bool:
-    with _reported("read", path) as (filesystem, location):
-        return filesystem.get_file_info(location).type != fs.FileType.NotFound
-
-
-def write_file(path: str | os.PathLike[str], data: bytes, *, overwrite: bool) -> None:
-    """Write `data` beside `path` and then move it there, so that readers never see half a file."""
-    with _reported("write", path) as (filesystem, location):
-        found = filesystem.get_file_info(location).type
-        if found == fs.FileType.Directory:
-            raise StorageError(f"{os.fspath(path)!r} is a folder. Give the path of a file.")
-        if found != fs.FileType.NotFound and not overwrite:
-            raise StorageError(f"{os.fspath(path)!r} exists. Pass overwrite=True to replace it.")
-        folder = posixpath.dirname(location)
-        if filesystem.get_file_info(folder).type == fs.FileType.NotFound:
-            filesystem.create_dir(folder)
-        draft = posixpath.join(folder, f".{uuid.uuid4().hex}.tmp")
-        with filesystem.open_output_stream(draft, compression=None) as stream:
-            stream.write(data)
-        filesystem.move(draft, location)
-
-
-@contextlib.contextmanager
-def _reported(action: str, path: str | os.PathLike[str]) -> Iterator[tuple[fs.FileSystem, str]]:
-    """Yield the path's filesystem and its place there, and turn what goes wrong into a `StorageError`."""
-    text = os.fspath(path)
-    try:
-        if ":/" in text:
-            yield fs.FileSystem.from_uri(text)
-        else:
-            yield fs.LocalFileSystem(), os.path.abspath(os.path.expanduser(text))
-    except (OSError, pa.ArrowException) as error:
-        raise StorageError(f"Cannot {action} {text!r}: {error}") from None
+def exists(path: PathLike) -> bool:
+    return Location.of(path).exists()

@@ -13,6 +13,7 @@ from rds_spark.engine.columns import (
 from rds_spark.engine.failures import deliberate_cause, own_errors
 from rds_spark.engine.groups import fold_by
 from rds_spark.engine.mapping import map_rows, with_column
+from rds_spark.engine.paths import file_system, locate
 from rds_spark.engine.pending import Aggregator
 from rds_spark.engine.rows import Rows, Summary, explain, recording
 from rds_spark.engine.sharing import Shared, share
@@ -34,9 +35,11 @@ __all__ = [
     "column_types",
     "deliberate_cause",
     "explain",
+    "file_system",
     "fold_by",
     "holding_in",
     "is_column",
+    "locate",
     "map_rows",
     "materialize",
     "own_errors",

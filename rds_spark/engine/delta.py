@@ -1,21 +1,18 @@
 """A Delta table, reached through SQL and reader and writer options alone."""
 
-import functools
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, Row, SparkSession
 
 from rds_spark.engine.columns import quoted
-from rds_spark.engine.session import is_connect
+from rds_spark.engine.paths import locate
 from rds_spark.errors import ParameterError
+from rds_spark.io import TABLE_PREFIX, PathLike, glob_escape, mask_passwords
 
-Place: TypeAlias = str | os.PathLike[str]
-
-_TABLE_PREFIX = "table:"
 ABSENT = re.compile(
     "PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_PATH_DOES_NOT_EXIST|DELTA_TABLE_NOT_FOUND"
     "|DELTA_MISSING_DELTA_TABLE|DELTA_FILE_NOT_FOUND"
@@ -25,7 +22,6 @@ CONFLICT = re.compile(
     r"|(Concurrent(Append|Delete\w+|Transaction|Write)|ProtocolChanged|MetadataChanged)Exception"
 )
 _NEEDS_COLUMN_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
-_PASSWORD = re.compile(r"(://[^/:@]*:)(?!\d+/)[^@]+(?=@)")
 _FIRST_PAGE = 16
 
 
@@ -46,22 +42,22 @@ class Commit(NamedTuple):
 class DeltaTable:
     """The table at a path, or "table:NAME" in the catalog. It need not exist."""
 
-    def __init__(self, spark: SparkSession, place: Place, role: str) -> None:
+    def __init__(self, spark: SparkSession, place: PathLike, role: str) -> None:
         text = os.fspath(place) if isinstance(place, str | os.PathLike) else ""
-        if text in ("", _TABLE_PREFIX):
+        if text in ("", TABLE_PREFIX):
             raise ParameterError(f"The {role} must be a path or table:NAME, not {place!r}.")
         if "${" in text:  # SQL substitutes variables even inside quotes
             raise ParameterError(f"The {role} {text!r} holds '${{'. Choose one without.")
-        self.spark, self.is_path = spark, not text.startswith(_TABLE_PREFIX)
+        self.spark, self.is_path = spark, not text.startswith(TABLE_PREFIX)
         if self.is_path:
-            self.place = self._name = full_path(spark, text)
+            self.place = self._name = locate(spark, text).name
             self.sql_name = f"delta.{quoted(self._name)}"
         else:
-            self.place, self._parts = text, _name_parts(text.removeprefix(_TABLE_PREFIX))
+            self.place, self._parts = text, _name_parts(text.removeprefix(TABLE_PREFIX))
             self._name = self.sql_name = ".".join(map(quoted, self._parts))
 
     def __str__(self) -> str:
-        return _PASSWORD.sub(r"\1***", self.place)  # it is shown, and stored in other tables' logs
+        return mask_passwords(self.place)  # it is shown, and stored in other tables' logs
 
     def detail(self) -> Row | None:
         """Return the row of DESCRIBE DETAIL, or None if there is no Delta table."""
@@ -134,24 +130,13 @@ class DeltaTable:
     def _files(self, folder: str) -> DataFrame | None:
         reader = self.spark.read.format("binaryFile").option("recursiveFileLookup", "true")
         try:
-            files = reader.load(as_pattern(folder)).select("path")
+            files = reader.load(glob_escape(folder)).select("path")
             _ = files.schema  # Connect looks only when asked
         except AnalysisException as error:
             if ABSENT.search(str(error)):
                 return None
             raise
         return files
-
-
-def full_path(spark: SparkSession, path: str) -> str:
-    """Resolve a relative path against the working folder, where Spark runs in this process's."""
-    if ":/" in path or is_connect(spark):
-        return path.rstrip("/")
-    return os.path.abspath(os.path.expanduser(path))
-
-
-as_pattern = functools.partial(re.compile(r"[\\*?\[\]{}]").sub, r"\\\g<0>")
-"""Escape a path for Spark's file readers, to which a bracket would be a pattern."""
 
 
 def _commit(row: Row) -> Commit:

@@ -17,9 +17,9 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import NullType
 
-from rds_spark.engine.delta import as_pattern
 from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError, StorageError
+from rds_spark.io import glob_escape
 
 Scratch: TypeAlias = str | os.PathLike[str] | None
 
@@ -122,7 +122,7 @@ def _through_files(df: DataFrame, path: str, ordered: bool) -> DataFrame:
 
 def _read(spark: SparkSession, path: str) -> DataFrame:
     """With no schema given, this fails if the executors wrote to disks of their own."""
-    rows = spark.read.options(ignoreMissingFiles=False, ignoreCorruptFiles=False).parquet(as_pattern(path))
+    rows = spark.read.options(ignoreMissingFiles=False, ignoreCorruptFiles=False).parquet(glob_escape(path))
     _ = rows.schema  # Connect looks only when asked
     return rows
 

@@ -9,13 +9,12 @@ import re
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
+from rds_spark import io
 from rds_spark.errors import StorageError
-from rds_spark.pipelines.files import Files, LocalFiles
 
 InputFormat: TypeAlias = Literal["delta", "parquet", "orc", "json", "csv", "libsvm"]
 OutputFormat: TypeAlias = Literal["delta", "parquet", "orc", "json", "csv"]
 
-TABLE_PREFIX = "table:"
 _SMALL_BYTES = 2 << 20
 _COMPRESSION = re.compile(r"\.(gz|bz2|zst|deflate|lz4|snappy)$")
 _FORMAT_OF_EXTENSION = {
@@ -41,10 +40,19 @@ class Location:
 
     name: str
     format: str
-    files: Files | None = None
+    files: io.FileSystem | None = None
+    is_literal: bool = True
+
+    @classmethod
+    def at(cls, path: io.Location, format: str, *, is_literal: bool = True) -> "Location":
+        return cls(path.name, format, path.files, is_literal)
+
+    @property
+    def path(self) -> io.Location:
+        return io.Location(self.name, self.files)
 
     def __str__(self) -> str:
-        return TABLE_PREFIX + self.name if self.format == "table" else self.name
+        return io.TABLE_PREFIX + self.name if self.format == "table" else self.name
 
     def overlaps(self, other: "Location") -> bool:
         """Say whether the names show that both are one place, or one inside the other.
@@ -61,15 +69,15 @@ class Location:
     @property
     def pattern(self) -> str:
         """The path for Spark's file readers, to which a bracket in a real name would be a pattern."""
-        is_literal = self.files is not None and self.files.exists(self.name)
-        return re.sub(r"[*?\[\]{}]", r"\\\g<0>", self.name) if is_literal else self.name
+        return self.path.pattern if self.is_literal else self.name
 
     @property
     def is_small(self) -> bool:
         """Whether it is known, without Spark, to hold 2 MB at most."""
-        if not isinstance(self.files, LocalFiles) or glob.has_magic(self.name):
+        local = self.path.local_path
+        if local is None or glob.has_magic(local):
             return False
-        paths = itertools.chain([self.name], glob.iglob(f"{self.name}/**/*", recursive=True))
+        paths = itertools.chain([local], glob.iglob(f"{local}/**/*", recursive=True))
         try:
             sizes = (os.path.getsize(path) for path in paths if os.path.isfile(path))
             return all(total <= _SMALL_BYTES for total in itertools.accumulate(sizes))
@@ -81,63 +89,63 @@ class Location:
         return self.format in ("delta", "table")
 
 
-def input_location(path: str, given: InputFormat | None, files: Files | None) -> Location:
+def input_location(path: io.Location, given: InputFormat | None) -> Location:
     """Find the format of what `path` holds. A path that is not there may be a pattern."""
-    if files is None:
-        return Location(path, given or format_by_extension(path) or "delta")
-    is_there = files.exists(path)
-    if not is_there and not re.search(r"[*?\[{]", path):
+    if path.files is None:
+        return Location.at(path, given or format_by_extension(path.name) or "delta", is_literal=False)
+    is_there = path.exists()
+    if not is_there and not re.search(r"[*?\[{]", path.name):
         raise StorageError(f"The input {path} does not exist. For a catalog table, write table:NAME.")
-    table = _delta_table_around(path, files)
+    table = _delta_table_around(path)
     if table == path and given in (None, "delta"):
-        return Location(path, "delta", files)
+        return Location.at(path, "delta")
     if table is not None:
         raise StorageError(
             f"The files of the Delta table {table} hold deleted rows too. "
             "Give the table itself as input, without a format, and filter it with --where."
         )
-    found = given or _format_of_contents(path, files) or format_by_extension(path)
+    found = given or _format_of_contents(path) or format_by_extension(path.name)
     if found is None:
         raise StorageError(
             f"Cannot tell the format of {path} from the names of its files. Pass --format with one of "
             "delta, parquet, orc, json, csv and libsvm."
         )
-    return Location(path, found, files)
+    return Location.at(path, found, is_literal=is_there)
 
 
-def output_location(path: str, given: OutputFormat | None, files: Files | None) -> Location:
+def output_location(path: io.Location, given: OutputFormat | None) -> Location:
     """Choose the format to write: the one asked for, that of the old output, or else Delta."""
-    if files and (table := _delta_table_around(path, files)) not in (None, path):
+    if path.files and (table := _delta_table_around(path)) not in (None, path):
         raise StorageError(f"{path} is part of the Delta table {table}. Give the table, and --replace-where.")
-    old = stored_format(path, files) if files else None
-    chosen = given or old or format_by_extension(path)
-    extension = posixpath.splitext(path)[1]
-    if chosen == "libsvm" or _COMPRESSION.search(path) or (chosen is None and extension[1:].isalpha()):
+    old = stored_format(path) if path.files else None
+    chosen = given or old or format_by_extension(path.name)
+    extension = posixpath.splitext(path.name)[1]
+    if chosen == "libsvm" or _COMPRESSION.search(path.name) or (chosen is None and extension[1:].isalpha()):
         raise StorageError(
             f"Cannot write a {extension} file. End the output in .parquet, .orc, .jsonl or .csv, "
             "or leave the extension off for Delta."
         )
-    return Location(path, chosen or "delta", files)
+    return Location.at(path, chosen or "delta")
 
 
-def stored_format(path: str, files: Files) -> str | None:
+def stored_format(path: io.Location) -> str | None:
     """Return the format of a file, or of a folder that Spark wrote. Any other folder has none."""
-    names = files.names(path)
+    names = path.names()
     if names is None:
-        return format_by_extension(path) if files.exists(path) else None
+        return format_by_extension(path.name) if path.exists() else None
     if "_delta_log" in names:
         return "delta"
     is_sparks = all(name.startswith("part-") or "=" in name for name in _visible(names))
-    return _format_of_contents(path, files) if is_sparks else None
+    return _format_of_contents(path) if is_sparks else None
 
 
-def holds_data(path: str, files: Files) -> bool:
+def holds_data(path: io.Location) -> bool:
     """An empty folder holds none, nor does a Delta table whose first write failed."""
-    names = files.names(path)
+    names = path.names()
     if names is None:
-        return files.exists(path)
+        return path.exists()
     if "_delta_log" in names:
-        return any(name.endswith(".json") for name in files.names(f"{path}/_delta_log") or [])
+        return any(name.endswith(".json") for name in (path / "_delta_log").names() or [])
     return bool(names)
 
 
@@ -145,21 +153,20 @@ def format_by_extension(path: str) -> str | None:
     return _FORMAT_OF_EXTENSION.get(posixpath.splitext(_COMPRESSION.sub("", path.lower()))[1])
 
 
-def _format_of_contents(folder: str, files: Files) -> str | None:
-    for name in _visible(files.names(folder) or []):
-        found = _format_of_contents(f"{folder}/{name}", files) if "=" in name else format_by_extension(name)
-        if found:
+def _format_of_contents(folder: io.Location) -> str | None:
+    for name in _visible(folder.names() or []):
+        found = None if "=" in name else format_by_extension(name)
+        if found := found or _format_of_contents(folder / name):
             return found
     return None
 
 
-def _delta_table_around(path: str, files: Files) -> str | None:
+def _delta_table_around(path: io.Location) -> io.Location | None:
     """Return the Delta table that `path` is, or whose partition or data file it is."""
-    while not files.exists(f"{path}/_delta_log"):
-        parent, name = posixpath.split(path)
-        if not re.search(r"[=*]|^part-", name):
+    while not (path / "_delta_log").exists():
+        if not re.search(r"[=*]|^part-", path.base_name):
             return None
-        path = parent
+        path = path.parent
     return path
 
 

@@ -10,21 +10,18 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from rds_spark import engine
+from rds_spark import engine, io
 from rds_spark.core import storage
-from rds_spark.engine.session import is_connect
-from rds_spark.errors import FormatError, ParameterError, StorageError
+from rds_spark.errors import DataError, FormatError, ParameterError, StorageError
 from rds_spark.pipelines import csv_input, reading, writing
-from rds_spark.pipelines.files import HadoopFiles, LocalFiles
 from rds_spark.pipelines.locations import (
-    TABLE_PREFIX,
     InputFormat,
     Location,
     OutputFormat,
     input_location,
     output_location,
 )
-from rds_spark.pipelines.session import job_session, starts_locally
+from rds_spark.pipelines.session import job_session, paths_are_local
 
 
 @dataclass(kw_only=True)
@@ -48,7 +45,8 @@ class Run:
         master: A Spark master, or sc://HOST for Spark Connect. By default, the session of the notebook or of
             spark-submit, and otherwise this machine.
         conf: Spark settings, such as spark.driver.memory=8g.
-        scratch: A folder for rows that must be held, where the platform refuses checkpoints.
+        allow_empty: Let an input without rows replace the output. By default that fails the job.
+        scratch: A folder for rows that must be held, safe from the loss of an executor.
         json: Print the summary as one line of JSON, and nothing else.
     """
 
@@ -65,6 +63,7 @@ class Run:
     overwrite: bool = False
     append: bool = False
     replace_where: str | None = None
+    allow_empty: bool = False
     master: str | None = None
     conf: dict[str, Any] = field(default_factory=dict)
     scratch: str | None = None
@@ -78,7 +77,7 @@ class Run:
         self.output_rows: int | None = None
         if self.other is None and (self.other_format or self.other_where or self.other_read):
             raise ParameterError("Options of a second input are given, but not --other itself.")
-        if TABLE_PREFIX in (self.input, self.other, self.output):
+        if io.TABLE_PREFIX in (self.input, self.other, self.output):
             raise ParameterError("The name of a table is empty. Write table:NAME.")
 
     def __enter__(self) -> "Run":
@@ -90,7 +89,7 @@ class Run:
     @functools.cached_property
     def spark(self) -> SparkSession:
         places = (self.input, self.other, self.output, self._index)
-        catalog = any(it and it.startswith(TABLE_PREFIX) for it in places)
+        catalog = any(it and it.startswith(io.TABLE_PREFIX) for it in places)
         session = job_session(
             self.master, self.conf, delta=self._needs_delta, catalog=catalog, few_rows=self._few_rows
         )
@@ -123,6 +122,8 @@ class Run:
                 raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
         self._needs_delta = bool(self._index) or any(it.is_transactional for it in self._places)
         self._few_rows = not self._index and all(it.is_small for it in self._places)
+        if updates and self.overwrite:
+            self._read(self.source, self.read, self.where)  # refuses an empty input
         if target and not updates:
             writing.check_path(target, self._mode)
             if target.files is None:
@@ -158,18 +159,21 @@ class Run:
         """Refuse now a file that the job could not save its model in, or must not."""
         if path is None:
             return
-        is_local = ":/" not in path
-        full = os.path.realpath(os.path.expanduser(path)) if is_local else path
-        if storage.exists(path):
+        place = self._resolve(path, by_spark=False)
+        if place.exists():
             if not self.overwrite and not updates:
                 raise StorageError(f"{path} exists. Choose another path, or pass --overwrite.")
-            if not _is_model(path):
+            if not _is_model(place):
                 raise StorageError(f"{path} is not a saved model, so no job replaces it. Choose another.")
-        if is_local:
-            folder = next(it for it in Path(full).parents if it.exists())
+        if place.local_path is not None:
+            folder = next(it for it in Path(place.local_path).parents if it.exists())
             if not folder.is_dir() or not os.access(folder, os.W_OK):
                 raise StorageError(f"Cannot save {path}, since {folder} is not a folder that can be written.")
-        self._require_apart(Location(full, "model"), "model")
+        self._require_apart(Location.at(place, "model"), "model")
+
+    def load(self, path: str) -> Any:
+        """Return the model that is saved at `path`."""
+        return storage.from_bytes(self._resolve(path, by_spark=False).read())
 
     def save(self, stored: storage.Stored, path: str | None) -> None:
         if path is not None:
@@ -189,24 +193,33 @@ class Run:
         may_be_alias = target and "table" in (source.format, target.format) and self._mode != writing.Mode()
         if target and may_be_alias and target.is_transactional and writing.shares_files(df, target):
             raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
-        return df if where is None else df.where(where)
+        df = df if where is None else df.where(where)
+        if (self.overwrite or self.replace_where is not None) and not self.allow_empty and df.isEmpty():
+            raise DataError(
+                f"The input {source} has no rows{f' where {where}' if where else ''}, so nothing was "
+                "replaced. If that is right, pass --allow-empty."
+            )
+        return df
 
     def _locate(self, name: str, locate: Callable[..., Location], format: str | None) -> Location:
         """Return what `name` stands for: a path in its one spelling, with what can look at it."""
-        if name.startswith(TABLE_PREFIX):
-            return Location(name.removeprefix(TABLE_PREFIX), "table")
-        has_scheme = ":/" in name
-        if has_scheme or not starts_locally(self.master):
-            if is_connect(self.spark):
-                return locate(name.rstrip("/"), format, None)
-            hadoop = HadoopFiles(self.spark)
-            if has_scheme or not hadoop.default_is_local:
-                return locate(name.rstrip("/"), format, hadoop)
-        return locate(os.path.realpath(os.path.expanduser(name)), format, LocalFiles())
+        if name.startswith(io.TABLE_PREFIX):
+            return Location(name.removeprefix(io.TABLE_PREFIX), "table")
+        return locate(self._resolve(name), format)
+
+    def _resolve(self, path: str, *, by_spark: bool = True) -> io.Location:
+        """Start Spark only if its settings matter. Under Connect, a model is a file of the client's."""
+        if paths_are_local(self.master, self.conf) and not io.Location.has_scheme(path):
+            return io.Location.resolve(path, None)
+        return (
+            engine.locate(self.spark, path)
+            if by_spark
+            else io.Location.resolve(path, engine.file_system(self.spark))
+        )
 
 
-def _is_model(path: str) -> bool:
+def _is_model(place: io.Location) -> bool:
     try:
-        return hasattr(storage.load(path), "transform")
-    except (FormatError, StorageError):
+        return place.names() is None and hasattr(storage.from_bytes(place.read()), "transform")
+    except FormatError:
         return False

@@ -31,6 +31,7 @@ _FOR_FEW_ROWS = {
 }
 SECRET = re.compile(r"secret|password|token|credential|(?:access|account|private).?key|\b(?:sas|sig)\b", re.I)
 """Part of the name of a setting whose value must not be shown."""
+_DEFAULT_FS = "spark.hadoop.fs.defaultFS"
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -54,7 +55,7 @@ def local_session(
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.connect.grpc.binding.address": "127.0.0.1",
-        "spark.hadoop.fs.defaultFS": "file:///",
+        _DEFAULT_FS: "file:///",
         "spark.ui.enabled": "false",
         "spark.ui.showConsoleProgress": "false",
         "spark.sql.shuffle.partitions": str(4 * cores),
@@ -101,7 +102,7 @@ def job_session(
             if delta and _is_local(given["spark.master"]) and "spark.sql.extensions" not in given:
                 defaults |= _attach_delta(given)
             spark = SparkSession.builder.config(map={**defaults, **given}).getOrCreate()
-        elif starts_locally(master):
+        elif _starts_locally(master):
             spark = local_session(defaults | settings, delta=delta, log=log)
         elif not master or "spark.remote" in settings:
             spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
@@ -116,12 +117,15 @@ def job_session(
             spark.stop()
 
 
-def starts_locally(master: str | None) -> bool:
-    """Return whether `job_session` would start a Spark of its own, to which paths are this machine's."""
-    if _is_hosted():
+def paths_are_local(master: str | None, conf: Mapping[str, object]) -> bool:
+    """Return whether it is known, before Spark starts, that a path without a scheme is this machine's."""
+    if _is_hosted() or not (is_submitted() or _starts_locally(master)):
         return False
-    if is_submitted():
-        return _submitted_settings().get("spark.hadoop.fs.defaultFS", "").startswith("file:")
+    given = (_submitted_settings() if is_submitted() else {_DEFAULT_FS: "file:"}) | _as_text(conf)
+    return given.get("fs.defaultFS", given.get(_DEFAULT_FS, "")).startswith("file:")
+
+
+def _starts_locally(master: str | None) -> bool:
     return master.startswith("local") if master else "SPARK_REMOTE" not in os.environ
 
 

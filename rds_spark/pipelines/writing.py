@@ -1,6 +1,5 @@
 """Writing a job's output: whole or not at all, and over old data only when asked."""
 
-import posixpath
 import re
 import uuid
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.pipelines.file_output import count_rows, file_writer
-from rds_spark.pipelines.files import Files, LocalFiles
 from rds_spark.pipelines.locations import Location, holds_data, stored_format
 from rds_spark.pipelines.reading import read
 
@@ -44,12 +42,9 @@ def check_path(target: Location, mode: Mode) -> None:
                 f"Over Spark Connect, only a Delta output can be replaced safely, and {target} is "
                 f"{target.format}. Write Delta, or to a new path."
             )
-    elif holds_data(target.name, target.files):
-        is_file = target.files.names(target.name) is None
-        if (
-            not (is_file and target.format != "delta")
-            and stored_format(target.name, target.files) != target.format
-        ):
+    elif holds_data(target.path):
+        is_file = target.path.names() is None
+        if not (is_file and target.format != "delta") and stored_format(target.path) != target.format:
             raise StorageError(
                 f"{target} holds something other than a {target.format} table, so no job replaces it. "
                 "Choose another output."
@@ -64,7 +59,7 @@ def check_with_spark(spark: SparkSession, target: Location, mode: Mode) -> None:
             _require_permission(target, mode)
     elif target.format == "delta" and _old_rows(spark, target) is not None:
         _require_permission(target, mode)
-    elif _holds_files(spark, target.name):  # Delta would hide them, and then vacuum them away
+    elif _holds_files(spark, target.pattern):  # Delta would hide them, and then vacuum them away
         raise StorageError(f"The output {target} holds files already. Choose another.")
 
 
@@ -84,7 +79,7 @@ def write(df: DataFrame, target: Location, mode: Mode) -> int:
     elif target.files is None:
         file_writer(df, target, False).save(target.name)
     else:
-        _write_aside(df, target, target.files, mode)
+        _write_aside(df, target, mode)
     return count_rows(df.sparkSession, target)
 
 
@@ -128,25 +123,25 @@ def _holds_files(spark: SparkSession, path: str) -> bool:
         return False
 
 
-def _write_aside(df: DataFrame, target: Location, files: Files, mode: Mode) -> None:
-    folder, name = posixpath.split(target.name)
-    draft, retired = (posixpath.join(folder, f".{name}.{uuid.uuid4().hex}.{it}") for it in ("new", "old"))
-    is_one_file = target.format in ("csv", "json") and isinstance(files, LocalFiles)
+def _write_aside(df: DataFrame, target: Location, mode: Mode) -> None:
+    path = target.path
+    draft, retired = (path.parent / f".{path.base_name}.{uuid.uuid4().hex}.{it}" for it in ("new", "old"))
+    is_one_file = target.format in ("csv", "json") and path.local_path is not None
     try:
-        file_writer(df, target, is_one_file).save(draft)
+        file_writer(df, target, is_one_file).save(draft.name)
         written = draft
         if is_one_file:
-            written += "/" + next(part for part in files.names(draft) or [] if part.startswith("part-"))
+            written /= next(part for part in draft.names() or [] if part.startswith("part-"))
         check_path(target, mode)  # another job may have written there meanwhile
-        had_output = files.exists(target.name)
+        had_output = path.exists()
         if had_output:
-            files.move(target.name, retired)
+            path.move_to(retired)
         try:
-            files.move(written, target.name)
+            written.move_to(path)
         except BaseException:
             if had_output:
-                files.move(retired, target.name)
+                retired.move_to(path)
             raise
-        files.remove(retired)
+        retired.remove()
     finally:
-        files.remove(draft)
+        draft.remove()

@@ -9,8 +9,9 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from rds_spark.engine.delta import ABSENT, CONFLICT, DeltaTable, Place
+from rds_spark.engine.delta import ABSENT, CONFLICT, DeltaTable
 from rds_spark.errors import FormatError, StorageError
+from rds_spark.io import PathLike
 
 FORMAT_VERSION = 1
 ATTEMPTS = 8  # at a write that others keep getting ahead of
@@ -44,7 +45,7 @@ def stored_schema(id_type: T.DataType, settings: dict[str, Any] | None = None) -
 class Store:
     """A Delta table at a path, or "table:NAME" in the catalog."""
 
-    def __init__(self, spark: SparkSession, location: Place) -> None:
+    def __init__(self, spark: SparkSession, location: PathLike) -> None:
         self.spark, self._table = spark, DeltaTable(spark, location, "index's location")
         self.read = self._table.read
 

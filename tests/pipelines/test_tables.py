@@ -9,7 +9,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark.pipelines.files import LocalFiles
+from rds_spark import io
 from rds_spark.pipelines.locations import Location, input_location, output_location
 from rds_spark.pipelines.run import Run
 from rds_spark.pipelines.writing import Mode, check_with_spark
@@ -58,7 +58,7 @@ def lay_out(root, *paths):
 )
 def test_the_format_is_read_off_the_path(tmp_path, files, path, expected):
     lay_out(tmp_path, *files)
-    assert input_location(str(tmp_path / path), None, LocalFiles()).format == expected
+    assert input_location(io.Location.of(tmp_path / path), None).format == expected
 
 
 @pytest.mark.parametrize(
@@ -73,15 +73,15 @@ def test_the_format_is_read_off_the_path(tmp_path, files, path, expected):
 def test_an_input_that_would_be_misread_is_refused(tmp_path, path, given, cause):
     lay_out(tmp_path, "book.xlsx", "t/_delta_log/0.json", "t/day=1/part-0.parquet")
     with pytest.raises(rds.StorageError, match=cause):
-        input_location(str(tmp_path / path), given, LocalFiles())
+        input_location(io.Location.of(tmp_path / path), given)
 
 
 def test_a_new_output_without_extension_is_delta_and_an_old_one_keeps_its_format(tmp_path):
     lay_out(tmp_path, "old/part-0.parquet")
-    assert output_location(str(tmp_path / "new"), None, LocalFiles()).format == "delta"
-    assert output_location(str(tmp_path / "old"), None, LocalFiles()).format == "parquet"
+    assert output_location(io.Location.of(tmp_path / "new"), None).format == "delta"
+    assert output_location(io.Location.of(tmp_path / "old"), None).format == "parquet"
     with pytest.raises(rds.StorageError, match=r"Cannot write a \.xlsx"):
-        output_location(str(tmp_path / "book.xlsx"), None, LocalFiles())
+        output_location(io.Location.of(tmp_path / "book.xlsx"), None)
 
 
 @pytest.mark.parametrize(
@@ -113,6 +113,15 @@ def test_append_and_replace_where(copy, tmp_path):
     assert Run(input=str(tmp_path / "out"), read={"versionAsOf": 0}).rows().count() == 2
 
 
+@pytest.mark.parametrize("mode", [{"overwrite": True}, {"replace_where": "id < 9"}])
+def test_an_empty_input_wipes_nothing_unless_that_is_allowed(copy, tmp_path, mode):
+    copy(tmp_path / "out")
+    with pytest.raises(rds.DataError, match=r"no rows where id > 9.*--allow-empty"):
+        copy(tmp_path / "out", where="id > 9", **mode)
+    assert ids_at(tmp_path / "out") == [0, 1, 2, 3, 4, 5]
+    assert copy(tmp_path / "out", where="id > 9", allow_empty=True, **mode) == 0
+
+
 @pytest.mark.parametrize("output_format", [None, "csv", "parquet"])
 def test_overwrite_spares_a_folder_of_other_files_and_the_input(copy, tmp_path, output_format):
     lay_out(tmp_path, "mine/notes.csv", "mine/part-0.parquet")
@@ -127,18 +136,18 @@ def test_overwrite_spares_a_folder_of_other_files_and_the_input(copy, tmp_path, 
 
 def test_only_a_few_local_rows_count_as_small(tmp_path):
     lay_out(tmp_path, "t/day=1/part-0.parquet")
-    table = Location(str(tmp_path / "t"), "parquet", LocalFiles())
+    table = Location(str(tmp_path / "t"), "parquet", io.LocalFileSystem())
     assert table.is_small
     (tmp_path / "t/day=1/part-1.parquet").write_bytes(bytes(3 << 20))
     assert not table.is_small
-    assert not Location(str(tmp_path / "t/*"), "parquet", LocalFiles()).is_small
+    assert not Location(str(tmp_path / "t/*"), "parquet", io.LocalFileSystem()).is_small
     assert not Location("t", "table").is_small
 
 
 def test_no_output_goes_into_a_delta_tables_own_files(tmp_path):
     lay_out(tmp_path, "t/_delta_log/0.json", "t/day=1/part-0.parquet")
     with pytest.raises(rds.StorageError, match="part of the Delta table"):
-        output_location(str(tmp_path / "t/day=1"), None, LocalFiles())
+        output_location(io.Location.of(tmp_path / "t/day=1"), None)
 
 
 def test_the_input_is_not_replaced_under_another_name(spark, copy, tmp_path):
@@ -150,10 +159,10 @@ def test_the_input_is_not_replaced_under_another_name(spark, copy, tmp_path):
 
 
 def test_where_only_spark_sees_the_path_delta_is_not_laid_over_other_files(spark, copy, tmp_path):
-    copy(tmp_path / "old", output_format="parquet")
+    copy(tmp_path / "a[1]", output_format="parquet")
     check_with_spark(spark, Location(str(tmp_path / "new"), "delta"), Mode())
     with pytest.raises(rds.StorageError, match="holds files"):
-        check_with_spark(spark, Location(str(tmp_path / "old"), "delta"), Mode(overwrite=True))
+        check_with_spark(spark, Location(str(tmp_path / "a[1]"), "delta"), Mode(overwrite=True))
 
 
 def test_csv_is_one_file_in_which_text_stays_text(copy, tmp_path):

@@ -59,7 +59,7 @@ def sgd(
     Args:
         start: The file of an earlier model of the same features, to begin from.
     """
-    earlier = start and rds.load(start)
+    earlier = start and run.load(start)
     return _fit(run, rds.sgd, label=label, constraint=_constraint(constraint), start=earlier, **options)
 
 
@@ -140,7 +140,7 @@ def predict(run: Run, *, model: str, keep: Names | None = None, output_column: s
         output_column: What to call the prediction or the scores.
     """
     run.require_output()
-    fit = rds.load(model)
+    fit = run.load(model)
     if isinstance(fit, rds.TopicModel) and fit.column:
         df = run.rows()
     elif encoding := getattr(fit, "encoding", None):

@@ -9,9 +9,10 @@ from pyspark.sql.streaming import DataStreamWriter
 
 from rds_spark import engine
 from rds_spark.engine.columns import require_table
-from rds_spark.engine.delta import DeltaTable, Place, as_pattern, full_path
+from rds_spark.engine.delta import DeltaTable
 from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError, StorageError
+from rds_spark.io import PathLike, glob_escape
 from rds_spark.sketching.incremental.definition import Definition
 from rds_spark.sketching.incremental.shipping import with_package
 from rds_spark.sketching.incremental.table import Overtaken, SketchTable, TypesChanged, until_committed
@@ -22,11 +23,11 @@ _START_AGAIN = "start with a new target and a new checkpoint"
 
 def stream_sketches(
     stream: DataFrame,
-    target: Place,
+    target: PathLike,
     /,
     by: str | Sequence[str] | None = None,
     *,
-    checkpoint: Place,
+    checkpoint: PathLike,
     scratch: engine.Scratch = None,
     **specs: Spec,
 ) -> DataStreamWriter:
@@ -56,7 +57,7 @@ def stream_sketches(
     if not isinstance(checkpoint, str | os.PathLike) or not os.fspath(checkpoint):
         raise ParameterError(f"checkpoint must be the path of a folder, not {checkpoint!r}.")
     spark, definition = stream.sparkSession, Definition.of(by, None, specs)
-    delta, folder = DeltaTable(spark, target, "target"), full_path(spark, os.fspath(checkpoint))
+    delta, folder = DeltaTable(spark, target, "target"), engine.locate(spark, checkpoint).name
     # What fails here fails with its own error, and before a checkpoint is made.
     definition.aggregate(spark.createDataFrame([], stream.schema))
     until_committed(delta, lambda: _require_usable(SketchTable(delta, definition)))
@@ -77,7 +78,9 @@ class _Sink:
     def fold(self, batch: DataFrame, number: int) -> None:
         spark = batch.sparkSession
         delta = DeltaTable(spark, self.target, "target")
-        query = spark.read.schema("id string").json(as_pattern(f"{self.checkpoint}/metadata")).collect()[0].id
+        query = (
+            spark.read.schema("id string").json(glob_escape(f"{self.checkpoint}/metadata")).collect()[0].id
+        )
         with engine.scratch(self.scratch):
             until_committed(
                 delta, lambda: self._attempt(SketchTable(delta, self.definition, query), batch, number)

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame
 
 from rds_spark.engine import spilling
-from rds_spark.engine.delta import Commit, DeltaTable, as_pattern
+from rds_spark.engine.delta import Commit, DeltaTable
 from rds_spark.engine.session import is_connect, setting
 from rds_spark.errors import RdsError, StorageError
+from rds_spark.io import glob_escape
 from rds_spark.sketching.incremental.effects import ADDING, Effect, effect_of
 from rds_spark.sketching.incremental.table import Overtaken, Position
 
@@ -150,7 +151,7 @@ def _copied(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFrame
             "parquet"
         )
     )
-    return stream.sparkSession.read.schema(stream.schema).parquet(as_pattern(path)), offset
+    return stream.sparkSession.read.schema(stream.schema).parquet(glob_escape(path)), offset
 
 
 def _drain(writer: Any) -> dict[str, Any]:

@@ -8,8 +8,9 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark import engine
 from rds_spark.core.parameters import one_of
-from rds_spark.engine.delta import Commit, DeltaTable, Place
+from rds_spark.engine.delta import Commit, DeltaTable
 from rds_spark.errors import DataError, ParameterError, StorageError
+from rds_spark.io import PathLike
 from rds_spark.sketching.incremental import losses
 from rds_spark.sketching.incremental.definition import GROUP, Definition
 from rds_spark.sketching.incremental.effects import ADDING, PERHAPS_ADDING, REMOVING, Effect, effect_of
@@ -39,8 +40,8 @@ class SketchUpdate:
 
 def update_sketches(
     spark: SparkSession,
-    source: Place,
-    target: Place,
+    source: PathLike,
+    target: PathLike,
     /,
     by: str | Sequence[str] | None = None,
     *,
@@ -78,8 +79,8 @@ def update_sketches(
 
 def update(
     spark: SparkSession,
-    source: Place,
-    target: Place,
+    source: PathLike,
+    target: PathLike,
     definition: Definition,
     on_delete: str | None,
     overwrite: bool,

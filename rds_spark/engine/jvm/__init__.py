@@ -1,0 +1,1 @@
+"""All access to Spark's JVM. It returns plain data."""
