@@ -171,3 +171,12 @@ def test_the_residual_of_an_exact_spectrum_bounds_its_error(local):
     values = np.geomspace(1, 1e-11, 8)
     found = spectrum(local(left * values @ right), "exact", 8, centred=False)
     assert np.abs(found.values**2 / values**2 - 1).max() <= found.residual < 1e-3
+
+
+@pytest.mark.parametrize("method", ["exact", "krylov"])
+@pytest.mark.parametrize(("first", "signs"), [(-0.30756, [-1, 1]), (-0.30766, [1, -1])], ids=["near", "tie"])
+def test_the_largest_entry_of_a_component_is_positive(local, first, signs, method):
+    x = np.outer(np.random.default_rng(0).normal(size=50), [first, 0.30766, 0.1])
+    (component,) = spectrum(local(x), method, 1, centred=True).components
+    assert np.sign(component[:2]).tolist() == signs
+    assert component[np.abs(component).argmax()] > 0

@@ -23,6 +23,7 @@ from rds_spark.errors import DataError
 _GRAM_RANGE = 1e-6  # a squared singular value this far below the largest keeps ten digits in a Gram matrix
 _KRYLOV_RANGE = 1e-9  # and one this far below keeps only four under iteration
 _NOISE = 1e-13  # a singular value this far below the largest may be zero
+_TIE = 1e-12
 _OVERSAMPLING = 10
 _CACHED_ENTRIES = 1 << 17
 
@@ -152,7 +153,8 @@ def _add_transposed_product(
 
 
 def _signed(components: Floats) -> Floats:
-    """Make each row's largest entry positive. Of entries that nearly tie, the first decides."""
-    sizes = np.abs(components)
-    leading = np.argmax(sizes >= 0.999 * sizes.max(axis=1, keepdims=True), axis=1)
-    return np.ascontiguousarray(components * np.sign(components[np.arange(len(sizes)), leading])[:, None])
+    """Make each row's largest entry positive. Ties to rounding are made exact, and the first decides."""
+    largest = np.abs(components).max(axis=1, keepdims=True)
+    ties = np.abs(components) >= (1 - _TIE) * largest
+    signs = np.sign(components[np.arange(len(ties)), ties.argmax(axis=1)])[:, None]
+    return np.ascontiguousarray(np.where(ties, np.copysign(largest, components), components) * signs)
