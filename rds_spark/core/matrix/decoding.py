@@ -19,6 +19,17 @@ def numbers(array: pa.Array) -> NDArray[np.float64]:
     return values(array, np.float64) if valid is None else np.where(valid, values(array, np.float64), np.nan)
 
 
+def python_values(array: pa.Array, owner: str) -> list[Any]:
+    """Return levels or classes as Python values. Spark lets a string hold any bytes, and Python does not."""
+    try:
+        return list(array.to_pylist())
+    except UnicodeDecodeError as error:
+        raise DataError(
+            f"{owner} has a value that is not UTF-8: {error.object[:40]!r}. "
+            "Convert the column, as with decode(binary(column), 'ISO-8859-1')."
+        ) from None
+
+
 def side_by_side(columns: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
     """Return the matrix of these columns, in the memory order that makes each a plain copy."""
     return np.concatenate(columns).reshape(len(columns), -1).T

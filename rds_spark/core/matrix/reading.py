@@ -27,8 +27,13 @@ class Reader:
     def with_length(self, length: int) -> "Reader":
         return replace(self, encoding=replace(self.encoding, length=length))
 
-    def read(self, batch: pa.RecordBatch, gaps: Gaps) -> tuple[Block, Mask | None, int]:
-        """Return the usable rows, their mask (None for all), and how many rows lacked a value."""
+    def without_zero_weights(self, batch: pa.RecordBatch) -> pa.RecordBatch:
+        """Leave out the rows of weight zero, whatever else they hold or lack."""
+        counts = numbers(batch.column("weight")) != 0 if self.weight else None
+        return batch if counts is None or counts.all() else batch.filter(pa.array(counts))
+
+    def read(self, batch: pa.RecordBatch, gaps: Gaps) -> tuple[Block, int]:
+        """Return the usable rows of a batch `without_zero_weights`, and how many rows lacked a value."""
         x, usable = self.encoding.encode(batch.columns, gaps)
         partner = None
         if self.partner is not None and self.partner.columns == self.encoding.columns:
@@ -41,13 +46,12 @@ class Reader:
         complete, weights = self.targets(batch, gaps)
         usable = both(usable, complete)
         incomplete = 0 if usable is None else int((~usable).sum())
-        usable = both(usable, None if weights is None else weights > 0)
         label = batch.column("label") if self.label else None
         if usable is not None:
             x, weights = x[usable], None if weights is None else weights[usable]
             label = None if label is None else label.filter(pa.array(usable))
             partner = None if partner is None else partner[usable]
-        return Block(x, label, weights, partner), usable, incomplete
+        return Block(x, label, weights, partner), incomplete
 
     def targets(self, batch: pa.RecordBatch, gaps: Gaps) -> tuple[Mask | None, Floats | None]:
         """Return which rows have their label and weight, and the weights."""
@@ -82,12 +86,14 @@ class Reading:
     def update(self, batch: pa.RecordBatch) -> None:
         reader = self._reader
         assert reader is not None
+        if not len(batch := reader.without_zero_weights(batch)):
+            return
         if reader.encoding.length == UNMEASURED:
             self.length = self.length or first_length(batch.column(0))
             if self.length == 0:
                 raise DataError(empty_row(self._name))
             reader = reader.with_length(self.length or 1)  # Any length suits rows that are all null.
-        block, _, incomplete = reader.read(batch, self.gaps)
+        block, incomplete = reader.read(batch, self.gaps)
         self.rows += len(block)
         self.dropped += incomplete
         if self.fingerprint is not None:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from rds_spark.core.buffers import validity
 from rds_spark.core.matrix.blocks import is_sparse
+from rds_spark.core.matrix.decoding import python_values
 from rds_spark.core.matrix.encoding import Encoding, Gaps, both
 from rds_spark.core.matrix.reading import Reader
 from rds_spark.errors import DataError, LimitError
@@ -28,9 +29,10 @@ class Survey:
 
     def update(self, batch: pa.RecordBatch) -> None:
         encoding = self._reader.encoding
+        if not len(batch := self._reader.without_zero_weights(batch)):
+            return
         raw = encoding.read(batch.columns)
-        used, weights = self._reader.targets(batch, Gaps())
-        used = both(used, None if weights is None else weights > 0)
+        used, _ = self._reader.targets(batch, Gaps())
         if encoding.length:
             used = both(used, validity(batch.column(0)))
         elif not self._impute:
@@ -48,7 +50,7 @@ class Survey:
             self._absent += len(raw) - finite.sum(axis=0)
         for name, counts in self._levels.items():
             seen, times = batch.column(encoding.columns.index(name)).drop_null().value_counts().flatten()
-            counts.update(dict(zip(seen.to_pylist(), times.to_pylist(), strict=True)))
+            counts.update(dict(zip(python_values(seen, f"Column {name!r}"), times.to_pylist(), strict=True)))
         self._require_few_levels()
 
     def merge(self, other: "Survey") -> "Survey":

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
 from rds_spark.core.matrix.blocks import Block, Floats, Matrix, is_sparse
-from rds_spark.core.matrix.decoding import csr, numbers
+from rds_spark.core.matrix.decoding import csr, numbers, python_values
 from rds_spark.errors import DataError
 
 _SMALL_PRODUCT = 800_000
@@ -112,7 +112,7 @@ def class_indices(labels: pa.Array, classes: list[Any]) -> Floats:
     except pa.ArrowException:
         indices = pa.nulls(len(labels))
     if indices.null_count:
-        stranger = labels.filter(indices.is_null())[0].as_py()
+        (stranger,) = python_values(labels.filter(indices.is_null())[:1], "The label")
         raise DataError(f"The label {stranger!r} is not one of the classes {classes[:10]}.")
     return numbers(indices)
 
@@ -163,7 +163,7 @@ def add_gradients(gradients: Floats, x: Matrix, slopes: Floats) -> None:
 
 def _runs(x: Floats, models: int) -> list[slice]:
     """Cut the rows for a product with a few models: BLAS does small ones without first copying `x`."""
-    rows = _SMALL_PRODUCT // (x.shape[1] * models)
+    rows = _SMALL_PRODUCT // max(x.shape[1] * models, 1)
     rows = rows if models > 1 and rows >= _LEAST_RUN else max(len(x), 1)
     return [slice(first, first + rows) for first in range(0, max(len(x), 1), rows)]
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from rds_spark.core.matrix.blocks import Block, Floats, Matrix, is_sparse
+from rds_spark.core.matrix.decoding import python_values
 from rds_spark.core.matrix.moments import Moments
 from rds_spark.core.optim.examples import plain_labels, stack
 from rds_spark.core.optim.losses import MULTINOMIAL, POISSON, Loss
@@ -39,7 +40,7 @@ class Survey:
             labels = plain_labels(block.label)
             coded = labels.dictionary_encode()
             totals = np.bincount(coded.indices.to_numpy(), block.weights)
-            self._count(dict(zip(coded.dictionary.to_pylist(), totals.tolist(), strict=True)))
+            self._count(dict(zip(python_values(coded.dictionary, "The label"), totals.tolist(), strict=True)))
         else:
             y = block.y
             require_counts(self._loss, y)
