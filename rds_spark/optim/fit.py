@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 from pyspark.sql import DataFrame
 
+from rds_spark import engine
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.optim.constraints import Constraint
 from rds_spark.core.optim.loop import Round, rounds
@@ -60,6 +61,7 @@ def sgd(
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
     seed: int = 0,
+    scratch: engine.Scratch = None,
 ) -> SgdFit:
     """Fit a linear model to within `tol` of its optimal objective, in a few passes and with nothing to tune.
 
@@ -100,6 +102,7 @@ def sgd(
         checkpoint: A file that holds the fit after each round. If it exists, the fit resumes from it.
         progress: Whether to draw a bar on stderr after each round. By default only a slow fit does, rarely.
         seed: Fixes the rows that are drawn.
+        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
     """
     given = locals()
     options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
@@ -114,7 +117,7 @@ def sgd(
     began += time.monotonic()
 
     text_label = options.as_loss.classifies
-    with Table(
+    table = Table(
         df,
         features,
         label,
@@ -123,7 +126,8 @@ def sgd(
         intercept=intercept,
         text_label=text_label,
         title="sgd",
-    ) as table:
+    )
+    with engine.holding_in(scratch), table:
         table.progress.is_silent |= progress is not None
         problem = pose(table, options)
         objective = problem.objective
@@ -132,7 +136,10 @@ def sgd(
             saving.require_same_rows(problem, table.encoding.names)
         first = _point_of(resumed or start, objective, table)
 
+        baselines = table.encoding.baseline_indicators
+
         def result(latest: Round) -> SgdFit:
+            terms = [*table.encoding.names, *baselines] if latest.separated else []
             coefficients, constant = objective.to_model(latest.point)
             return SgdFit(
                 encoding=table.encoding,
@@ -146,12 +153,14 @@ def sgd(
                 objective=latest.objective,
                 gap=latest.gap,
                 status=latest.status,
+                separated=[terms[at] for at in latest.separated],
                 rank=None if latest.status == "running" else latest.method.gauge.rank,
                 history=history,
                 options=asked,
             )
 
-        for latest in rounds(table, problem, options, first, resumed.state if resumed else None):
+        state = resumed.state if resumed else None
+        for latest in rounds(table, problem, options, first, state, list(baselines.values())):
             is_last, passes = latest.status != "running", earlier_passes + table.passes
             is_news = is_last or not history or passes > history[-1]["passes"]
             history.append(latest.entry | {"passes": passes, "seconds": round(time.monotonic() - began, 3)})
@@ -162,8 +171,20 @@ def sgd(
                 saving.write(result(latest), problem, latest.method.state())
         fit = result(latest)
     if not fit.converged:
-        warnings.warn(f"{fit!r} has not converged. {_ADVICE[fit.status]}", ConvergenceWarning, stacklevel=2)
+        warnings.warn(_warning(fit), ConvergenceWarning, stacklevel=2)
     return fit
+
+
+def _warning(fit: SgdFit) -> str:
+    if not fit.separated:
+        return f"{fit!r} has not converged. {_ADVICE[fit.status]}"
+    more = f" and {len(fit.separated) - 5:,} more" if len(fit.separated) > 5 else ""
+    rest = "has converged." if fit.separable else f"has not converged. {_ADVICE[fit.status]}"
+    names = ", ".join(map(repr, fit.separated[:5]))
+    return (
+        f"{fit!r} has no finite best coefficient for {names}{more}: an outcome never occurs in some rows. "
+        f"Merge such levels with others, or pass l2= to make one best. The rest {rest}"
+    )
 
 
 def _point_of(model: LinearModel | None, objective: Objective, table: Table) -> Floats | None:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class ConvergenceWarning(UserWarning):
-    """A fit ended before it reached its tolerance."""
+    """A fit ended before it reached its tolerance, or has no optimum."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -36,6 +36,9 @@ class SgdFit(LinearModel):
     status: str
     """Why the fit ended: "converged", "separable", "max_passes", "steps" or "stalled". A checkpoint of an
     unfinished fit says "running"."""
+    separated: list[str] = dataclasses.field(default_factory=list)
+    """The levels and features that have no finite best coefficient, such as a level whose labels are all 0.
+    Empty if the classes separate as a whole."""
     rank: int | None
     """The numerical rank of the features with the intercept's column; None for a wide model."""
     history: list[dict[str, Any]]
@@ -47,12 +50,12 @@ class SgdFit(LinearModel):
 
     @property
     def converged(self) -> bool:
-        """Whether `gap` is within `tol` of `objective`."""
+        """Whether a best model exists, and `gap` is within `tol` of `objective`."""
         return self.status == "converged"
 
     @property
     def separable(self) -> bool:
-        """Whether the model tells every row's class, so that without a penalty no model is best."""
+        """Whether the fit is finished, but no finite model is best: see `separated`."""
         return self.status == "separable"
 
     def transform(

@@ -34,7 +34,7 @@ class Remote(InMemory):
         )
 
 
-def fit(x, y, *, weights=None, partitions=3, sample=None, start=None, **options):
+def fit(x, y, *, weights=None, partitions=3, sample=None, start=None, categories=(), **options):
     """Run the whole loop. A small `sample`, in entries, makes a small table take the route of a large one."""
     cuts = np.linspace(0, x.shape[0], partitions + 1).astype(int)
     runs = [slice(*ends) for ends in itertools.pairwise(cuts) if ends[1] > ends[0]]
@@ -44,7 +44,7 @@ def fit(x, y, *, weights=None, partitions=3, sample=None, start=None, **options)
     options = Options(**options)
     with mock.patch.object(survey, "SAMPLE_ENTRIES", survey.SAMPLE_ENTRIES if sample is None else sample):
         problem = pose(table, options)
-    history = list(rounds(table, problem, options, start))
+    history = list(rounds(table, problem, options, start, categories=categories))
     last = history[-1]
     coefficients, intercept = problem.objective.to_model(last.point)
     return SimpleNamespace(

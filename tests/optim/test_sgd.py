@@ -195,6 +195,15 @@ def test_a_checkpoint_of_another_fit_is_left_alone(table, model, tmp_path):
         rds.sgd(table, NAMES, "y", checkpoint=path)
 
 
+@pytest.mark.usefixtures("refusing")
+def test_scratch_holds_changing_rows_where_caches_are_refused(spark, tmp_path, by_passes):
+    df = spark.range(0, 1000, 1, 2).selectExpr("double(reflect('java.lang.Math', 'random')) AS x")
+    df = df.selectExpr("x", "2 * x + 1 AS y")
+    with pytest.raises(rds.DataError, match="scratch="):
+        rds.sgd(df, ["x"], "y")
+    assert rds.sgd(df, ["x"], "y", scratch=tmp_path).coefficients == pytest.approx([2])
+
+
 def test_the_plot_shows_the_history(model):
     figure = pytest.importorskip("matplotlib.figure").Figure()
     assert model.plot(figure.subplots()) is figure
@@ -209,11 +218,11 @@ def test_stored_models_open_and_predict_without_spark():
 import sys, rds_spark as rds
 fit, learner = rds.load({str(golden / "sgd.rds")!r}), rds.load({str(golden / "online_learner.rds")!r})
 rows = {{"colour": ["red", "blue"]}}
-print(fit.predict(rows).tolist(), fit.predict_probability(rows).round(6).tolist())
+print(fit.predict(rows).tolist(), fit.predict_probability(rows).round(6).tolist(), fit.separated)
 learner.partial_fit([[1.0]], [1001.0], batch_id=1).partial_fit([[1.0]], [-1000.0], batch_id=2)
 print(learner.coefficients.tolist(), learner.steps, learner.cumulative_loss, "pyspark" in sys.modules)
 """
     printed = subprocess.run(
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
-    assert printed.splitlines() == ["['yes', 'no'] [0.75, 0.25]", "[1.0] 3 3002.0 False"]
+    assert printed.splitlines() == ["['yes', 'no'] [0.75, 0.25] []", "[1.0] 3 3002.0 False"]

@@ -1,6 +1,7 @@
 """How a table's columns become the columns of a matrix. A model saves this, to score later tables alike."""
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -46,11 +47,20 @@ class Encoding:
         names = []
         for name in self.columns:
             if name in self.levels:
-                shown = self.levels[name][name in self.baselines :]
-                names += [f"{name}={str(it).lower() if isinstance(it, bool) else it}" for it in shown]
+                names += [_level_name(name, it) for it in self.levels[name][name in self.baselines :]]
             else:
                 names.append(name)
         return names
+
+    @property
+    def baseline_indicators(self) -> dict[str, range]:
+        """By the name of each baseline level, the columns of the matrix that its category has."""
+        spans = self._spans()
+        return {
+            _level_name(name, self.levels[name][0]): range(end - span, end)
+            for name, span, end in zip(self.columns, spans, itertools.accumulate(spans), strict=True)
+            if name in self.baselines
+        }
 
     def encode(self, arrays: Sequence[pa.Array], gaps: "Gaps | None" = None) -> tuple[Matrix, Mask | None]:
         """Return the finite matrix of all rows, and which of them are usable, or None if all are."""
@@ -172,6 +182,10 @@ def both(left: Mask | None, right: Mask | None) -> Mask | None:
     """Intersect two masks, where None stands for all rows."""
     mask = right if left is None else left if right is None else left & right
     return None if mask is None or mask.all() else mask
+
+
+def _level_name(column: str, level: Any) -> str:
+    return f"{column}={str(level).lower() if isinstance(level, bool) else level}"
 
 
 def _positions(array: pa.Array, levels: list[Any]) -> Floats:

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,6 +17,7 @@ from rds_spark.core.optim.newton import Newton
 from rds_spark.core.optim.objective import Objective
 from rds_spark.core.optim.options import Options
 from rds_spark.core.optim.problem import Problem
+from rds_spark.core.optim.separation import SeparationCheck
 from rds_spark.errors import DataError
 
 _LOCAL_TOL, _LOCAL_CORNER_TOL = 1e-14, 1e-9  # where passes cost next to nothing, go on past `tol`
@@ -36,6 +37,7 @@ class Round:
     move: str
     status: str  # "running", or why the fit ends here
     method: Newton | Classical
+    separated: list[int]  # the terms of `SeparationCheck` that have no finite coefficient
 
     @property
     def entry(self) -> dict[str, Any]:
@@ -48,17 +50,20 @@ def rounds(
     options: Options,
     start: Floats | None = None,
     state: dict[str, Any] | None = None,
+    categories: Sequence[range] = (),
 ) -> Iterator[Round]:
     """Yield every round; the last has a status other than "running". `state` resumes an earlier fit.
 
-    If the survey's sample holds the whole table, the rounds run on that, and make no pass.
+    If the survey's sample holds the whole table, the rounds run on that, and make no pass. `categories`
+    are the indicators of each category that has a baseline.
     """
     objective, sample, tol = problem.objective, problem.sample, problem.tol
     is_local = sample is not None and len(sample) == objective.rows
     source = InMemory([sample]) if sample is not None and is_local else table
     if is_local and options.method == "auto" and problem.head is None:
         tol = min(tol, _LOCAL_CORNER_TOL if objective.loss.has_corner else _LOCAL_TOL)
-    gauge = Gauge(source, problem, state["width"] if state else problem.width, tol, options.seed)
+    check = SeparationCheck(source, problem, categories)
+    gauge = Gauge(check, problem, state["width"] if state else problem.width, tol, options.seed)
     method: Newton | Classical
     if options.method != "auto":
         method = Classical(source, gauge, options, start, state, is_local=is_local)
@@ -82,15 +87,21 @@ def rounds(
         )
         ending = method.ending or ("max_passes" if is_spent else None)
         enough = problem.tol * current.scale + objective.resolution if ending else gauge.target(current)
+        separated = []
         if _separates(objective, current):
             ending, method.gap = "separable", current.objective
         elif method.is_trusted and method.gap <= enough:
-            ending = "converged"
+            separated = check.terms(current.point)
+            ending = "separable" if separated else "converged"
+        elif ending:
+            separated = check.single_terms()
         gap, best = method.gap, current if best is None or current.objective <= best.objective else best
         if ending not in (None, "converged", "separable") and options.method == "auto":
             # On its way, the rounded objective can fall while the real one rises.
             current, gap = best, max(gap - (current.objective - best.objective), gauge.target(best))
-        yield Round(current.point, current.objective, gap, method.move, ending or "running", method)
+        yield Round(
+            current.point, current.objective, gap, method.move, ending or "running", method, separated
+        )
         if ending:
             return
 
