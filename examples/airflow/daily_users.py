@@ -2,7 +2,8 @@
 
 It needs apache-airflow-providers-apache-spark, a connection `spark_default`, and two variables:
 `rds_spark_home`, a checkout of this project, and `lake`, the folder that holds the table `events`.
-UNTRIED in Airflow. The tests check only that rds-spark accepts each step's flags.
+The cluster must have Delta, as in conf/cluster.properties.
+UNTRIED in Airflow. The tests run its steps for two nights on a local Spark.
 """
 
 from datetime import datetime, timezone
@@ -11,6 +12,7 @@ from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOpe
 from airflow.sdk import DAG, chain
 
 # Each run replaces its own day and no other, so a retry or a backfill is safe.
+# A day without events fails its run. Where such days are normal, add --allow-empty.
 STEPS = {
     "sketch": [
         "--input={{ var.value.lake }}/events",

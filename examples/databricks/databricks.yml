@@ -1,12 +1,15 @@
 # A nightly Databricks job: fold the new events into daily sketches, then publish the monthly users.
-#   databricks bundle deploy --var schema=main.analytics && databricks bundle run nightly --var schema=main.analytics
-# UNTRIED on Databricks. The tests check only that rds-spark accepts each task's parameters.
+#   export BUNDLE_VAR_schema=main.analytics BUNDLE_VAR_scratch=/Volumes/main/analytics/tmp
+#   databricks bundle deploy && databricks bundle run nightly
+# UNTRIED on Databricks. The tests run its tasks for two nights, on a local Spark that refuses checkpoints.
 bundle:
   name: rds_spark_nightly
 
 variables:
   schema:
     description: The catalog and schema of the table `events`, which has the columns time and user
+  scratch:
+    description: A volume that the job can write. Serverless compute holds each night's new rows there
 
 artifacts:
   rds_spark:
@@ -41,6 +44,7 @@ resources:
               - --column=user
               - --by=to_date(time) AS day
               - --incremental
+              - --scratch=${var.scratch}
               - --json
         - task_key: monthly_users
           depends_on:

@@ -18,7 +18,14 @@ from pyspark.sql import SparkSession
 from rds_spark.errors import RdsError
 
 _PRINT_JARS = "import sys; print(*(path for path in sys.path if path.endswith('.jar')), sep='\\n')"
-_MAVEN_SETTINGS = ("spark.jars.ivy", "spark.jars.ivySettings", "spark.jars.repositories")
+_MAVEN_SETTINGS = (
+    "spark.jars.ivy",
+    "spark.jars.ivySettings",
+    "spark.jars.repositories",
+    "spark.jars.excludes",
+)
+_JAVA_ERROR = re.compile(r'^Exception in thread "main" [\w.$]+: (.+)$', re.MULTILINE)
+_NETWORK_ERROR = re.compile(r"^\s*(Host \S+ not found|(?i:server access error|server error).*)", re.MULTILINE)
 
 
 def delta_package() -> str:
@@ -61,8 +68,8 @@ def _fetch(package: str, settings: dict[str, str], scratch: Path) -> Path:
     jars = [Path(line) for line in run.stdout.splitlines() if line.endswith(".jar")]
     if run.returncode or not jars:
         raise RdsError(
-            f"Cannot fetch Delta's jars ({package}) from Maven Central. Connect to the network, "
-            "name a mirror with --conf spark.jars.repositories=URL, or use Parquet files."
+            f"Cannot fetch Delta's jars ({package}): {_reason(run.stderr)}. Name a repository that has them "
+            "with --conf spark.jars.repositories=URL, or use Parquet files."
         )
     shipped = {_artifact(jar.name) for jar in (home / "jars").glob("*.jar")}
     fetched = scratch / "jars"
@@ -72,6 +79,12 @@ def _fetch(package: str, settings: dict[str, str], scratch: Path) -> Path:
         if not names & shipped:
             shutil.copy(jar, fetched)
     return fetched
+
+
+def _reason(log: str) -> str:
+    """Return Ivy's verdict, and its first network error: to Ivy, what it cannot reach is "not found" too."""
+    verdict = _JAVA_ERROR.findall(log) or log.strip().splitlines()[-1:] or ["spark-submit named no jar"]
+    return "; ".join(it.strip("[]. ") for it in (verdict[0], *_NETWORK_ERROR.findall(log)[:1]))
 
 
 def _artifact(file_name: str) -> str:

@@ -3,6 +3,7 @@
 import argparse
 import functools
 import inspect
+import json
 import operator
 import re
 import types
@@ -17,8 +18,8 @@ from jsonargparse.typing import register_type
 from rds_spark.errors import ParameterError
 from rds_spark.pipelines.job import Job, Names
 from rds_spark.pipelines.run import Run
+from rds_spark.pipelines.values import SETTINGS, checked_flags, read_config, setting
 
-_PAIRS = ("read", "other_read", "conf")  # a mapping in YAML; as a flag, KEY=VALUE as often as needed
 _OF_OUTPUT = ("output", "output_format", "append", "replace_where")
 _RESPELLED = {  # options of the library that every job calls by one name
     "output": "output_column",
@@ -31,7 +32,7 @@ _HELP = {  # of options that mean the same in many jobs
     "label": "The column to predict. Classes may be numbers, booleans or text.",
     "keep": "The input's columns to write beside the new ones. By default, all.",
     "constraint": "Where the coefficients must lie: non_negative, simplex, ball:RADIUS, l1_ball:RADIUS or "
-    "box:LOWER,UPPER.",
+    "box:LOWER,UPPER, of which one may be left out.",
     "id": "A column that names each row once.",
     "column": "The column to compare: text, an array of tokens, or a vector.",
     "other_id": "The id in --other, if its name differs.",
@@ -45,6 +46,7 @@ _HELP = {  # of options that mean the same in many jobs
     "normalize": "Ignore case, and differences of Unicode form.",
     "seed": "Fixes the random choices.",
 }
+_STRAY_VALUE = "A value stands behind no flag. Put quotes around a value with spaces, and commas in a list"
 _PLAIN = (str, int, float, bool, Names)
 _REQUIRED = inspect.Parameter.empty
 
@@ -66,23 +68,20 @@ class Option(NamedTuple):
 def parse(name: str, job: Job, arguments: Sequence[str]) -> tuple[Run, dict[str, Any]]:
     """Return the run and the job's own options. A flag overrides the YAML file, wherever it stands."""
     common, own = _common_options(job), _own_options(job)
-    pairs = [key for key in _PAIRS if key in common]
+    pairs = [key for key in SETTINGS if key in common]
     early = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
     for key in (*pairs, "config"):
         early.add_argument(_flag(key), action="append", default=[])
     arguments = [re.sub(r"^--(\w+)", lambda it: _flag(it[1]), argument) for argument in arguments]
     try:
         repeated, others = early.parse_known_args(arguments)
-        files = [f"--config={path}" for path in repeated.config]
-        values = _parser(name, job, own, common).parse_args([*files, *others]).as_dict()
+        settings = {key: dict(setting(_flag(key), it) for it in getattr(repeated, key)) for key in pairs}
+        files = [f"--config={json.dumps(read_config(path))}" for path in repeated.config]
+        values = _parser(name, job, own, common).parse_args([*files, *checked_flags(others)]).as_dict()
     except argparse.ArgumentError as error:
         raise ParameterError(f"{_in_one_line(str(error))}. See rds-spark {name} --help.") from None
     given = {key: value for key, value in values.items() if value is not None}
-    for key, value in given.items():
-        if value == "":  # as an unset variable in a scheduler leaves it
-            raise ParameterError(f"{key} is empty. Give it a value, or leave it out.")
-    for key in pairs:
-        given[key] = {**given.get(key, {}), **dict(_pair(key, it) for it in getattr(repeated, key))}
+    given |= {key: given.get(key, {}) | flags for key, flags in settings.items()}
     run = Run(**{key: given[key] for key in common if key in given})
     return run, {option.name: given[key] for key, option in own.items() if key in given}
 
@@ -163,7 +162,7 @@ def _flag(key: str) -> str:
 
 
 def _metavar(name: str, members: list[Any]) -> str:
-    if name in _PAIRS:
+    if name in SETTINGS:
         return "KEY=VALUE"
     shapes = {bool: "false", Names: "A,B", int: "N", float: "X"}
     return next((shape for hint, shape in shapes.items() if hint in members), name.rpartition("_")[2].upper())
@@ -175,7 +174,7 @@ def _options_of(function: Callable[..., Any]) -> Iterator[Option]:
     for name, parameter in inspect.signature(function).parameters.items():
         if parameter.kind is parameter.KEYWORD_ONLY or parameter.default is not _REQUIRED:
             yield Option(
-                name, hints[name], {} if name in _PAIRS else parameter.default, described.get(name, "")
+                name, hints[name], {} if name in SETTINGS else parameter.default, described.get(name, "")
             )
 
 
@@ -200,15 +199,13 @@ def _members(hint: Any) -> list[Any]:
     return list(typing.get_args(hint)) if is_union else [hint]
 
 
-def _pair(option: str, text: str) -> tuple[str, str]:
-    key, equals, value = text.partition("=")
-    if not key or not equals:
-        raise ParameterError(f"{_flag(option)} takes KEY=VALUE, not {text!r}.")
-    return key, value
-
-
 def _in_one_line(message: str) -> str:
     """Keep what jsonargparse says of the cause and its place, without the trials of each type."""
+    if unknown := re.match(
+        r"(?i)unrecognized arguments: (.*)", message, re.DOTALL
+    ):  # a value may be a secret
+        flags = re.findall(r"(?<!\S)--[\w-]+", unknown[1])
+        return f"There is no option {', '.join(flags)}" if flags else _STRAY_VALUE
     kept = [
         line.strip().rstrip(".")
         for line in message.splitlines()
@@ -221,5 +218,5 @@ def _in_one_line(message: str) -> str:
         .replace(" | null", "")
     )
     line = re.sub(r"type: Optional\[Literal\[(.*?)\]\]", r"one of \1", line)
-    line = line.replace("type: Names", "a list of text; put on, no and numbers in quotes")
+    line = line.replace("type: Names", "a list of text with no empty item; put on, no and numbers in quotes")
     return line[:1].upper() + line[1:]

@@ -50,8 +50,10 @@ class Names(tuple[str, ...]):
         for item in items:
             if not isinstance(item, str):
                 raise ParameterError(f"YAML read an item as {item!r}, not as text. Put it in quotes.")
+            if not item.strip():
+                raise ParameterError(f"The list {given!r} has an empty item. Fill it in, or take it out.")
             names.append(item.strip())
-        return cls(filter(None, names))
+        return cls(names)
 
 
 def check_options(function: Callable[..., Any], *arguments: Any, **options: Any) -> None:

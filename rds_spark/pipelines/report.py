@@ -19,6 +19,9 @@ from rds_spark.pipelines.session import SECRET
 _MOST_LINES = 40
 _PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)(?!\d+/)[^\s@]+(?=@)")
 _SECRET_SETTING = re.compile(rf"""((?:{SECRET.pattern})[\w.-]*(?:=|['"]: ['"]?))[^\s'"&;]+""", re.I)
+_SECRET_CONF = re.compile(  # also as in a properties file, with a space or a colon for the equals sign
+    rf"""(\b(?:spark|fs)\.[\w.-]*(?:{SECRET.pattern}|\bkey\b|apikey)[\w.-]*['"]?[\s:=]+['"]?)[^\s'"]+""", re.I
+)
 _MISUSES = ("PARSE_", "UNRESOLVED_COLUMN", "UNRESOLVED_ROUTINE", "DATATYPE_MISMATCH", "WRONG_NUM_ARGS")
 _JAVA_CAUSE = re.compile(r"^(?:Caused by: )?[\w.$]+(?:Exception|Error): (.+)$", re.MULTILINE)
 
@@ -35,7 +38,7 @@ def sources(passes: Iterable[Explanation], input_format: str) -> list[dict[str, 
 def our_warnings(caught: Iterable[warnings.WarningMessage]) -> list[str]:
     """Return what the library warned of, and not Spark's or NumPy's notes to programmers."""
     return [
-        _with_flags(str(it.message))
+        without_secrets(_with_flags(str(it.message)))
         for it in caught
         if it.category.__module__.startswith("rds_spark")
         or (it.category in (UserWarning, RuntimeWarning) and re.search("rds_spark.pipelines", it.filename))
@@ -48,7 +51,9 @@ def without_secrets(text: str) -> str:
     >>> without_secrets("s3a://AKIA:wJ/al@lake/t, sc://host:443/;token=dapi1;use_ssl=true")
     's3a://AKIA:***@lake/t, sc://host:443/;token=***;use_ssl=true'
     """
-    return _SECRET_SETTING.sub(r"\1***", _PASSWORD_IN_URL.sub(r"\1***", text))
+    for pattern in (_PASSWORD_IN_URL, _SECRET_SETTING, _SECRET_CONF):
+        text = pattern.sub(r"\1***", text)
+    return text
 
 
 def as_json(summary: Mapping[str, Any]) -> str:

@@ -14,7 +14,7 @@ import pytest
 import rds_spark as rds
 from rds_spark.pipelines import report
 from rds_spark.pipelines.cli import JOBS, main, prepare
-from rds_spark.pipelines.delta_jars import delta_package
+from rds_spark.pipelines.delta_jars import delta_jars, delta_package
 from rds_spark.pipelines.java import require_java
 
 PROJECT = Path(__file__).parents[2]
@@ -44,6 +44,30 @@ def before_spark(monkeypatch, tmp_path):
         ("lstsq --input in.csv --method fast", "", 2, "'direct'"),
         ("lstsq --input in.csv --read header=true", "", 2, "no read option 'header'"),
         ("lstsq --input in.csv --conf memory", "", 2, "KEY=VALUE"),
+        ("lstsq --input in.csv --conf 'spark.a = 1'", "", 2, "no space in KEY"),
+        ("lstsq --input in.csv --features x y", "", 2, "commas in a list"),
+        ("lstsq --config job.yaml", "input: in.csv\nwhere: day = '${UNSET_DAY}'", 2, "${UNSET_DAY}"),
+        ("lstsq --config job.yaml", "input: in.csv\nconf:\n  spark.a: ${UNSET_DAY}", 2, "${UNSET_DAY}"),
+        ("lstsq --input in.csv --where 'x > ${run.day}'", "", 2, "${run.day}"),
+        ("lstsq --config job.yaml", "input: in.csv\nwhere:", 2, "where is empty"),
+        ("lstsq --config job.yaml", "input: in.csv\nkeep: []", 2, "keep is empty"),
+        ("lstsq --config job.yaml", "input: in.csv\nkeep: [x, '']", 2, "item of keep is empty"),
+        ("lstsq --config job.yaml", "", 2, "holds no options"),
+        ("lstsq --input in.csv --keep=", "", 2, "keep is empty"),
+        ("lstsq --input in.csv --seed ''", "", 2, "seed is empty"),
+        ("lstsq --input in.csv --where ' '", "", 2, "where is empty"),
+        ("lstsq --input in.csv --features x,,y", "", 2, "empty item"),
+        ("sketch --input in.csv --kind count --by ''", "", 2, "by is empty"),
+        ("sketch --input in.csv --kind count --by x,", "", 2, "empty item"),
+        (
+            "sketch --config job.yaml",
+            "input: in.csv\nsketches: {a: {kind: count, column: }}",
+            2,
+            "a.column is",
+        ),
+        ("sgd --input in.csv --constraint box:,", "", 2, "box:LOWER,UPPER"),
+        ("sgd --input in.csv --constraint box:1", "", 2, "box:LOWER,UPPER"),
+        ("sgd --input in.csv --constraint ball:,1", "", 2, "ball:RADIUS"),
         ("lstsq --input absent.csv", "", 1, "does not exist"),
         ("lstsq --input in.csv --model job.yaml", "", 1, "--overwrite"),
         ("lstsq --input in.csv --model in.csv --overwrite", "", 1, "not a saved model"),
@@ -101,6 +125,24 @@ def test_flags_override_the_file_and_defaults_stay_with_the_library(before_spark
     assert (run.conf, run.overwrite) == ({"spark.a.b": 1, "spark.c": "x=3"}, True)
 
 
+def test_variables_are_filled_in_before_values_get_their_types(before_spark, monkeypatch):
+    for name, value in {"DAY": "2026-01-31", "ID": "20260131", "TEXT": "a: #${ID}"}.items():
+        monkeypatch.setenv(name, value)
+    Path("job.yaml").write_text(
+        "input: in/${DAY}  # ${UNSET_DAY}\nwhere: day = '${DAY}'\nbatch_id: ${ID}\nstream: ${TEXT}\n"
+        "order_by: ['t${ID}']\nread: {quote: ''}\nconf:\n  spark.a: ${ID}/${spark.b}"
+    )
+    _, run, options = prepare("online", ["--config=job.yaml", "--model=m${env:ID}"])
+    assert (run.input, run.where) == ("in/2026-01-31", "day = '2026-01-31'")
+    assert (run.read, run.conf) == ({"quote": ""}, {"spark.a": "20260131/${spark.b}"})
+    assert options == {
+        "model": "m20260131",
+        "order_by": ("t20260131",),
+        "batch_id": 20260131,
+        "stream": "a: #${ID}",
+    }
+
+
 @pytest.mark.parametrize("name", JOBS)
 def test_each_job_has_its_script_its_example_and_its_help(name, capsys):
     assert f'main(["{name}"' in (PROJECT / "jobs" / f"{name}.py").read_text()
@@ -126,12 +168,22 @@ def test_json_can_be_asked_for_in_the_file(before_spark, capsys):
         "--input in.csv --mastre sc://127.0.0.1:1/;token=hunter2",
         "--input in.csv --model unknown://me:hunter2@lake/m",
         "--config job.yaml",
+        "--config broken.yaml",
+        "--config properties.yaml",
+        "--input in.csv --conf 'spark.my.secret.key hunter2'",
+        "--input in.csv --conf spark.my.pin:hunter2",
+        "--input in.csv --conf spark.my.secret.key hunter2",
+        "--input in.csv --conf spark.my.secret.key= hunter2",
+        "--input in.csv --cnof 'spark.my.pin hunter2'",
+        "--input in.csv --seed 'spark.my.api.key hunter2'",
     ],
 )
 def test_a_failure_shows_no_secret(before_spark, capsys, flags):
     Path("job.yaml").write_text("input: in.csv\nconf: [{fs.azure.account.key.lake: hunter2}]")
+    Path("broken.yaml").write_text("input: in.csv\nconf:\n  spark.my.pin: hunter2: x")
+    Path("properties.yaml").write_text("input: in.csv\nconf:\n  spark.my.pin hunter2")
     with pytest.raises(SystemExit):
-        main(["lstsq", "--json", *flags.split()])
+        main(["lstsq", "--json", *shlex.split(flags)])
     assert "hunter2" not in "".join(capsys.readouterr())
 
 
@@ -191,6 +243,19 @@ def test_spark_submit_writes_delta_with_the_local_properties(spark, tmp_path):
     assert json.loads(done.stdout)["output_rows"] == 1
     (stored,) = spark.read.format("delta").load(str(tmp_path / "out")).collect()
     assert rds.from_bytes(stored.sketch).distinct_count().value == 3
+
+
+def test_jars_that_cannot_be_fetched_fail_with_ivys_reason(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    (tmp_path / "ivy.xml").write_text(  # a repository that is an empty folder
+        '<ivysettings><settings defaultResolver="empty"/><resolvers><filesystem name="empty">'
+        f'<artifact pattern="{tmp_path}/[artifact].[ext]"/></filesystem></resolvers></ivysettings>'
+    )
+    with pytest.raises(
+        rds.RdsError, match=r"unresolved dependency: io\.delta#delta-spark\S+ not found\. Name"
+    ):
+        delta_jars({"spark.jars.ivySettings": f"{tmp_path}/ivy.xml", "spark.jars.ivy": f"{tmp_path}/ivy"})
+    assert list((tmp_path / "rds_spark" / "jars").iterdir()) == []
 
 
 def test_the_cluster_properties_name_the_locked_delta():

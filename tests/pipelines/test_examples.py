@@ -1,6 +1,7 @@
-"""The schedulers' examples: their arguments pass the parser. Neither scheduler runs here."""
+"""The schedulers' examples: their arguments pass the parser. tests/platforms runs them."""
 
 import ast
+import re
 from pathlib import Path
 
 import yaml
@@ -19,8 +20,10 @@ def test_the_bundles_tasks_call_the_entry_point_with_valid_flags():
             f"\n    {wheel['entry_point']} = {wheel['package_name']}." in (PROJECT / "setup.cfg").read_text()
         )
         named = [f"--{key}={value}" for key, value in wheel.get("named_parameters", {}).items()]
-        runs.append(prepare(*_split_off_job(wheel.get("parameters", named)))[1])
+        flags = [re.sub(r"\$\{var\.(\w+)\}", r"\1", it) for it in wheel.get("parameters", named)]
+        runs.append(prepare(*_split_off_job(flags))[1])
     assert runs[0].output == runs[1].input
+    assert runs[0].scratch in bundle["variables"]
     assert runs[1].overwrite
 
 
