@@ -4,10 +4,11 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
 OLDEST := $(VENV)-oldest
-PLATFORMS := test-local test-connect test-cluster test-oldest test-install
+NEWEST := $(VENV)-newest
+PLATFORMS := test-local test-connect test-cluster test-oldest test-newest test-install
 export PATH := $(BIN):$(PATH)
 
-.PHONY: help demo test lint format bench install lock python java test-platforms $(PLATFORMS)
+.PHONY: help demo test test-locked lint format bench install lock python java test-platforms $(PLATFORMS)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "make %-15s %s\n", $$1, $$2}' Makefile
@@ -15,10 +16,12 @@ help: ## List the targets
 demo: java install ## Run every method on real flights, beside the exact answers
 	@"$(BIN)/rds-spark" demo $(ARGS)
 
-test: java lint ## Run the linters, the doctests and the tests; ARGS go to pytest
+test: test-locked $(if $(ARGS),,test-oldest) ## Run test-locked, and without ARGS test-oldest too
+
+test-locked: java lint ## Run the linters, the doctests and the tests; ARGS go to pytest
 	"$(BIN)/python" -m pytest $(ARGS)
 
-test-platforms: $(PLATFORMS) ## Run every feature on each platform: the five targets below
+test-platforms: $(PLATFORMS) ## Run every feature on each platform: the six targets below
 
 test-local: java install ## ... in local mode, with ANSI mode off; and the rarer histories of Delta tables
 	"$(BIN)/python" -m pytest tests/platforms --full --modes=ansi-off $(ARGS)
@@ -32,6 +35,13 @@ test-cluster: java install ## ... on separate executors, shipped by --py-files, 
 
 test-oldest: java $(OLDEST)/.installed ## ... on the oldest supported Spark and libraries
 	PATH="$(abspath $(OLDEST))/bin:$$PATH" python -m pytest tests/platforms --full --modes=ansi-on $(ARGS)
+
+# The tour needs no Unity Catalog client, which mirrors get late, so its jars are left out, in a cache apart.
+test-newest: export XDG_CACHE_HOME := $(abspath $(NEWEST))/cache
+test-newest: java $(NEWEST)/.installed ## ... on the newest Spark and Delta
+	PATH="$(abspath $(NEWEST))/bin:$$PATH" python -c "from rds_spark.pipelines.delta_jars import delta_jars; \
+		delta_jars({'spark.jars.excludes': 'io.unitycatalog:*'})"
+	PATH="$(abspath $(NEWEST))/bin:$$PATH" python -m pytest tests/platforms --full --modes=ansi-on $(ARGS)
 
 test-install: java install ## ... installed by pip from the folder, a wheel and a git URL
 	"$(BIN)/python" -m pytest tests/platforms/test_install.py --install $(ARGS)
@@ -62,9 +72,11 @@ $(INSTALLED): requirements.lock setup.cfg | python
 		--requirement requirements.lock --editable .
 	@touch "$@"
 
-$(OLDEST)/.installed: tests/platforms/oldest.txt setup.cfg | $(INSTALLED)
-	@"$(BIN)/uv" venv --quiet --allow-existing --python ">=3.10,<3.12" "$(OLDEST)"
-	@"$(BIN)/uv" pip install --quiet --python "$(OLDEST)" --requirement $< --editable .
+$(OLDEST)/.installed: INTERPRETER := >=3.10,<3.12
+$(NEWEST)/.installed: INTERPRETER := $(BIN)/python
+$(OLDEST)/.installed $(NEWEST)/.installed: $(VENV)-%/.installed: tests/platforms/%.txt setup.cfg | $(INSTALLED)
+	@"$(BIN)/uv" venv --quiet --allow-existing --python "$(INTERPRETER)" "$(@D)"
+	@"$(BIN)/uv" pip install --quiet --python "$(@D)" --requirement $< --editable .
 	@touch "$@"
 
 python:
