@@ -2,7 +2,7 @@
 # Each key is also a flag, and a flag overrides the file. `rds-spark online --help` lists them all.
 input: data/flights           # a path, or table:NAME
 where: flight < 300           # this batch's rows; in a schedule, the day's
-batch_id: 1                   # higher for each batch, as a date is; a rerun is not learned again
+batch_id: 1                   # its own for each batch, such as ${RUN_DATE}; a retry is not learned again
 order_by: [flight]
 features: [dep_delay]
 label: late

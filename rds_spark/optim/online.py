@@ -1,5 +1,6 @@
 """Online learning on arrays, DataFrames and streams. It loads and runs on arrays without Spark."""
 
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -19,10 +20,11 @@ from rds_spark.core.optim.learner import Learner, Regret
 from rds_spark.core.optim.losses import Loss
 from rds_spark.core.optim.objective import weights_of
 from rds_spark.core.parameters import positive, whole_number
-from rds_spark.errors import ParameterError
+from rds_spark.errors import ParameterError, StorageError
 from rds_spark.optim.online_state import OnlineState
 from rds_spark.optim.scoring import Scorer
-from rds_spark.optim.sequence import source_of
+from rds_spark.optim.sequence import Source, source_of
+from rds_spark.optim.versioned_file import VersionedFile
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
@@ -169,10 +171,11 @@ class OnlineLearner(storage.Stored):
     ) -> "OnlineLearner":
         """Learn rows one by one: a dense or sparse matrix with labels `y`, or a DataFrame by `order_by`.
 
-        A `batch_id` no higher than the last of its `stream` is a replay, and is not learned again. If the
-        call fails, the learner is as it was.
+        A `batch_id` that its `stream` has had is a retry: it must hold the same rows, which are not learned
+        again. If the call fails, the learner is as it was.
         """
-        self._state.learn(source_of(data, y, features, label, weight, missing, order_by), batch_id, stream)
+        source = source_of(data, y, features, label, weight, missing, order_by)
+        self._state = self._state.after(source, batch_id, stream)
         return self
 
     def foreach_batch(
@@ -189,18 +192,13 @@ class OnlineLearner(storage.Stored):
         """Return a function for `foreachBatch` that learns each batch exactly once.
 
         The learner and the batch's id are saved to `path` together after each batch. If `path` exists, as
-        after a restart, this learner first takes over what is there.
+        after a restart, this learner first takes over what is there. Several queries may share a `path`,
+        each under its own `stream` name.
         """
-        self._state = self._state.saved_at(path) or self._state
+        saved = SavedLearner(self, path)
 
         def learn(df: "DataFrame", batch_id: int) -> None:
-            # Spark Connect runs a copy of this function, which knows nothing of an earlier run's batches.
-            saved = self._state.saved_at(path)
-            if saved and saved.learner.steps > self.steps:
-                self._state = saved
-            source = source_of(df, None, features, label, weight, missing, order_by)
-            self._state.learn(source, batch_id, stream)
-            self.save(path, overwrite=True)
+            saved.learn(source_of(df, None, features, label, weight, missing, order_by), batch_id, stream)
 
         return learn
 
@@ -234,7 +232,7 @@ class OnlineLearner(storage.Stored):
         return self._scorer.transform(df, self.encoding, output, probability)
 
     def to_bytes(self) -> bytes:
-        return seal(Kind.ONLINE_LEARNER, records.pack(self._state.to_record()))
+        return _to_bytes(self._state)
 
     @classmethod
     def _from_body(cls, body: memoryview) -> "OnlineLearner":
@@ -269,3 +267,42 @@ class OnlineLearner(storage.Stored):
         matrix = as_matrix(x)
         self._learner.begin(matrix.shape[1])
         return matrix
+
+
+class SavedLearner:
+    """Keeps a learner in step with its file, which other processes may update too."""
+
+    def __init__(self, learner: OnlineLearner, path: str | os.PathLike[str]) -> None:
+        self._learner, self._file = learner, VersionedFile(path)
+        learner._state = self._latest()
+
+    def learn(self, source: Source, batch_id: int, stream: str, *, records_empty: bool = True) -> int | None:
+        """Learn and save a batch. Return how many rows it had, or None if it is a retry.
+
+        Optimistic concurrency: if another writer saves first, the batch is learned again on top of that.
+        """
+        while True:
+            before = self._learner._state = self._latest()
+            after = before.after(source, batch_id, stream)
+            rows = None if after is before else after.learner.steps - before.learner.steps
+            if rows is None or not (rows or records_empty):
+                return rows
+            if version := self._file.compare_and_swap(before.version, _to_bytes(after)):
+                self._learner._state = dataclasses.replace(after, version=version)
+                return rows
+
+    def _latest(self) -> OnlineState:
+        """Return the saved state, if there is one and the learner has not gone on from it."""
+        state, (data, version) = self._learner._state, self._file.read()
+        if data is None or version == state.version:
+            return dataclasses.replace(state, version=version)
+        saved = storage.from_bytes(data)
+        if not isinstance(saved, OnlineLearner):
+            raise StorageError(f"{self._file} exists and is not a learner. Give another path.")
+        state.learner.require_same_settings(saved._learner)
+        saved._learner.restore(state.learner.constraint)
+        return dataclasses.replace(saved._state, version=version)
+
+
+def _to_bytes(state: OnlineState) -> bytes:
+    return seal(Kind.ONLINE_LEARNER, records.pack(state.to_record()))

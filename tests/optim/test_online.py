@@ -1,6 +1,12 @@
 """The online learner: its regret on hostile sequences, and learning each row once and in order."""
 
 import math
+import os
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pandas as pd
@@ -10,8 +16,12 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 import rds_spark as rds
+from rds_spark.core.envelope import Kind, seal, unseal
+from rds_spark.core.matrix import records
 from rds_spark.core.optim.constraints import Ball, Box, Simplex
-from rds_spark.optim.online import OnlineLearner
+from rds_spark.optim import versioned_file
+from rds_spark.optim.online import OnlineLearner, SavedLearner
+from rds_spark.optim.sequence import source_of
 
 from .support import LOSSES, optimum, problem
 
@@ -164,8 +174,113 @@ def test_a_new_query_that_begins_like_the_old_one_loses_no_rows(old, new):
     run(old)
     run(old)
     assert learner.steps == sum(map(len, old))
-    with pytest.raises(rds.IncompatibleError, match=f"Batch {len(new) - 1} has new rows"):
+    with pytest.raises(rds.IncompatibleError, match="Batch 1 has new rows"):
         run(new)
+
+
+def teach(learner, *batch_ids):
+    """Give each batch one row of its own, and return the steps taken in all."""
+    for batch_id in batch_ids:
+        learner.partial_fit([[math.sin(batch_id)]], [1.0], batch_id=batch_id)
+    return learner.steps
+
+
+def test_only_a_real_retry_is_skipped():
+    learner = OnlineLearner()
+    assert teach(learner, 2, 3, 5, 4, 1) == 5
+    learner = rds.from_bytes(learner.to_bytes())
+    assert teach(learner, 1, 2, 3, 4, 5) == 5
+    with pytest.raises(rds.IncompatibleError, match="Batch 3 has new rows"):
+        learner.partial_fit([[9.0]], [1.0], batch_id=3)
+    with pytest.raises(rds.IncompatibleError, match="no record of whether batch 0"):
+        teach(learner, 0)  # a query that has lost its checkpoint
+
+
+def test_the_ledger_stops_growing_and_does_not_guess_what_it_forgot():
+    learner = OnlineLearner()
+    teach(learner, *range(1000, 2100))
+    size = len(learner.to_bytes())
+    teach(learner, *range(2100, 4000))
+    learner = rds.from_bytes(learner.to_bytes())
+    assert (len(learner.to_bytes()), teach(learner, 3000, 3999)) == (size, 3000)
+    with pytest.raises(rds.IncompatibleError, match="no record of whether batch 2,999"):
+        teach(learner, 2999)
+
+
+def test_a_ledger_of_the_first_release_skips_only_the_batches_that_it_knows():
+    learner = OnlineLearner()
+    teach(learner, 1, 3, 5)
+    record = records.unpack(unseal(memoryview(learner.to_bytes()))[1])
+    first, _, last = record["ledger"]["batches"]["default"]
+    record["ledger"] = {"first": {"default": first}, "last": {"default": last}}
+    learner = rds.from_bytes(seal(Kind.ONLINE_LEARNER, records.pack(record)))
+    assert teach(learner, 1, 5, 7, 6) == 5
+    for unknown in (3, 4):
+        with pytest.raises(rds.IncompatibleError, match="no record"):
+            teach(rds.from_bytes(learner.to_bytes()), unknown)
+
+
+def rows(count):
+    return source_of(np.ones((count, 1)), np.ones(count), None, None, None, "error")
+
+
+@pytest.mark.parametrize("earlier", [0, 100], ids=["a new file", "an old file"])
+def test_writers_at_once_all_count_and_a_batch_counts_once(tmp_path, earlier):
+    path, batches = tmp_path / "m", [1, 2, 4, 8, 8, 16]
+    SavedLearner(OnlineLearner(), path).learn(rows(earlier), 0, "default", records_empty=False)
+    all_have_read = threading.Barrier(len(batches), timeout=60)
+
+    def write(count):
+        waits = iter([all_have_read])
+
+        class Slow:
+            def teach(self, lesson, known):
+                for barrier in waits:
+                    barrier.wait()
+                return rows(count).teach(lesson, known)
+
+        return SavedLearner(OnlineLearner(), path).learn(Slow(), count, "default")
+
+    with ThreadPoolExecutor(len(batches)) as pool:
+        learned = list(pool.map(write, batches))
+    assert sorted(filter(None, learned)) == [1, 2, 4, 8, 16]
+    assert (rds.load(path).steps, os.listdir(tmp_path)) == (earlier + 31, ["m"])
+
+
+def test_a_writer_that_is_killed_in_its_save_blocks_others_only_for_its_lease(tmp_path, monkeypatch):
+    script = """
+import os, signal, sys
+from rds_spark.optim.versioned_file import VersionedFile
+file = VersionedFile(sys.argv[1])
+file.read = lambda: os.kill(os.getpid(), signal.SIGKILL)  # it reads once it has the lock
+file.compare_and_swap(None, b"lost")
+"""
+    killed = subprocess.run([sys.executable, "-c", script, tmp_path / "m"], check=False)
+    assert (killed.returncode, len(os.listdir(tmp_path))) == (-signal.SIGKILL, 1)
+    with ThreadPoolExecutor() as pool:
+        next_night = pool.submit(SavedLearner(OnlineLearner(), tmp_path / "m").learn, rows(3), 1, "default")
+        was_waiting = not wait([next_night], timeout=0.5).done
+        monkeypatch.setattr(versioned_file, "LEASE_SECONDS", 0.5)
+    assert (was_waiting, next_night.result(), os.listdir(tmp_path)) == (True, 3, ["m"])
+
+
+def test_a_batch_that_cannot_be_saved_is_not_taken_for_learned(tmp_path):
+    learner = OnlineLearner()
+    saved = SavedLearner(learner, tmp_path / "folder" / "m")
+    (tmp_path / "folder").touch()
+    with pytest.raises(rds.StorageError):
+        saved.learn(rows(3), 1, "default")
+    (tmp_path / "folder").unlink()
+    assert (learner.steps, saved.learn(rows(3), 1, "default")) == (0, 3)
+
+
+def test_a_learner_too_wide_to_hold_is_refused():
+    with pytest.raises(rds.LimitError, match="1,000,000,000 coefficients"):
+        OnlineLearner(10**9)
+    with pytest.raises(rds.LimitError, match="1,000,000,000 coefficients"):
+        OnlineLearner(10**6, loss="multinomial", classes=range(1000))
+    with pytest.raises(rds.LimitError, match="Hash the features"):
+        OnlineLearner().partial_fit(sparse.csr_matrix((1, 10**9)), [1.0])
 
 
 @pytest.mark.parametrize("option", [{"features": ["a"]}, {"order_by": "t"}, {"missing": "drop"}], ids=str)

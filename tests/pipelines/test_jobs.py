@@ -148,6 +148,33 @@ def test_sgd_takes_a_constraint(run):
     assert summary["coefficients"] == pytest.approx({"dep_delay": 0.5, "distance": 0}, abs=1e-9)
 
 
+def test_a_box_may_leave_out_its_lower_limit(run, flights):
+    summary = run("sgd --input data/flights --features d* --label arr_delay --constraint box:,0.5")
+    slope = np.polyfit(flights.distance, flights.arr_delay - 0.5 * flights.dep_delay, 1)[0]
+    assert summary["coefficients"] == pytest.approx({"dep_delay": 0.5, "distance": slope}, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        "sgd --features d* --label arr_delay --method gd --step-size 1e-12",
+        "pca --features d*,arr_delay --k 1 --method krylov --tolerance 1e-300",
+    ],
+    ids=["sgd", "pca"],
+)
+def test_a_fit_that_misses_its_tolerance_replaces_nothing_unless_given_a_budget(run, tmp_path, fit):
+    model, output = tmp_path / "m.model", tmp_path / "out.csv"
+    good = (PROJECT / "tests/golden/least_squares.rds").read_bytes()
+    model.write_bytes(good)
+    output.write_text("old\n1\n")
+    command = f"{fit} --input data/flights --model {model} --output {output} --overwrite"
+    failed = run(command)
+    assert (failed["exit"], "set --max-passes" in failed["error"]) == (1, True)
+    assert (model.read_bytes(), output.read_text()) == (good, "old\n1\n")
+    accepted = run(f"{command} --max-passes 3")
+    assert (accepted["exit"], accepted["converged"], rds.load(model).converged) == (0, False, False)
+
+
 def test_leverage_equals_the_hat_matrix(run, flights):
     assert run("leverage --config conf/leverage.yaml --output hat.parquet")["output_rows"] == 600
     q = np.linalg.qr(np.column_stack([flights.dep_delay, flights.distance, np.ones(600)]))[0]
@@ -207,6 +234,23 @@ def test_online_learns_each_batch_once(run, flights):
     assert run("predict --input data/flights --model data/late.learner --output late.parquet")["succeeded"]
     scored = pd.read_parquet("late.parquet")
     np.testing.assert_allclose(scored.probability, expected.predict_probability(scored[["dep_delay"]].values))
+
+
+def test_online_learns_a_day_whose_rows_come_late(run, tmp_path):
+    night = f"online --config conf/online.yaml --model {tmp_path}/m --batch-id"
+    for batch_id in (3, 5):
+        assert run(f"{night} {batch_id} --where 'flight % 6 = {batch_id}'")["rows"] == 100
+    before = (tmp_path / "m").read_bytes()
+    assert run(f"{night} 4 --where 'flight < 0' --allow-empty")["rows"] == 0
+    pd.DataFrame({"flight": [1], "dep_delay": [np.nan], "late": [True]}).to_parquet(
+        tmp_path / "nulls.parquet"
+    )
+    for unusable in ("--where 'flight < 0'", f"--input {tmp_path}/nulls.parquet"):
+        failed = run(f"{night} 4 {unusable}")
+        assert (failed["exit"], "--allow-empty" in failed["error"]) == (1, True)
+    assert (tmp_path / "m").read_bytes() == before
+    late = run(f"{night} 4 --where 'flight % 6 = 4'")
+    assert (late["rows"], late["steps"]) == (100, 300)
 
 
 def test_the_similarity_jobs_find_the_planted_duplicates(run):

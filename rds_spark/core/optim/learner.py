@@ -17,7 +17,9 @@ from rds_spark.core.optim.losses import MULTINOMIAL, Loss
 from rds_spark.core.optim.objective import weights_of
 from rds_spark.core.optim.survey import require_counts
 from rds_spark.core.parameters import non_negative, positive, whole_number
-from rds_spark.errors import DataError, IncompatibleError, ParameterError
+from rds_spark.errors import DataError, IncompatibleError, LimitError, ParameterError
+
+MAX_COEFFICIENTS = 1 << 26  # 24 bytes each, and a task returns the learner in one cell of under 2 GiB
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +67,11 @@ class Learner:
         """Return the descent, which is set up once the number of features is known."""
         if self.descent is None:
             outputs = len(self.classes or ()) if self.loss.code == MULTINOMIAL else 1
+            if features * outputs > MAX_COEFFICIENTS:
+                raise LimitError(
+                    f"The learner would have {features * outputs:,} coefficients, and the limit is "
+                    f"{MAX_COEFFICIENTS:,}. Hash the features into fewer columns."
+                )
             shape = (features,) if outputs == 1 else (outputs, features)
             point = np.zeros((features + 1) * outputs)
             if start is not None and start.shape != shape:

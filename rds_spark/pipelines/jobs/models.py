@@ -1,7 +1,6 @@
 """The jobs that fit a model, and the one that applies it."""
 
 import dataclasses
-import functools
 import inspect
 import warnings
 from collections.abc import Callable
@@ -12,8 +11,10 @@ import numpy as np
 import rds_spark as rds
 from rds_spark.core.parameters import whole_number
 from rds_spark.engine import require_new
-from rds_spark.errors import ParameterError
+from rds_spark.errors import DataError, LimitError, ParameterError
 from rds_spark.linalg.model import LinearModel
+from rds_spark.optim.online import SavedLearner
+from rds_spark.optim.sequence import source_of
 from rds_spark.pipelines.csv_input import require_clean_numbers
 from rds_spark.pipelines.job import Names, Summary, check_options, job
 from rds_spark.pipelines.jobs.features import FEATURES, feature_columns, keep_columns, require_columns
@@ -96,8 +97,8 @@ def online(
     Args:
         model: The file that holds the learner. The first batch creates it, and each later one updates it.
         order_by: The columns that put the rows in order.
-        batch_id: A number that grows from batch to batch, such as 20260131. A batch whose number is not above
-            the last one's is a rerun, and is not learned again.
+        batch_id: A number of its own for each batch, such as 20260131. A batch that was learned before is a
+            retry, and is not learned again.
         weight: A column of row weights.
         missing: What to do about a null, NaN or infinity.
         stream: A name for each source of batches that numbers them on its own.
@@ -116,19 +117,22 @@ def online(
     labels = [int(it) if are_numbers else it for it in classes] if classes else None
     learner = rds.OnlineLearner(classes=labels, constraint=_constraint(constraint), **options)
     run.check_model(model, updates=True)
-    teacher = functools.partial(
-        learner.foreach_batch, order_by=order_by, path=model, weight=weight, missing=missing, stream=stream
-    )
-    teacher(features, label)  # takes over the saved learner, unless its settings differ
-    before, df = learner.steps, run.rows()
-    teacher(feature_columns(df, features, [label, weight, *order_by]), label)(df, batch_id)
-    if learner.steps == before:
-        warnings.warn(f"Batch {batch_id} is empty, or not newer than the last one learned.", stacklevel=1)
+    saved, df = SavedLearner(learner, model), run.rows()
+    columns = feature_columns(df, features, [label, weight, *order_by])
+    source = source_of(df, None, columns, label, weight, missing, order_by)
+    rows = saved.learn(source, batch_id, stream, records_empty=False)  # its rows may yet arrive
+    if rows == 0 and not run.allow_empty:
+        raise DataError(
+            f"Batch {batch_id} has no row that can be learned, so the model is as it was. "
+            "If that is to be expected, pass --allow-empty."
+        )
+    if rows is None:
+        warnings.warn(f"Batch {batch_id} was learned before, and is not learned again.", stacklevel=1)
     facts = {name: getattr(learner, name) for name in ("steps", "cumulative_loss", "classes")}
     if learner.encoding:
         facts["coefficients"] = _by_feature(learner.encoding.names, learner.coefficients)
         facts |= {"intercept": learner.intercept, "regret_bound": learner.regret_bound}
-    return {"model": model, "rows": learner.steps - before, **facts}
+    return {"model": model, "rows": rows or 0, **facts}
 
 
 @job()
@@ -172,11 +176,28 @@ def _fit(run: Run, function: Callable[..., Any], **options: Any) -> Summary:
         require_new(df, output)
         require_columns(df, asked.keep)
     fit = function(df, feature_columns(df, asked.features, map(options.get, ("label", "weight"))), **options)
+    _require_convergence(fit, function, options)
     summary = {"model": asked.model, **_describe(fit)}
     if run.output:
         run.write(keep_columns(fit.transform(df, output=output), df, asked.keep))
     run.save(fit, asked.model)
     return summary
+
+
+def _require_convergence(fit: Any, function: Callable[..., Any], options: dict[str, Any]) -> None:
+    """A fit may end short of its tolerance only where the user's own budget ends it."""
+    status = getattr(fit, "status", "max_passes")  # of sgd; "max_passes" and "steps" name an option
+    if fit.converged or status == "separable" or status in options:
+        return
+    known = inspect.signature(function).parameters
+    easier = " or ".join(f"--{name}" for name in ("tol", "tolerance", "l2") if name in known)
+    budget = (
+        f", or set --{status.replace('_', '-')} to take the fit that it reaches" if status in known else ""
+    )
+    raise LimitError(
+        f"The fit has not converged after {fit.passes:,} passes, so nothing was written. "
+        f"Raise {easier}{budget}."
+    )
 
 
 def _describe(fit: Any) -> Summary:
@@ -203,7 +224,12 @@ def _constraint(text: str | None) -> Any:
         return None
     name, _, numbers = text.partition(":")
     try:
-        return getattr(rds, _CONSTRAINTS[name])(*map(float, Names.parse(numbers)))
+        if name == "box":
+            lower, upper = (float(it) if it.strip() else None for it in numbers.split(","))
+            if lower is None and upper is None:
+                raise ValueError
+            return rds.Box(lower, upper)
+        return getattr(rds, _CONSTRAINTS[name])(*map(float, numbers.split(",") if ":" in text else ()))
     except ParameterError:
         raise
     except (KeyError, TypeError, ValueError):
