@@ -27,7 +27,7 @@ def before_spark(monkeypatch, tmp_path):
     """Work in a folder with a CSV file, as if no session were running. Starting one fails the test."""
     monkeypatch.chdir(tmp_path)
     Path("in.csv").write_text(LINE)
-    monkeypatch.setattr("rds_spark.pipelines.run.starts_locally", lambda master: True)
+    monkeypatch.setattr("rds_spark.pipelines.run.paths_are_local", lambda *_: True)
     monkeypatch.setattr("rds_spark.pipelines.run.job_session", lambda *_, **__: pytest.fail("Spark started"))
 
 
@@ -166,7 +166,7 @@ def test_json_can_be_asked_for_in_the_file(before_spark, capsys):
     [
         "--input in.csv --cnof spark.hadoop.fs.s3a.secret.key=hunter2",
         "--input in.csv --mastre sc://127.0.0.1:1/;token=hunter2",
-        "--input in.csv --model unknown://me:hunter2@lake/m",
+        "--input in.csv --method unknown://me:hunter2@lake/m",
         "--config job.yaml",
         "--config broken.yaml",
         "--config properties.yaml",
