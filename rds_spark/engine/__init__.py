@@ -4,6 +4,7 @@ from rds_spark.engine.columns import (
     ColumnLike,
     Input,
     Inputs,
+    can_pass_through,
     column,
     column_types,
     is_column,
@@ -17,20 +18,22 @@ from rds_spark.engine.paths import file_system, locate
 from rds_spark.engine.pending import Aggregator
 from rds_spark.engine.rows import Rows, Summary, explain, recording
 from rds_spark.engine.sharing import Shared, share
-from rds_spark.engine.snapshots import materialize, release, snapshot
 from rds_spark.engine.source import Explanation
 from rds_spark.engine.spilling import Scratch, holding_in, scratch
+from rds_spark.engine.stability import Held, materialize, stabilize
 
 __all__ = [
     "Aggregator",
     "ColumnLike",
     "Explanation",
+    "Held",
     "Input",
     "Inputs",
     "Rows",
     "Scratch",
     "Shared",
     "Summary",
+    "can_pass_through",
     "column",
     "column_types",
     "deliberate_cause",
@@ -45,10 +48,9 @@ __all__ = [
     "own_errors",
     "quoted",
     "recording",
-    "release",
     "require_new",
     "scratch",
     "share",
-    "snapshot",
+    "stabilize",
     "with_column",
 ]

@@ -13,7 +13,8 @@ from rds_spark.engine import wire
 from rds_spark.engine.bridge import Bridge
 from rds_spark.engine.session import batches_of_at_most
 from rds_spark.engine.source import Batches, Source, Task
-from rds_spark.engine.spilling import Copy, has_scratch
+from rds_spark.engine.spilling import has_scratch
+from rds_spark.engine.stability import materialize
 from rds_spark.engine.worker import run_task
 
 # Blocks leave the JVM fastest in batches that fit the processor's cache. The same cap cuts the bridge's own
@@ -24,21 +25,24 @@ _BATCH_BYTES_PER_COLUMN, _MOST_BATCH_BYTES = 512 << 10, 64 << 20
 class CachedBlocks(Source):
     """A source that fills the cache on its first pass.
 
-    Where caching is refused the blocks go to the scratch folder, and without one every pass reads anew.
+    With a scratch folder the blocks go there. Without one, where caching is refused, every pass reads anew.
     """
 
     def __init__(self, source: Bridge, max_tasks: int) -> None:
         self.explanation = source.explanation
         self._source = source
-        self._blocks: DataFrame | None
+        self._blocks: DataFrame | None = None
         # The token makes the plan ours alone: releasing an equal plan would evict another's cache.
         blocks, self._tasks = source.run(functools.partial(_pack, uuid.uuid4()), wire.SCHEMA, max_tasks)
-        try:
-            self._blocks = blocks.persist(StorageLevel.MEMORY_AND_DISK_DESER)  # They are bytes already.
-            self.release: Callable[[], object] = self._blocks.unpersist
-        except Exception:  # Platforms refuse with errors of their own.
-            copy = Copy(blocks, ordered=True) if has_scratch() else None
-            self._blocks, self.release = (copy.rows, copy.delete) if copy else (None, lambda: None)
+        self.release: Callable[[], object] = lambda: None
+        if has_scratch():
+            with self._sized(blocks):
+                held = materialize(blocks, ordered=True)
+            self._blocks, self.release = held.df, held.close
+        else:
+            with contextlib.suppress(Exception):  # Platforms refuse with errors of their own.
+                self._blocks = blocks.persist(StorageLevel.MEMORY_AND_DISK_DESER)  # They are bytes already.
+                self.release = self._blocks.unpersist
 
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         if self._blocks is None:
@@ -52,10 +56,11 @@ class CachedBlocks(Source):
 
     def settings(self) -> contextlib.AbstractContextManager[None]:
         """Return the same for every pass, so that lost blocks are cut again as they were at first."""
-        if self._blocks is None:
-            return self._source.settings()
+        return self._source.settings() if self._blocks is None else self._sized(self._blocks)
+
+    def _sized(self, blocks: DataFrame) -> contextlib.AbstractContextManager[None]:
         size = min(_BATCH_BYTES_PER_COLUMN * (1 + self._source.width), _MOST_BATCH_BYTES)
-        return batches_of_at_most(self._blocks.sparkSession, size)
+        return batches_of_at_most(blocks.sparkSession, size)
 
     def verify(self) -> None:
         self._source.verify()

@@ -44,7 +44,7 @@ class Bridge(Source):
         assembly = self._assembly
 
         def assembled(partition: int, batches: Batches) -> Batches:
-            return task(partition, (assembly(batch.columns) for batch in batches if batch.num_rows))
+            return task(partition, (assembly(batch.columns) for batch in batches))
 
         return run_task(self._selected.coalesce(max_tasks), assembled, schema), max_tasks
 

@@ -4,19 +4,22 @@ import difflib
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
-from pyspark.sql.types import DataType, UserDefinedType
+from pyspark.sql.types import DataType, StructType, UserDefinedType
 
-from rds_spark.engine.session import is_connect
+from rds_spark.engine.session import is_connect, setting
 from rds_spark.errors import ParameterError
 
 ColumnLike: TypeAlias = str | Column
+
+_SCHEMA_CHECK = "spark.sql.execution.arrow.pyspark.validateSchema.enabled"
+_ZONE: Any = {"timezone": "UTC"} if "timezone" in inspect.signature(to_arrow_type).parameters else {}
 
 
 @dataclass(frozen=True)
@@ -140,8 +143,29 @@ def arrow_ready(df: DataFrame, columns: Sequence[ColumnLike]) -> list[ColumnLike
 
 def arrow_type(data_type: DataType) -> pa.DataType:
     """Return the Arrow type in which a task must hand back a column of this Spark type."""
-    asks_for_zone = "timezone" in inspect.signature(to_arrow_type).parameters
-    return to_arrow_type(data_type, timezone="UTC") if asks_for_zone else to_arrow_type(data_type)
+    return to_arrow_type(data_type, **_ZONE)
+
+
+def arrow_schema(schema: StructType) -> pa.Schema:
+    return pa.schema([pa.field(it.name, arrow_type(it.dataType), it.nullable) for it in schema])
+
+
+def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Give a batch the names, types and nullability of `schema`, column by column."""
+    pairs = zip(batch.columns, schema.types, strict=True)
+    return pa.RecordBatch.from_arrays(
+        [it if it.type == to else it.cast(to) for it, to in pairs], schema=schema
+    )
+
+
+def can_pass_through(df: DataFrame) -> bool:
+    """Say whether a task can read all columns by name and hand them back.
+
+    Spark's optional check of a task's batches rejects every user-defined type.
+    """
+    if '"udt"' in df.schema.json() and setting(df.sparkSession, _SCHEMA_CHECK, "").lower() == "true":
+        return False
+    return len({name.lower() for name in df.columns}) == len(df.columns)
 
 
 def require_table(df: object) -> None:
@@ -160,6 +184,7 @@ def require_batch(df: DataFrame) -> None:
 
 def require_new(df: DataFrame, output: str) -> None:
     """Refuse to overwrite a column."""
+    require_table(df)
     if output.lower() in (name.lower() for name in df.columns):
         raise ParameterError(f"Column {output!r} already exists. Pass another name as output=.")
 

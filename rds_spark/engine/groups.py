@@ -17,7 +17,7 @@ from rds_spark.core.buffers import frozen, offsets_of
 from rds_spark.core.grouping import group_hashes
 from rds_spark.core.sorting import order_by_code
 from rds_spark.engine import wire
-from rds_spark.engine.columns import ColumnLike, Inputs, arrow_type, require_table, select
+from rds_spark.engine.columns import ColumnLike, Inputs, require_table, select
 from rds_spark.engine.pending import PARTIALS, ROWS, Aggregator, Pending
 from rds_spark.engine.rows import Rows
 from rds_spark.engine.session import local_slots
@@ -43,7 +43,6 @@ def fold_by(
     lowered = [name.lower() for name in schema.names]
     if repeated := [name for name in schema.names if lowered.count(name.lower()) > 1]:
         raise ParameterError(f"The result would have two columns named {repeated[0]!r}. Rename one.")
-    result_types = pa.schema([(field.name, arrow_type(field.dataType)) for field in schema])
     keys, folders, held_bytes = list(by) or [F.lit(0)], list(aggregators.values()), HELD_BYTES
     key_count, is_grouped = len(keys), bool(by)
     slots = local_slots(df.sparkSession)
@@ -55,8 +54,7 @@ def fold_by(
             for batch in _gather(chunks, key_count, folders, held_bytes)
         )
         for columns in finished if is_grouped else list(finished) or [_of_no_rows(folders)]:
-            typed = [column.cast(kind) for column, kind in zip(columns, result_types.types, strict=True)]
-            yield pa.RecordBatch.from_arrays(typed, schema=result_types)
+            yield pa.record_batch(columns, schema.names)
 
     def scatter(partition: int, batches: Batches) -> Batches:
         return wire.send(partition, _scatter(batches, Pending(key_count, folders), held_bytes, routes))

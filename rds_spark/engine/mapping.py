@@ -1,5 +1,7 @@
 """Map: compute columns from batches, lazily."""
 
+import functools
+import uuid
 from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
 
@@ -21,10 +23,10 @@ from rds_spark.engine.columns import (
 from rds_spark.engine.rows import Rows
 from rds_spark.engine.source import Batches, Task
 from rds_spark.engine.udfs import fit_for_udfs, has_arrow_udfs
-from rds_spark.engine.worker import freeze_imports, partition_number, run_task
+from rds_spark.engine.worker import freeze_imports, run_task
 
 ColumnMaker: TypeAlias = Callable[[int], Callable[[pa.RecordBatch], pa.Array]]
-"""From a task's number to the function that is called on each of its batches, in order."""
+"""From a partition's number to the function that is called on each of its batches, in order."""
 
 
 def with_column(
@@ -38,9 +40,8 @@ def with_column(
 ) -> DataFrame:
     """Return `df` with one more column. For several, return a struct and select its fields.
 
-    Spark evaluates the column once per row, and moves no filter ahead of it, so `make` may count rows. It
-    gets the task's number, which several partitions share after a `coalesce`; to draw for each, make
-    `spark_partition_id()` an input. `max_rows` cuts batches shorter, for large values.
+    Spark evaluates the column once per row, and moves no filter ahead of it, so `make` may count rows.
+    `max_rows` cuts batches shorter, for large values.
     """
     require_new(df, output)
     wanted, assembly = lay_out(inputs, native=True)
@@ -54,13 +55,17 @@ def with_column(
     if has_arrow_udfs():  # Then only the inputs need to leave the JVM.
 
         def compute(structs: Iterator[pa.Array]) -> Iterator[pa.Array]:
-            function = make(partition_number())
-            yield from (function(assembly(struct.flatten())).cast(result_type) for struct in pieces(structs))
+            function_of = functools.cache(make)
+            for struct in pieces(structs):
+                *arrays, numbers = struct.flatten()
+                yield function_of(numbers[0].as_py())(assembly(arrays)).cast(result_type)
             freeze_imports()
 
-        arguments = F.struct(*(column(df, wanted).alias(f"c{at}") for at, wanted in enumerate(columns)))
+        number = f"partition_{uuid.uuid4().hex}"
+        arguments = F.struct(*(column(df, it).alias(f"c{at}") for at, it in enumerate(columns)), number)
         udf = F.arrow_udf(compute, data_type).asNondeterministic()  # type: ignore[call-overload]
-        return fit_for_udfs(df).select("*", udf(arguments).alias(output))
+        numbered = fit_for_udfs(df).select("*", F.spark_partition_id().alias(number))
+        return numbered.select("*", udf(arguments).alias(output)).drop(number)
 
     kept = len(df.columns)
     schema = StructType([*df.schema.fields, StructField(output, data_type)])
@@ -68,7 +73,7 @@ def with_column(
     def append(partition: int, batches: Batches) -> Batches:
         function = make(partition)
         for batch in pieces(batches):
-            added = function(assembly(batch.columns[kept:])).cast(result_type)
+            added = function(assembly(batch.columns[kept:]))
             yield pa.RecordBatch.from_arrays([*batch.columns[:kept], added], schema.names)
 
     widened = select(df, [*(df[quoted(name)] for name in df.columns), *columns])

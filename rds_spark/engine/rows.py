@@ -125,8 +125,7 @@ class Rows:
         if self._first_pass != (rows, fingerprint):
             raise DataError(
                 f"The rows changed between two passes ({self._first_pass[0]:,} rows, then {rows:,}). "
-                "Write the DataFrame to a table, and read one version of it. Where caching is refused, "
-                "pass scratch= or call inside `with rds.scratch(...)`."
+                "Pass scratch= or call inside `with rds.scratch(...)`, which holds them in files."
             )
 
 

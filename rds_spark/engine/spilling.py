@@ -1,47 +1,45 @@
-"""Holding rows as files in a scratch folder, for platforms that refuse caches and checkpoints."""
+"""Holding rows as files in a scratch folder, where they need no checkpoint and outlive an executor."""
 
 import atexit
 import contextlib
 import contextvars
 import os
-import re
 import time
 import uuid
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-from pyarrow import fs
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import NullType
 
-from rds_spark.engine.session import is_connect
+from rds_spark.engine.paths import locate
 from rds_spark.errors import ParameterError, StorageError
-from rds_spark.io import glob_escape
+from rds_spark.io import TABLE_PREFIX, Location, PathLike
 
-Scratch: TypeAlias = str | os.PathLike[str] | None
+Scratch: TypeAlias = PathLike | None
 
 _PARTITION_BITS = 33  # `monotonically_increasing_id` has the partition's number above these
 
 
 @dataclass
-class _Folder:
-    """`copies` are those to delete when its block ends."""
+class _Root:
+    """The user's folder, and those inside it to delete when its block ends."""
 
     path: str
-    copies: list["Copy"] = field(default_factory=list)
+    folders: list["ScratchFolder"] = field(default_factory=list)
 
 
-_folder: contextvars.ContextVar[_Folder | None] = contextvars.ContextVar("rds_scratch", default=None)
+_root: contextvars.ContextVar[_Root | None] = contextvars.ContextVar("rds_scratch", default=None)
 
 
 @contextlib.contextmanager
 def scratch(folder: Scratch) -> Iterator[None]:
     """Give every call inside the block `scratch=folder`, and delete their files when the block ends.
 
-    Files are written only where the platform refuses to hold rows itself, as serverless compute does.
+    Rows that must be held then go to files, which serverless compute allows and no executor can lose.
     Collect or save lazy results inside the block.
 
     >>> with rds.scratch(getfixture("tmp_path")):
@@ -49,112 +47,114 @@ def scratch(folder: Scratch) -> Iterator[None]:
     4
     """
     with holding_in(folder):
-        own = None if folder is None else _folder.get()
+        own = None if folder is None else _root.get()
         try:
             yield
         finally:
-            for copy in own.copies if own else []:
-                copy.delete()
+            for made in own.folders if own else []:
+                made.delete()
 
 
 @contextlib.contextmanager
 def holding_in(folder: Scratch) -> Iterator[None]:
     """Apply a function's `scratch=` option. Its lazy result may read the files until Python exits."""
-    token = _folder.set(_folder.get() if folder is None else _Folder(_absolute(folder)))
+    token = _root.set(_root.get() if folder is None else _Root(_checked(folder)))
     try:
         yield
     finally:
-        _folder.reset(token)
+        _root.reset(token)
 
 
 def has_scratch() -> bool:
-    return _folder.get() is not None
+    return _root.get() is not None
 
 
-class Copy:
-    """The rows of a DataFrame, written now to a new folder inside the scratch folder."""
+def needs_scratch(cause: str) -> StorageError:
+    return StorageError(
+        f"{cause}. Pass scratch=, or call inside `with rds.scratch(...)`, with a folder that the whole "
+        "cluster can write, such as a volume."
+    )
 
-    def __init__(self, df: DataFrame, *, ordered: bool) -> None:
-        folder = _folder.get()
-        if folder is None:
-            raise StorageError(
-                "This platform refuses checkpoints, and the result could be wrong unless its rows are held "
-                "still. Pass scratch=, or call inside `with rds.scratch(...)`, with a folder that the whole "
-                "cluster can write, such as a volume."
-            )
-        self._spark = df.sparkSession
-        self.path = f"{folder.path}/rds_spark-{time.strftime('%Y%m%d', time.gmtime())}-{uuid.uuid4().hex}"
-        self._is_deleted = False
-        folder.copies.append(self)
+
+class ScratchFolder:
+    """A new folder inside the scratch folder. Files go below `location`, and not right into it."""
+
+    def __init__(self, spark: SparkSession) -> None:
+        root = _root.get()
+        assert root is not None
+        name = f"rds_spark-{time.strftime('%Y%m%d', time.gmtime())}-{uuid.uuid4().hex}"
+        self._spark, self.location = spark, locate(spark, root.path) / name
+        self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(self._remove)
+        root.folders.append(self)
         atexit.register(self.delete)
+
+    def copy(self, df: DataFrame, *, ordered: bool) -> DataFrame:
+        """Write the rows now, and return them as they are read back.
+
+        Parquet takes neither repeated names nor columns without a type, so those are put back afterwards.
+        """
+        fields = {f"c{at}": each for at, each in enumerate(df.schema.fields)}
+        typed = [name for name, each in fields.items() if not isinstance(each.dataType, NullType)]
+        position = F.monotonically_increasing_id().alias("position")
         try:
-            self.rows = _through_files(df, self.path, ordered)
+            rows = self._through_files(df.toDF(*fields).select(*typed, position), "rows")
         except Exception:
-            try:
-                _require_usable(self._spark, self.path, folder.path)
-            finally:
-                self.delete()
-            raise
+            with self._cleanup:
+                self._require_usable()
+                raise
+        if ordered:
+            rows = rows.repartition(F.shiftright("position", _PARTITION_BITS)).sortWithinPartitions(
+                "position"
+            )
+        columns = {name: F.col(name) if name in typed else F.lit(None) for name in fields}
+        rows = rows.select(*(columns[name].alias(x.name, metadata=x.metadata) for name, x in fields.items()))
+        if ordered:  # The cache spares each pass the shuffle. What it loses comes back from the files.
+            with contextlib.suppress(Exception):  # Platforms refuse with errors of their own.
+                self._cleanup.push(contextlib.suppress(Exception))
+                self._cleanup.callback(rows.persist().unpersist)
+        return rows
 
     def delete(self) -> None:
-        """Remove the files. Reading `rows` after that is an error."""
-        if self._is_deleted:
-            return
-        self._is_deleted = True
+        """Remove the files. Reading them after that is an error."""
+        self._cleanup.close()
+
+    def _through_files(self, df: DataFrame, name: str) -> DataFrame:
+        """With no schema given, reading fails if the executors wrote to disks of their own."""
+        place = self.location / name
+        df.write.parquet(place.name)
+        reader = self._spark.read.options(ignoreMissingFiles=False, ignoreCorruptFiles=False)
+        rows = reader.parquet(place.pattern)
+        _ = rows.schema  # Connect looks only when asked
+        return rows
+
+    def _require_usable(self) -> None:
+        """Tell a fault of the folder from one of the rows."""
+        try:
+            self._through_files(self._spark.range(1), "probe")
+        except Exception as error:
+            raise StorageError(
+                f"Cannot hold rows in scratch={str(self.location.parent)!r}. "
+                "Give a folder that the whole cluster can write."
+            ) from error
+
+    def _remove(self) -> None:
         atexit.unregister(self.delete)
         try:
-            _remove(self._spark, self.path)
+            if self.location.files is not None:
+                self.location.remove()
+                return
+            # A Connect client cannot delete the server's files, but an overwrite does.
+            self._spark.range(0).write.parquet(self.location.name, mode="overwrite")
+            with contextlib.suppress(StorageError):
+                Location.resolve(self.location.name, None).remove()  # the empty folder, if it is in reach
         except Exception as error:  # Each file system fails in its own way, and the result stands.
-            warnings.warn(f"Delete {self.path} yourself: {_first_line(error)}", stacklevel=2)
+            cause = str(error).partition("\n")[0]
+            warnings.warn(f"Delete {self.location} yourself: {cause}", stacklevel=2)
 
 
-def _through_files(df: DataFrame, path: str, ordered: bool) -> DataFrame:
-    """Parquet takes neither repeated names nor columns without a type, so those are put back afterwards."""
-    fields = {f"c{at}": each for at, each in enumerate(df.schema.fields)}
-    typed = [name for name, each in fields.items() if not isinstance(each.dataType, NullType)]
-    df.toDF(*fields).select(*typed, F.monotonically_increasing_id().alias("position")).write.parquet(path)
-    rows = _read(df.sparkSession, path)
-    if ordered:
-        rows = rows.repartition(F.shiftright("position", _PARTITION_BITS)).sortWithinPartitions("position")
-    columns = {name: F.col(name) if name in typed else F.lit(None) for name in fields}
-    return rows.select(*(columns[name].alias(x.name, metadata=x.metadata) for name, x in fields.items()))
-
-
-def _read(spark: SparkSession, path: str) -> DataFrame:
-    """With no schema given, this fails if the executors wrote to disks of their own."""
-    rows = spark.read.options(ignoreMissingFiles=False, ignoreCorruptFiles=False).parquet(glob_escape(path))
-    _ = rows.schema  # Connect looks only when asked
-    return rows
-
-
-def _require_usable(spark: SparkSession, path: str, folder: str) -> None:
-    """Tell a fault of the folder from one of the rows."""
-    try:
-        spark.range(1).write.parquet(f"{path}/probe")
-        _read(spark, f"{path}/probe")
-    except Exception as error:
-        raise StorageError(
-            f"Cannot hold rows in scratch={folder!r}. Give a folder that the whole cluster can write."
-        ) from error
-
-
-def _remove(spark: SparkSession, path: str) -> None:
-    if not is_connect(spark):
-        jvm: Any = spark._jvm
-        place = jvm.org.apache.hadoop.fs.Path(path)
-        place.getFileSystem(spark._jsparkSession.sessionState().newHadoopConf()).delete(place, True)
-        return
-    local = re.sub(r"^file:/+|^dbfs:/(?=Volumes/)", "/", path)
-    filesystem, location = (fs.LocalFileSystem(), local) if local[0] == "/" else fs.FileSystem.from_uri(path)
-    filesystem.delete_dir(location)
-
-
-def _absolute(folder: object) -> str:
+def _checked(folder: object) -> str:
     text = os.fspath(folder) if isinstance(folder, os.PathLike) else folder
-    if not isinstance(text, str) or not text or text.startswith("table:"):
+    if not isinstance(text, str) or not text or text.startswith(TABLE_PREFIX):
         raise ParameterError(f"scratch must be the path of a folder, not {folder!r}.")
-    return text.rstrip("/") if ":/" in text else os.path.abspath(os.path.expanduser(text))
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0]
+    return text

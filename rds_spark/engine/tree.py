@@ -11,8 +11,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.engine import wire
 from rds_spark.engine.session import local_slots, result_limit
-from rds_spark.engine.snapshots import release, snapshot
 from rds_spark.engine.source import Batches, Feed
+from rds_spark.engine.stability import materialize
 from rds_spark.engine.worker import run_task
 from rds_spark.errors import RdsError
 
@@ -84,9 +84,8 @@ def fetch(rows: DataFrame, jobs: int) -> list[pa.RecordBatch]:
     if jobs <= 1:
         table = _as_table(rows)
     else:
-        held = snapshot(rows)
-        table = pa.concat_tables(_as_table(held.where(f"place % {jobs} = {job}")) for job in range(jobs))
-        release(held)
+        with materialize(rows, eager=False) as held:
+            table = pa.concat_tables(_as_table(held.where(f"place % {jobs} = {job}")) for job in range(jobs))
     is_in_order = (np.diff(table.column("place").to_numpy()) > 0).all()
     return (table if is_in_order else table.sort_by("place")).to_batches()
 

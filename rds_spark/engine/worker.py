@@ -4,30 +4,36 @@ import contextlib
 import functools
 import gc
 import inspect
+import itertools
 import os
 import socket
 
-from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from rds_spark.engine.columns import arrow_schema, conform
 from rds_spark.engine.source import Batches, Task
 
 
 def run_task(df: DataFrame, task: Task, schema: StructType) -> DataFrame:
-    """Return the lazy output of `task` on each partition of `df`."""
+    """Return the lazy output of `task` on each partition of `df` that has rows, in the types of `schema`.
+
+    The partition's number travels as a column. A platform may have no `TaskContext`, and after a later
+    `coalesce` that would give several partitions one number.
+    """
+    output = arrow_schema(schema)
 
     def start(batches: Batches) -> Batches:
         _acknowledge()
-        yield from task(partition_number(), batches)
+        filled: Batches = (batch for batch in batches if batch.num_rows)
+        if (first := next(filled, None)) is not None:
+            number, columns = first.columns[-1][0].as_py(), range(first.num_columns - 1)
+            filled, first = itertools.chain([first], filled), None
+            for batch in task(number, (it.select(columns) for it in filled)):
+                yield conform(batch, output)
         freeze_imports()
 
-    return df.mapInArrow(start, schema)
-
-
-def partition_number() -> int:
-    context = TaskContext.get()
-    return context.partitionId() if context else 0
+    return df.selectExpr("*", "spark_partition_id()").mapInArrow(start, schema)
 
 
 @functools.cache

@@ -28,7 +28,6 @@ from rds_spark.graph.matrix import Matrix, cut_for, inboxes
 from rds_spark.graph.report import GraphReport, reported
 from rds_spark.graph.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.linalg.features import DOUBLES
-from rds_spark.similarity.exchange import settled
 
 BLOCK_NUMBERS = 1 << 25  # of the SVD's block, which each of its tasks returns: wider rows are hashed
 _CONTEXT_POWER = 0.75  # word2vec draws its negative samples by this power of the counts
@@ -217,7 +216,9 @@ def _embed(
     found = factorize(together.table(vectors, pmi, ROWS), width, k, tolerance, seed)
     values = found.singular_values
     projection = found.components.T / np.sqrt(np.where(values > 1e-7 * values[0], values, np.inf))
-    result = settled(together.table(embedded, (pmi, labels, np.ascontiguousarray(projection)), schema))
+    result = engine.materialize(
+        together.table(embedded, (pmi, labels, np.ascontiguousarray(projection)), schema)
+    ).df
     return result, {
         "passes": found.passes,
         "residual": found.residual,

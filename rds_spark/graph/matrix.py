@@ -14,7 +14,6 @@ from pyspark.sql.types import StructType
 from rds_spark import engine
 from rds_spark.core.graph.bands import Band, Cut, InMemory, Passes
 from rds_spark.engine import wire
-from rds_spark.engine.columns import arrow_type
 from rds_spark.engine.session import result_limit
 from rds_spark.engine.source import Batches, Task
 from rds_spark.engine.tree import fetch, fold_tree, task_limit
@@ -46,7 +45,7 @@ class Matrix:
         self._progress, self._tasks = Progress(title), min(len(cut), task_limit(self.spark))
         self._messages = wire.deliver(entries, self._tasks)
         self._open: Opener = functools.partial(_collected, cut)
-        self._held: list[DataFrame] = []
+        self._held: list[engine.Held] = []
 
     def __enter__(self) -> "Matrix":
         return self
@@ -108,12 +107,11 @@ class Matrix:
 
     def table(self, make: Callable[[Band, Any], list[pa.Array]], state: Any, schema: StructType) -> DataFrame:
         """Return the lazy rows whose columns are `make(band, state)`, valid until the bands are replaced."""
-        shared, types = engine.share(self.spark, state), [arrow_type(it.dataType) for it in schema]
+        shared = engine.share(self.spark, state)
 
         def task(_: int, bands: Iterator[Band]) -> Batches:
             for band in bands:
-                columns = [it.cast(kind) for it, kind in zip(make(band, shared.get()), types, strict=True)]
-                yield from pa.table(columns, schema.names).to_batches(max_chunksize=1 << 16)
+                yield from pa.table(make(band, shared.get()), schema.names).to_batches(max_chunksize=1 << 16)
 
         return self.run(task, schema, task_limit(self.spark, shared.size))[0]
 
@@ -136,10 +134,9 @@ class Matrix:
             def task(number: int, bands: Iterator[Band]) -> Batches:
                 return wire.send(number, ((band.first // height, band) for band in bands))
 
-            with engine.own_errors():
-                self._messages = engine.materialize(self.run(task, wire.SCHEMA, self._tasks)[0], ordered=True)
-            self._open = _received
-            self._held.append(self._messages)
+            held = engine.materialize(self.run(task, wire.SCHEMA, self._tasks)[0], eager=False, ordered=True)
+            self._messages, self._open = held.df, _received
+            self._held.append(held)
 
     def _count_pass(self) -> None:
         self.passes += 1
@@ -148,7 +145,7 @@ class Matrix:
 
     def _release(self, keep: int) -> None:
         while len(self._held) > keep:
-            engine.release(self._held.pop(0))
+            self._held.pop(0).close()
 
 
 def inboxes(batches: Batches) -> Iterator[tuple[int, Iterator[Any]]]:

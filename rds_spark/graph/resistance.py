@@ -17,7 +17,6 @@ from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.errors import LimitError
 from rds_spark.graph.edges import Graph, read_graph, require_free
 from rds_spark.graph.report import GraphReport, reported
-from rds_spark.similarity.exchange import settled
 
 MAX_PROJECTIONS = 20_000
 
@@ -142,4 +141,6 @@ def _edge_columns(edges: Entries, ids: pa.Array) -> list[pa.Array]:
 
 
 def _settled_edges(rows: DataFrame) -> DataFrame:
-    return settled(rows.withColumns({"src": F.least("src", "dst"), "dst": F.greatest("src", "dst")}))
+    return engine.materialize(
+        rows.withColumns({"src": F.least("src", "dst"), "dst": F.greatest("src", "dst")})
+    ).df

@@ -9,7 +9,7 @@ from rds_spark.core.matrix.leverage import exact_leverage, sketched_leverage
 from rds_spark.core.parameters import fraction, non_negative, random_seed
 from rds_spark.linalg.features import Features
 from rds_spark.linalg.options import EmbeddingKind, Missing, choice
-from rds_spark.linalg.scored import held_still, with_score
+from rds_spark.linalg.scored import with_score
 from rds_spark.linalg.table import Table
 
 Method: TypeAlias = Literal["auto", "exact", "sketch"]
@@ -56,7 +56,9 @@ def leverage_scores(
     choice("missing", missing, Missing)
     l2, eps, delta = non_negative("l2", l2), fraction("eps", eps), fraction("delta", delta)
     seed, exact = random_seed(seed), method != "sketch"
-    df = held_still(df, output, scratch)
+    engine.require_new(df, output)
+    with engine.holding_in(scratch):
+        df = engine.stabilize(df).df
     with Table(
         df, features, missing=missing, intercept=intercept, repeat=False, exact=exact, title="leverage"
     ) as table:

@@ -15,7 +15,7 @@ from rds_spark.core.matrix.randomness import Coins
 from rds_spark.core.parameters import non_negative, random_seed, whole_number
 from rds_spark.linalg.features import Features
 from rds_spark.linalg.options import Missing, choice
-from rds_spark.linalg.scored import Scorer, held_still, with_score
+from rds_spark.linalg.scored import Scorer, with_score
 from rds_spark.linalg.table import Table
 
 Method: TypeAlias = Literal["leverage", "norm", "uniform"]
@@ -58,7 +58,9 @@ def sample_rows(
     choice("method", method, Method)
     choice("missing", missing, Missing)
     size, l2, seed = whole_number("size", size), non_negative("l2", l2), random_seed(seed)
-    df, exact = held_still(df, output, scratch), method == "leverage"
+    engine.require_new(df, output)
+    with engine.holding_in(scratch):
+        df, exact = engine.stabilize(df).df, method == "leverage"
     with Table(
         df, features, missing=missing, intercept=intercept, repeat=False, exact=exact, title="sample"
     ) as table:
@@ -80,7 +82,8 @@ def sample_rows(
 
         return weigh
 
-    return with_score(df, table.encoding, draw, output, sampled=True)
+    with engine.holding_in(scratch):
+        return with_score(df, table.encoding, draw, output, sampled=True)
 
 
 def _by_leverage(leverage: Leverage, block: Block) -> Floats:

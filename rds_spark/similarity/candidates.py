@@ -70,13 +70,13 @@ class Goal:
 class Candidates:
     """`parcels` are lazy messages over `routes` routes, or None if no two rows share a bucket.
 
-    Once they are no longer read, `memberships` can be released.
+    Once they are no longer read, `memberships` can be closed.
     """
 
     parcels: DataFrame | None
     routes: int
     report: PairReport
-    memberships: DataFrame
+    memberships: engine.Held
 
 
 def candidates(
@@ -110,7 +110,7 @@ def candidates(
         relay(entries, routes, find_groups), routes, no_census, Bitmap.size_for(rows) + room
     )
     if census.listed is not None:
-        engine.release(grouped)
+        grouped.close()
     for table in tables:
         if len(suspects := census.repeated[census.repeated & 1 == table.decoder.side]):
             table.require_unique(suspects)
@@ -119,7 +119,7 @@ def candidates(
         return Candidates(None, 1, report, grouped)
     compared = census.candidates if listing else min(census.candidates, 1024 * census.memberships)
     destinations = routes_for(max(census.nbytes / _ITEM_BYTES_PER_ROUTE, compared / _CANDIDATES_PER_ROUTE), 1)
-    parcels = _parcels(tables, grouped, census, routes, destinations, listing)
+    parcels = _parcels(tables, grouped.df, census, routes, destinations, listing)
     return Candidates(parcels, destinations, report, grouped)
 
 

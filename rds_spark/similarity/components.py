@@ -26,8 +26,8 @@ def send_edges(edges: Longs, routes: int) -> Messages:
     return scatter_pairs(components.both_ways(edges), routes)
 
 
-def connect(held: DataFrame, routes: int, edges: int) -> tuple[DataFrame, DataFrame]:
-    """Return each ref that has an edge with the least ref of its component, and what to release afterwards.
+def connect(held: engine.Held, routes: int, edges: int) -> tuple[DataFrame, engine.Held]:
+    """Return each ref that has an edge with the least ref of its component, and what to close afterwards.
 
     The first is lazy. `held` is used up.
     """
@@ -40,13 +40,13 @@ def connect(held: DataFrame, routes: int, edges: int) -> tuple[DataFrame, DataFr
         return (_columns(components.star_labels(np.concatenate(list(inbox)))) for inbox in inboxes)
 
     if edges <= EDGES_IN_ONE_TASK:
-        return conclude(held, 1, at_once, LABELS), held
+        return conclude(held.df, 1, at_once, LABELS), held
     wider = max(routes, routes_for(edges, _EDGES_PER_ROUTE))
     stars, held = _stars(held, routes, wider)
     return conclude(stars, wider, of_stars, LABELS), held
 
 
-def _stars(held: DataFrame, first_routes: int, routes: int) -> tuple[DataFrame, DataFrame]:
+def _stars(held: engine.Held, first_routes: int, routes: int) -> tuple[DataFrame, engine.Held]:
     """Take star steps until one finds nothing but stars. It takes O(log^2 n) of them, and usually log n."""
 
     def large(inboxes: Inboxes) -> Messages:
@@ -59,11 +59,11 @@ def _stars(held: DataFrame, first_routes: int, routes: int) -> tuple[DataFrame, 
         for inbox in inboxes:
             yield from send_edges(components.small_star(np.concatenate(list(inbox))), routes)
 
-    replies = relay(held, first_routes, large)
+    replies = relay(held.df, first_routes, large)
     while True:
         earlier, (held, unsettled) = held, hold(replies, routes, Effort, 1)
-        engine.release(earlier)
-        messages = relay(held, routes, small)
+        earlier.close()
+        messages = relay(held.df, routes, small)
         if not unsettled.edges:
             return messages, held
         replies = relay(messages, routes, large)

@@ -16,7 +16,7 @@ from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.verification import Effort, Verifier
 from rds_spark.similarity.candidates import Goal, candidates
 from rds_spark.similarity.components import LABELS, REF, ROOT, connect, send_edges
-from rds_spark.similarity.exchange import NOTE, Inboxes, Messages, hold, relay, settled
+from rds_spark.similarity.exchange import NOTE, Inboxes, Messages, hold, relay
 from rds_spark.similarity.ordering import Keep, Ordered
 from rds_spark.similarity.report import PairReport, reported, warn_cut_short
 from rds_spark.similarity.tables import Table, ref_of
@@ -56,7 +56,7 @@ def near_duplicates(
         engine.require_new(ids.toDF(name), output)
         smallest = F.min("id").over(Window.partitionBy(ROOT)).alias("smallest")
         with clusters_of(table, goal) as (labels, report):
-            clusters = settled(labelled(ids, "id", labels, "inner").select(REF, smallest))
+            clusters = engine.materialize(labelled(ids, "id", labels, "inner").select(REF, smallest)).df
     rows = labelled(ids, "id", few(clusters, 2 * (report.edges or 0)))
     return reported(rows.select(F.col("id").alias(name), F.coalesce("smallest", "id").alias(output)), report)
 
@@ -106,7 +106,7 @@ class Clustered:
 
     df: DataFrame
     id: str
-    ranks: DataFrame
+    ranks: engine.Held
     report: PairReport
 
     @classmethod
@@ -134,10 +134,11 @@ class Clustered:
     def among(cls, rows: Ordered, table: Table, goal: Goal, banding: Banding | None = None) -> "Clustered":
         """Cluster `table`, which has the ids of `rows`."""
         with clusters_of(table, goal, banding) as (labels, report):
-            return cls(rows.df, rows.id, settled(_ranked(rows.held, rows.id, labels, rows.order)), report)
+            ranks = engine.materialize(_ranked(rows.held, rows.id, labels, rows.order))
+        return cls(rows.df, rows.id, ranks, report)
 
     def survivors(self) -> DataFrame:
-        losers = few(self.ranks.where(F.col(RANK) > 1).select(REF), self.report.edges or 0)
+        losers = few(self.ranks.df.where(F.col(RANK) > 1).select(REF), self.report.edges or 0)
         return labelled(self.df, self.id, losers, "left_anti")
 
 
@@ -159,10 +160,10 @@ def clusters_of(
     with contextlib.ExitStack() as cleanup:
         if found.parcels is not None:
             held, effort = hold(relay(found.parcels, routes, verify), routes, Effort, 1)
-            engine.release(found.memberships)
+            found.memberships.close()
             if effort.edges:
                 labels, held = connect(held, routes, effort.edges)
-            cleanup.callback(engine.release, held)
+            cleanup.callback(held.close)
         if effort.cut_short:
             warn_cut_short(effort.cut_short)
         report = dataclasses.replace(

@@ -11,7 +11,6 @@ from pyspark.sql.types import StructType
 
 from rds_spark import engine
 from rds_spark.engine import wire
-from rds_spark.engine.columns import arrow_type
 from rds_spark.engine.source import Batches, Task
 from rds_spark.engine.tree import MAX_TASKS, fold_tree, task_limit
 from rds_spark.engine.worker import run_task
@@ -55,33 +54,22 @@ def conclude(
     schema: StructType,
 ) -> DataFrame:
     """Deliver messages, and return the rows whose columns `handle` makes of them."""
-    fields = pa.schema([(field.name, arrow_type(field.dataType)) for field in schema])
 
     def tabulate(_: int, batches: Batches) -> Batches:
-        for columns in handle(_inboxes(batches)):
-            arrays = [column.cast(field.type) for column, field in zip(columns, fields, strict=True)]
-            yield pa.RecordBatch.from_arrays(arrays, schema=fields)
+        return (pa.record_batch(columns, schema.names) for columns in handle(_inboxes(batches)))
 
     return _deliver(messages, routes, tabulate, schema)
 
 
-def hold(messages: DataFrame, routes: int, zero: Callable[[], S], size: int) -> tuple[DataFrame, S]:
-    """Compute the replies of a `relay` now, and keep them until `engine.release`.
+def hold(messages: DataFrame, routes: int, zero: Callable[[], S], size: int) -> tuple[engine.Held, S]:
+    """Compute the replies of a `relay` now.
 
     Return them, and their notes merged: summaries like `zero()`.
     """
     with engine.own_errors():
-        held = engine.materialize(messages, ordered=True)
-        notes = fold_tree(held.sparkSession, _Notes(held, routes), lambda _: _Merged(zero()), size)
+        held = engine.materialize(messages, eager=False, ordered=True)
+        notes = fold_tree(messages.sparkSession, _Notes(held.df, routes), lambda _: _Merged(zero()), size)
     return held, notes.summary
-
-
-def settled(df: DataFrame) -> DataFrame:
-    """Compute rows now and keep them, so that what they came from can be released."""
-    with engine.own_errors():
-        held = engine.materialize(df)
-        held.count()
-    return held
 
 
 def _deliver(messages: DataFrame, routes: int, task: Task, schema: StructType) -> DataFrame:

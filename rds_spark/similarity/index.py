@@ -14,13 +14,11 @@ from rds_spark import engine
 from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.readers import SetReader, StoredReader, stored
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.engine.columns import arrow_type
 from rds_spark.engine.source import Batches
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
 from rds_spark.similarity.candidates import Candidates, Goal, candidates
 from rds_spark.similarity.components import REF, ROOT
 from rds_spark.similarity.duplicates import RANK, Clustered, few, labelled
-from rds_spark.similarity.exchange import settled
 from rds_spark.similarity.index_store import ATTEMPTS, Store, stored_id_type, stored_schema
 from rds_spark.similarity.ordering import Keep, Ordered
 from rds_spark.similarity.pairs import verified
@@ -102,7 +100,7 @@ class DuplicateIndex:
         added at the same time take effect one after the other.
         """
         survivors, clustered = self.admit(df, keep=keep)
-        engine.release(clustered.ranks)
+        clustered.ranks.close()
         return survivors
 
     def admit(self, df: DataFrame, *, keep: Keep = None) -> tuple[DataFrame, Clustered]:
@@ -134,8 +132,7 @@ class DuplicateIndex:
 
     def _admit(self, rows: Ordered) -> tuple[DataFrame, Clustered]:
         table, hashed_with = self._table_of(rows.df, is_held=True), self._hashing
-        hashed = self._hashed(table)
-        try:
+        with self._hashed(table) as hashed:
             clustered = Clustered.among(rows, self._stored_table(hashed, 0), self._goal, self._banding)
             if not self._exists:
                 if table.kind == NO_VECTORS:  # Nothing can match, and their length is yet unknown.
@@ -146,8 +143,6 @@ class DuplicateIndex:
                     return self._admit(rows)
                 self._require_fit(table)
             dropped = self._store_new(hashed, clustered).toDF(_DROPPED_ID)
-        finally:
-            engine.release(hashed)
         survivors = rows.df.join(dropped, engine.column(rows.df, rows.id) == F.col(_DROPPED_ID), "left_anti")
         return reported(survivors, clustered.report), clustered
 
@@ -155,7 +150,8 @@ class DuplicateIndex:
         """Store the rows that win, and return the ids of those that do not survive."""
         for _ in range(ATTEMPTS):
             head = self._store.head()
-            unwanted = self._unwanted(hashed, self._store.read(head.version), clustered)
+            held = self._unwanted(hashed, self._store.read(head.version), clustered)
+            unwanted = held.df
             changed = F.min(F.when(F.col("digest") != F.col("stored"), F.col("id")))
             ((count, changed_id),) = unwanted.agg(F.count("*"), changed).collect()
             if changed_id is not None:
@@ -166,10 +162,10 @@ class DuplicateIndex:
             new = hashed.join(few(unwanted.select("id"), count), "id", "left_anti")
             if count == clustered.report.rows or self._store.append(new, head):
                 return few(unwanted.where(F.col("stored").isNull()).select("id"), count)
-            engine.release(unwanted)
+            held.close()
         raise self._store.too_busy()
 
-    def _unwanted(self, hashed: DataFrame, held: DataFrame, clustered: Clustered) -> DataFrame:
+    def _unwanted(self, hashed: DataFrame, held: DataFrame, clustered: Clustered) -> engine.Held:
         """Return the rows not to store: all of a cluster that touches the index, and the others' losers.
 
         Each has its id, its digest, and the digest that is `stored` under that id, if any.
@@ -182,9 +178,9 @@ class DuplicateIndex:
         touches = F.col("stored").isNotNull() | F.col("is_matched").isNotNull()
         cluster = Window.partitionBy(ROOT, F.when(F.col(ROOT).isNull(), F.col("id")))
         is_unwanted = F.max(touches).over(cluster) | (F.col(RANK) > 1)
-        judged = labelled(rows, "id", clustered.ranks).withColumn("is_unwanted", is_unwanted)
-        unwanted = settled(judged.where("is_unwanted").select("id", "digest", "stored"))
-        engine.release(found.memberships)
+        judged = labelled(rows, "id", clustered.ranks.df).withColumn("is_unwanted", is_unwanted)
+        unwanted = engine.materialize(judged.where("is_unwanted").select("id", "digest", "stored"))
+        found.memberships.close()
         return unwanted
 
     def _pairs(self, batch: Table, held: DataFrame) -> tuple[DataFrame, Candidates]:
@@ -250,21 +246,16 @@ class DuplicateIndex:
     def _no_rows(self, batch: Table) -> DataFrame:
         return self._store.spark.createDataFrame([], stored_schema(batch.id_type))
 
-    def _hashed(self, table: Table) -> DataFrame:
+    def _hashed(self, table: Table) -> engine.Held:
         """Return the rows as the index stores them. Their text is read this once."""
         reader, banding, seed = table.decoder.reader, self._banding, self._goal.seed
         assert isinstance(reader, SetReader)
         schema = stored_schema(table.id_type)
-        types = [arrow_type(field.dataType) for field in schema]
 
         def hash_rows(_: int, batches: Batches) -> Batches:
             for batch in batches:
                 columns = [batch.column("id"), *stored(reader.tokens(batch.column("item")), banding, seed)]
-                yield pa.RecordBatch.from_arrays(
-                    [it.cast(to) for it, to in zip(columns, types, strict=True)], schema.names
-                )
+                yield pa.record_batch(columns, schema.names)
 
-        with engine.own_errors():
-            return engine.materialize(
-                engine.map_rows(table.df, {"id": "id", "item": "item"}, hash_rows, schema)
-            )
+        rows = engine.map_rows(table.df, {"id": "id", "item": "item"}, hash_rows, schema)
+        return engine.materialize(rows, eager=False)

@@ -56,5 +56,5 @@ class Ordered:
             widened.orderBy(*order).schema  # noqa: B018
         except AnalysisException as error:
             raise ParameterError(f"Cannot sort by keep: {str(error).splitlines()[0]}") from None
-        held = engine.snapshot(widened)
+        held = engine.stabilize(widened).df
         return cls(held, held.drop(*added) if added else held, id, name, order)

@@ -87,7 +87,7 @@ class Table:
     ) -> "Table":
         require_columns(df, id, col)
         narrow = select(df, [id, col]).toDF("id", "item")
-        narrow = narrow if is_held else engine.snapshot(narrow)
+        narrow = narrow if is_held else engine.stabilize(narrow).df
         reader, kind, width = reader_of(narrow, str(col), metric, shingling)
         table = cls(narrow, Decoder(id, reader, side), kind, width)
         if " collate " in table.id_type.simpleString():  # Equal ids may then differ in their hashes.

@@ -12,8 +12,7 @@ from rds_spark import engine
 from rds_spark.core.keys import KeyType
 from rds_spark.core.parameters import one_of, whole_number
 from rds_spark.engine.columns import select
-from rds_spark.engine.snapshots import sure_snapshot
-from rds_spark.errors import ParameterError
+from rds_spark.errors import ParameterError, StorageError
 from rds_spark.sketching.build import sketch
 from rds_spark.sketching.keys import part_hash, type_name
 from rds_spark.sketching.prefilter import Prefilter
@@ -44,12 +43,12 @@ def bloom_join(
     how, names = one_of("how", _plain_name(how), ("inner", "semi", "anti")), _names(on)
     capacity = None if capacity is None else whole_number("capacity", capacity, 1)
     key_type = _shared_key_type(left, right, names)
-    # Whatever is read twice must have the same rows both times.
-    held_right = sure_snapshot(right) if key_type else None
-    held_left = sure_snapshot(left) if how == "anti" and held_right is not None else left
-    if held_left is None or held_right is None:
+    if not key_type or right.isStreaming or (how == "anti" and left.isStreaming):
         return left.join(right, names, how)
-    left, right = held_left, held_right
+    try:  # Whatever is read twice must have the same rows both times.
+        right, left = engine.stabilize(right).df, engine.stabilize(left).df if how == "anti" else left
+    except StorageError:
+        return left.join(right, names, how)
     left_key, right_key = ([engine.column(table, name) for name in names] for table in (left, right))
     capacity = capacity or math.ceil(sketch(right, minhash(names)).distinct_count().value)
     keys = Prefilter(right, _key_hash(right_key, key_type), capacity)

@@ -5,6 +5,7 @@ from pyspark import TaskContext
 from pyspark.errors import PythonException
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
+from pyspark.sql import types as T
 from pyspark.sql.types import LongType
 
 import rds_spark as rds
@@ -36,7 +37,7 @@ def listing():
 def test_partials_merge_in_partition_order(spark, as_on_a_cluster, size):
     result = engine.Rows(spark.range(0, 5, 1, 9), {"x": "id"}).fold(listing(), size=size)
     assert result.values == [0, 1, 2, 3, 4]
-    assert result.partitions == list(range(9))
+    assert result.partitions == [1, 3, 5, 7, 8]  # those that have rows
 
 
 def test_a_summary_larger_than_the_result_limit_arrives_in_pieces(spark, monkeypatch):
@@ -151,3 +152,35 @@ def test_the_error_of_a_lazy_result_is_recovered(spark):
         engine.with_column(spark.range(1), {"x": "id"}, refuse, "y", LongType()).collect()
     cause = engine.deliberate_cause(failure.value)
     assert (type(cause), str(cause)) == (rds.LimitError, "Too much.")
+
+
+def test_partitions_know_their_numbers_without_a_task_context(spark, as_on_a_cluster):
+    def number_rows(partition, batches):
+        return (pa.record_batch([pa.repeat(partition, len(it))], ["p"]) for it in batches)
+
+    def number_column(partition):
+        return lambda batch: pa.repeat(partition, len(batch))
+
+    df, schema = spark.range(0, 4, 1, 4), T.StructType([T.StructField("p", T.IntegerType())])
+    mapped = engine.map_rows(df, {"id": "id"}, number_rows, schema)
+    widened = engine.with_column(df, {"id": "id"}, number_column, "p", T.IntegerType())
+    for numbered in (mapped, widened):  # In one task, its context says 0 for all of them.
+        assert [row.p for row in numbered.coalesce(1).collect()] == [0, 1, 2, 3]
+
+
+def test_batches_pass_sparks_check_of_their_schema(spark, tmp_path):
+    vectors = [(id, Vectors.dense([id, id % 3]), f"text {id % 5}") for id in range(20)]
+    spark.createDataFrame(vectors, ["id", "x", "text"]).write.parquet(str(tmp_path / "t"))
+    df, check = (
+        spark.read.parquet(str(tmp_path / "t")),
+        "spark.sql.execution.arrow.pyspark.validateSchema.enabled",
+    )
+    spark.conf.set(check, "true")
+    try:
+        assert rds.sketch(df.where("id > 4"), rds.minhash("id")).distinct_count().value == 15
+        assert rds.aggregate(df, by="text", n=rds.count(), ids=rds.minhash("id")).count() == 5
+        assert sum(row.leverage for row in rds.leverage_scores(df, "x").collect()) == pytest.approx(3)
+        assert rds.sample_rows(df, "x", 20).count() == 20
+        assert len(rds.similar_pairs(df, "id", "text").collect()) == 30
+    finally:
+        spark.conf.unset(check)

@@ -72,8 +72,8 @@ class DirectScan(Source):
         numbers, shares = self._share_out(max_tasks)
         request, assembly = self._request, self._assembly
 
-        def scan(_: int, batches: Batches) -> Batches:
-            for number in _numbers(batches):
+        def scan(number: int, batches: Batches) -> Batches:
+            for _ in batches:  # Its one row. Spark kills a worker with unread input.
                 arrays = Reader(request, assembly.dictionary_positions).read(splits.unpack(shares[number]))
                 yield from task(number, map(assembly, arrays))
 
@@ -92,8 +92,8 @@ class DirectScan(Source):
         numbers, shares = self._share_out(local_slots(self._spark) or _CHECKING_TASKS)
         request = self._request
 
-        def check(_: int, batches: Batches) -> Batches:
-            for number in _numbers(batches):
+        def check(number: int, batches: Batches) -> Batches:
+            for _ in batches:
                 try:
                     Reader(request).check(splits.unpack(shares[number]))
                 except ScanSurprise as surprise:
@@ -103,13 +103,8 @@ class DirectScan(Source):
             raise ScanSurprise(row.surprise)
 
     def _share_out(self, max_tasks: int) -> tuple[DataFrame, list[bytes]]:
-        """Return one partition for each task, holding its number, and the packed pieces of each."""
+        """Return a partition of one row for each task, and the packed pieces of each."""
         if max_tasks not in self._shares:
             shares = [splits.pack(pieces) for pieces in splits.split(self._files, max_tasks)]
             self._shares[max_tasks] = self._spark.range(0, len(shares), 1, len(shares)), shares
         return self._shares[max_tasks]
-
-
-def _numbers(batches: Batches) -> list[int]:
-    """The task's number is data, since a later union or coalesce renumbers Spark's partitions."""
-    return [number for batch in batches for number in batch.column(0).to_pylist()]

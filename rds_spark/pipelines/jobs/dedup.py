@@ -60,7 +60,7 @@ def dedup(
         df, held = open_index(run, index, id, column, options)
         kept, found = held.admit(df, keep=_order(keep))
 
-    sizes = found.ranks.groupBy(ROOT).count()
+    sizes = found.ranks.df.groupBy(ROOT).count()
     ((clusters, members, largest),) = sizes.agg(F.count("*"), F.sum("count"), F.max("count")).collect()
     within = (members or 0) - clusters
     removed = within if index is None else found.report.rows - kept.count()
@@ -116,7 +116,7 @@ def _sort_order(key: str) -> Column:
 def _examples(found: Clustered, sizes: DataFrame, column: str, count: int) -> list[dict[str, Any]]:
     """Return the first two rows of the largest clusters."""
     largest = dict(map(tuple, sizes.orderBy(F.desc("count"), ROOT).limit(count).collect()))
-    chosen = found.ranks.where(F.col(ROOT).isin(list(largest)) & (F.col(RANK) <= 2)).hint("broadcast")
+    chosen = found.ranks.df.where(F.col(ROOT).isin(list(largest)) & (F.col(RANK) <= 2)).hint("broadcast")
     excerpt = F.substring(engine.column(found.df, column).cast("string"), 1, _EXCERPT)
     rows = labelled(found.df, found.id, chosen, "inner").select(
         ROOT, RANK, engine.column(found.df, found.id), excerpt

@@ -143,11 +143,11 @@ def _captured(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFra
 
 def _copied(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFrame, dict[str, Any]]:
     """Like `_captured`, through files."""
-    folder = spilling.Copy(stream.sparkSession.range(0), ordered=False)
+    folder = spilling.ScratchFolder(stream.sparkSession)
     cleanup.callback(folder.delete)
-    path = f"{folder.path}/rows"
+    path = f"{folder.location.name}/rows"
     offset = _drain(
-        stream.writeStream.options(path=path, checkpointLocation=f"{folder.path}/checkpoint").format(
+        stream.writeStream.options(path=path, checkpointLocation=f"{folder.location.name}/checkpoint").format(
             "parquet"
         )
     )

@@ -131,7 +131,7 @@ class SketchTable:
             raise TypesChanged
         definition = self._definition
         position = {**position, "after": self.position and self.position["run"]}
-        with held(sketches) as new:
+        with engine.materialize(sketches, eager=False) as new:
             touched = new.select(*map(engine.quoted, definition.groups_of(new)))
             old = self.rows
             if replacing is not None:
@@ -167,16 +167,6 @@ class SketchTable:
             raise StorageError(
                 f"Something else wrote to {self} meanwhile ({intrusion}). RESTORE it to the version before."
             )
-
-
-@contextlib.contextmanager
-def held(df: DataFrame) -> Iterator[DataFrame]:
-    """Compute `df` only once inside the block."""
-    once = engine.materialize(df)
-    try:
-        yield once
-    finally:
-        engine.release(once)
 
 
 def _trace(

@@ -15,7 +15,7 @@ from rds_spark.sketching.incremental import losses
 from rds_spark.sketching.incremental.definition import GROUP, Definition
 from rds_spark.sketching.incremental.effects import ADDING, PERHAPS_ADDING, REMOVING, Effect, effect_of
 from rds_spark.sketching.incremental.source import RETYPED, Addition, CannotUpdate, Source
-from rds_spark.sketching.incremental.table import Position, SketchTable, TypesChanged, held, until_committed
+from rds_spark.sketching.incremental.table import Position, SketchTable, TypesChanged, until_committed
 from rds_spark.sketching.specs import Spec
 
 OnDelete: TypeAlias = Literal["keep", "rebuild"]
@@ -184,7 +184,9 @@ class _Run:
         appended = definition.aggregate(added.rows)
         if not self.table.fits(appended):
             raise TypesChanged
-        with held(losses.rewritten_groups(definition, source, added.commits)) as groups:
+        with engine.materialize(
+            losses.rewritten_groups(definition, source, added.commits), eager=False
+        ) as groups:
             lossy = groups.where("removed").select(GROUP)
             if position["kept"]:
                 before = definition.aggregate(source.read(position["source"]["version"]))
@@ -207,7 +209,10 @@ class _Run:
                 f"{table} must be rebuilt, since {reason}, and with other types. That would drop any deleted "
                 'rows that it holds: to allow it, pass on_delete="rebuild".'
             )
-        with held(sketches) as fresh, held(losses.shortfalls(definition, table.rows, fresh)) as short:
+        with (
+            engine.materialize(sketches, eager=False) as fresh,
+            engine.materialize(losses.shortfalls(definition, table.rows, fresh), eager=False) as short,
+        ):
             first = short.orderBy("gone").first()
             if first and self.on_delete is None:
                 raise DataError(

@@ -1,19 +1,16 @@
-"""Holding a DataFrame's rows still, for a lazy result that was computed from an earlier pass over them."""
+"""Proving that a plan gives the same rows twice, and pinning its tables to their present files."""
 
 import contextlib
 import re
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
-from rds_spark.engine.columns import require_batch
 from rds_spark.engine.direct.jvm import class_name, items
 from rds_spark.engine.direct.listings import UNLISTED_DELTA
 from rds_spark.engine.direct.rewriting import arguments, with_index, with_leaves
 from rds_spark.engine.session import is_connect
-from rds_spark.engine.spilling import Copy
 
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _FILES = "org.apache.spark.sql.execution.datasources."
@@ -30,83 +27,21 @@ _ORDER_FREE = {
 _AGGREGATE_FUNCTION = re.compile(r'"class":"[\w.]*\.(?:aggregate\.(\w+)|\w*(?:UDAF|Aggregator))"')
 _EXACT_AGGREGATES = {"AggregateExpression", "Count", "Min", "Max", "Sum"}
 
-_releases: weakref.WeakKeyDictionary[DataFrame, Callable[[], object]] = weakref.WeakKeyDictionary()
-
 
 class _Unrepeatable(Exception):
     """Nothing proves that the plan gives the same rows twice."""
 
 
-def snapshot(df: DataFrame, *, ordered: bool = False) -> DataFrame:
-    """Return a DataFrame that has the same rows each time it is read, or raise an error that names scratch=.
-
-    That is `df` itself if its rows are provably repeatable, else `df` with its tables pinned to their present
-    files, else what `materialize` gives.
-    """
-    require_batch(df)
-    held = _without_copy(df)
-    return materialize(df, ordered=ordered) if held is None else held
-
-
-def sure_snapshot(df: DataFrame) -> DataFrame | None:
-    """Like `snapshot`, but None where it would take the scratch folder."""
-    if df.isStreaming:
-        return None
-    held = _without_copy(df)
-    return _checkpointed(df) if held is None else held
-
-
-def materialize(df: DataFrame, *, ordered: bool = False) -> DataFrame:
-    """Return the rows of `df`, computed only once: in a local checkpoint, or else in the scratch folder.
-
-    A cache would not do: Spark silently computes it again after a loss, or a write to its table.
-    Files have partitions of their own. With `ordered`, each of those of `df` stays whole and in order.
-    """
-    held = _checkpointed(df)
-    if held is None:
-        copy = Copy(df, ordered=ordered)
-        held = copy.rows
-        _releases[held] = copy.delete
-    return held
-
-
-def release(held: DataFrame) -> None:
-    """Free what was stored for `held`, which nothing may read afterwards, even as part of a plan.
-
-    Without this a checkpoint goes when nothing refers to it, and a copy with its `scratch` block or Python.
-    """
-    _releases.pop(held, lambda: None)()
-
-
-def _without_copy(df: DataFrame) -> DataFrame | None:
-    if df in _releases:
-        return df
+def pinned(df: DataFrame) -> DataFrame | None:
+    """Return `df` with its tables pinned, or None if that would not make its rows repeatable."""
     if not is_connect(df.sparkSession):
         with contextlib.suppress(Exception):  # `_Unrepeatable`, or a Spark build whose classes differ
             return _pinned(df)
     return None
 
 
-def _checkpointed(df: DataFrame) -> DataFrame | None:
-    try:
-        held = df.localCheckpoint(eager=False)
-    except Exception:
-        if _allows_checkpoints(df.sparkSession):  # A checkpoint runs its plan's shuffles, and one failed.
-            raise
-        return None
-    _releases[held] = _checkpoint_release(held)
-    return held
-
-
-def _allows_checkpoints(spark: SparkSession) -> bool:
-    try:
-        spark.range(0).localCheckpoint(eager=False)
-    except Exception:  # Platforms refuse with errors of their own.
-        return False
-    return True
-
-
-def _checkpoint_release(held: DataFrame) -> Callable[[], object]:
+def checkpoint_release(held: DataFrame) -> Callable[[], object]:
+    """Return the function that frees the blocks of a local checkpoint."""
     if is_connect(held.sparkSession):
         return lambda: None  # The client tells the server once the plan is garbage.
     dataset = held._jdf
