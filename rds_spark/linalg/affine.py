@@ -14,6 +14,7 @@ from rds_spark import engine
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.decoding import wrong_length
 from rds_spark.core.matrix.encoding import Encoding
+from rds_spark.engine import failures
 from rds_spark.errors import DataError
 from rds_spark.linalg.features import DOUBLE, DOUBLES, length_of, require_encodable, with_values
 from rds_spark.linalg.model import affine
@@ -22,7 +23,6 @@ _ONE_OUTPUT = "org.apache.spark.ml.regression.LinearRegressionModel"
 _MANY_OUTPUTS = (
     "org.apache.spark.ml.classification.LogisticRegressionModel"  # Its raw predictions are Wx + b.
 )
-_RAISED = f"\n{DataError.__module__}.{DataError.__name__}: "  # as `engine.deliberate_cause` finds it
 
 
 def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any, output: str) -> DataFrame:
@@ -83,8 +83,9 @@ def _vector(field: T.StructField, encoding: Encoding) -> Column:
     if isinstance(field.dataType, T.ArrayType):
         vector = array_to_vector(row)
         is_absent = F.array_contains(row, math.nan).isNull()  # A search that fails is null beside a null.
-    before, after = wrong_length(encoding.columns[0], "\0", encoding.width).rsplit("\0", 1)
-    complaint = F.concat(F.lit(_RAISED + before), F.format_number(length, 0), F.lit(after + "\n"))
+    error = DataError(wrong_length(encoding.columns[0], "\0", encoding.width))
+    before, after = failures.encode(error).rsplit("\0", 1)
+    complaint = F.concat(F.lit(before), F.format_number(length, 0), F.lit(after))
     return (
         F.when(row.isNotNull() & (length != encoding.width), F.raise_error(complaint))
         .when(is_absent, array_to_vector(F.array_repeat(F.lit(math.nan), encoding.width)))
