@@ -5,6 +5,7 @@ a pandas UDF would turn longs beside a null into floats and timestamps into wall
 as text.
 """
 
+import contextlib
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -15,10 +16,13 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StructType
 
+from rds_spark.engine.session import is_connect
 from rds_spark.engine.worker import freeze_imports
 from rds_spark.errors import ParameterError
 
 ArrayFunction: TypeAlias = Callable[..., pa.Array]
+TypeCheck: TypeAlias = Callable[[Sequence[str]], None]
+"""Gets the SQL types of a call's arguments, and raises an `RdsError` to refuse them."""
 
 _F: Any = F  # Spark's stubs admit only some result types
 _PARSED_AS = {
@@ -68,7 +72,9 @@ def aggregate_column(name: str, function: ArrayFunction, arguments: Sequence[Col
     return _F.pandas_udf(hinted, BinaryType())(*_as_text(arguments))
 
 
-def register_scalar(spark: SparkSession, name: str, function: ArrayFunction, result: DataType) -> None:
+def register_scalar(
+    spark: SparkSession, name: str, function: ArrayFunction, result: DataType, check: TypeCheck | None = None
+) -> None:
     """Register a SQL function. SQL's arguments cannot be wrapped, so before Spark 4.1 it goes row by row."""
 
     def one_row(*values: Any) -> Any:
@@ -76,14 +82,45 @@ def register_scalar(spark: SparkSession, name: str, function: ArrayFunction, res
         return function(*arrays)[0].as_py()
 
     if has_arrow_udfs():
-        spark.udf.register(name, _F.arrow_udf(_hinted(name, function, pa.Array, pa.Array), result))
+        _register(spark, name, _F.arrow_udf(_hinted(name, function, pa.Array, pa.Array), result), check)
     else:
-        spark.udf.register(name, F.udf(one_row, result, useArrow=False))
+        _register(spark, name, F.udf(one_row, result, useArrow=False), check)
 
 
-def register_aggregate(spark: SparkSession, name: str, function: ArrayFunction) -> None:
+def register_aggregate(
+    spark: SparkSession, name: str, function: ArrayFunction, check: TypeCheck | None = None
+) -> None:
     """Register a binary SQL aggregate, which needs `has_arrow_udfs`."""
-    spark.udf.register(name, _arrow_aggregate(name, function))
+    _register(spark, name, _arrow_aggregate(name, function), check)
+
+
+def _register(spark: SparkSession, name: str, udf: Any, check: TypeCheck | None) -> None:
+    """Arrow carries no collation, so only Spark's analyzer can tell one. Connect cannot reach that."""
+    registered: Any = spark.udf.register(name, udf)
+    if check is None or not hasattr(F, "collate") or is_connect(spark):
+        return
+    from py4j.protocol import Py4JError  # a Connect client lacks both
+    from pyspark.java_gateway import ensure_callback_server_started
+
+    with contextlib.suppress(Py4JError):  # the platform guards its JVM
+        registry = spark._jsparkSession.sessionState().functionRegistry()
+        builder = _CheckedBuilder(getattr(registered, "_unwrapped", registered)._judf, check)
+        ensure_callback_server_started(spark.sparkContext._gateway)
+        registry.createOrReplaceTempFunction(name, builder, "python_udf")
+
+
+class _CheckedBuilder:
+    """The analyzer calls it with the resolved arguments of each call of a SQL function."""
+
+    def __init__(self, udf: Any, check: TypeCheck) -> None:
+        self._udf, self._check = udf, check
+
+    def apply(self, arguments: Any) -> Any:
+        self._check([arguments.apply(at).dataType().catalogString() for at in range(arguments.size())])
+        return self._udf.builder(arguments)
+
+    class Java:
+        implements = ("scala.Function1",)
 
 
 def _arrow_aggregate(name: str, function: ArrayFunction) -> Any:

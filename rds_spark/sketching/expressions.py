@@ -12,16 +12,12 @@ from rds_spark import engine
 from rds_spark.core.sketches.base import Sketch
 from rds_spark.core.sketches.column import joined
 from rds_spark.core.sketches.layout import Layout
-from rds_spark.engine import udfs
+from rds_spark.engine import failures, udfs
 from rds_spark.errors import ParameterError
 from rds_spark.sketching import lookups
-from rds_spark.sketching.keys import KeyColumns, listed
+from rds_spark.sketching.keys import COLLATED_KEY, COLLATED_TYPE, KeyColumns, listed
 
 SketchLike: TypeAlias = Sketch[Any] | engine.ColumnLike
-
-_COLLATED = (
-    "A key with a collation other than UTF8_BINARY would match wrongly. Normalize it, and collate it so."
-)
 
 
 def as_column(wanted: engine.ColumnLike) -> Column:
@@ -33,8 +29,11 @@ def as_column(wanted: engine.ColumnLike) -> Column:
 
 def key_columns(key: KeyColumns) -> list[Column]:
     """Guard the key's columns against collations, which Python cannot see. The optimizer folds the guard."""
-    columns = map(as_column, listed(key))
-    return [F.when(F.typeof(x).contains(" collate "), F.raise_error(_COLLATED)).otherwise(x) for x in columns]
+    columns, refusal = (
+        map(as_column, listed(key)),
+        F.raise_error(failures.encode(ParameterError(COLLATED_KEY))),
+    )
+    return [F.when(F.typeof(x).rlike(COLLATED_TYPE), refusal).otherwise(x) for x in columns]
 
 
 def over_sketches(

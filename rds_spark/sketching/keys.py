@@ -15,6 +15,13 @@ from rds_spark.errors import ParameterError
 
 KeyColumns: TypeAlias = engine.ColumnLike | Sequence[engine.ColumnLike]
 
+COLLATED_TYPE = r" collate (?!UTF8_BINARY\b)"
+"""Found in the name of a type whose equal strings can differ in their bytes."""
+COLLATED_KEY = (
+    "A key with a collation other than UTF8_BINARY would match wrongly. Normalize its text, and collate "
+    "it as UTF8_BINARY."
+)
+
 _TYPE_NAMES = {
     T.IntegralType: "long",
     T.FloatType: "double",

@@ -1,7 +1,8 @@
 """The column functions and aggregates, registered for SQL."""
 
 import functools
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -18,6 +19,7 @@ from rds_spark.core.sketches.minhash import CONFIDENCE
 from rds_spark.engine import udfs
 from rds_spark.errors import ParameterError
 from rds_spark.sketching import lookups, specs
+from rds_spark.sketching.keys import COLLATED_KEY, COLLATED_TYPE
 
 _BOUNDS = from_arrow_type(lookups.BOUNDS)
 _ARITY = {"distinct_count": 1, "jaccard": 2, "containment": 2}
@@ -67,11 +69,21 @@ def register(spark: SparkSession, /, **sketches: Sketch[Any]) -> None:
             T.BinaryType(),
         )
     for name, (function, result) in scalars.items():
-        udfs.register_scalar(spark, f"rds_{name}", function, result)
+        is_probe = name.startswith(("might_contain", "frequency"))
+        udfs.register_scalar(spark, f"rds_{name}", function, result, _check_probe if is_probe else None)
     if udfs.has_arrow_udfs():
         udfs.register_aggregate(spark, "rds_merge_agg", lookups.merge_one)
         for name in _AGGREGATES:
-            udfs.register_aggregate(spark, f"rds_{name}_agg", functools.partial(_build, name))
+            udfs.register_aggregate(spark, f"rds_{name}_agg", functools.partial(_build, name), _check_keys)
+
+
+def _check_keys(types: Sequence[str]) -> None:
+    if any(re.search(COLLATED_TYPE, name) for name in types):
+        raise ParameterError(COLLATED_KEY)
+
+
+def _check_probe(types: Sequence[str]) -> None:
+    _check_keys(types[1:])
 
 
 def _operand(argument: pa.Array, named: Mapping[str, engine.Shared[Any]]) -> lookups.Operand:

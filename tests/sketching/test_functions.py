@@ -5,6 +5,7 @@ from pyspark.sql import functions as F
 
 import rds_spark as rds
 from rds_spark import functions as S
+from rds_spark.engine import own_errors
 from rds_spark.engine.udfs import has_arrow_udfs
 
 
@@ -106,9 +107,21 @@ def test_the_wrong_kind_or_key_type_is_an_error(spark):
 
 @pytest.mark.skipif(not hasattr(F, "collate"), reason="collations came with Spark 4")
 def test_a_collated_key_is_an_error(spark):
-    probe = S.might_contain(filled(rds.BloomFilter(9), ["a"]), F.collate(F.lit("A"), "UTF8_LCASE"))
-    with pytest.raises(Exception, match="UTF8_BINARY"):
-        spark.range(1).select(probe).collect()
+    seen = filled(rds.BloomFilter(9), ["a"])
+    rds.register(spark, seen=seen, counts=rds.CountMinSketch())
+    words = spark.sql("SELECT word COLLATE UTF8_LCASE AS word FROM VALUES ('a'), ('A') AS t(word)")
+    calls = [S.might_contain(seen, "word"), S.minhash_agg(F.struct("word"))]
+    calls += map(F.expr, ["rds_might_contain('seen', word)", "rds_frequency_bounds('counts', 1, word)"])
+    if has_arrow_udfs():
+        calls += map(F.expr, ["rds_minhash_agg(word)", "rds_bloom_agg(struct(1, word), capacity => 9)"])
+    for call in calls:
+        with pytest.raises(rds.ParameterError, match="collate it as UTF8_BINARY"), own_errors():
+            words.select(call).collect()
+    advised = "lower(word) COLLATE UTF8_BINARY"
+    probes = S.might_contain(seen, F.expr(advised)), F.expr(f"rds_might_contain('seen', {advised})")
+    assert words.select(*probes).collect() == [(True, True)] * 2
+    assert rds.sketch(words, rds.minhash(F.expr(advised))).distinct_count().value == 1
+    assert rds.bloom_join(words, words.where("ascii(word) = 97"), "word", "semi").count() == 2
 
 
 def test_sql_functions_answer_as_the_objects_do(spark, daily):
