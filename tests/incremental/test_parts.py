@@ -14,6 +14,10 @@ def merge(deleted, updated, inserted, files):
     return Commit(1, "MERGE", {}, {f"numTarget{name}": str(count) for name, count in rows.items()})
 
 
+def replace_where(**metrics):
+    return Commit(1, "WRITE", {"mode": "Overwrite", "predicate": "day = 1"}, metrics)
+
+
 @pytest.mark.parametrize(
     ("commit", "effect"),
     [
@@ -25,6 +29,13 @@ def merge(deleted, updated, inserted, files):
         (Commit(1, "RESTORE", {}, {}, is_blind_append=True), Effect.RESTORE),
         (Commit(1, "", {}, {}), Effect.UNKNOWN),
         (Commit(1, "MERGE", {}, {}), Effect.UNKNOWN),
+        (Commit(1, "Empty Commit", {}, {}, is_blind_append=True), Effect.NONE),
+        (Commit(1, "Deletion Vector Tombstones", {}, {}), Effect.NONE),
+        (replace_where(numRemovedFiles="0", numDeletedRows="0"), Effect.APPEND),
+        (replace_where(numRemovedFiles="1", numFiles="0"), Effect.DELETE),
+        (replace_where(numOutputRows="4", numCopiedRows="4"), Effect.DELETE),
+        (replace_where(numOutputRows="5", numCopiedRows="4"), Effect.REPLACE_WHERE),
+        (replace_where(), Effect.REPLACE_WHERE),
         (merge(0, 0, 5, 0), Effect.APPEND),
         (merge(0, 0, 5, 1), Effect.UPDATE),
         (merge(2, 0, 0, 1), Effect.DELETE),

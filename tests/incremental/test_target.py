@@ -221,3 +221,22 @@ def test_a_definition_is_text_and_a_filter_has_a_capacity(spark):
     ]:
         with pytest.raises(rds.ParameterError, match=match):
             rds.update_sketches(spark, "a", "b", **specs)
+
+
+@thorough
+def test_dropping_a_feature_of_either_table_is_upkeep(built):
+    for table in ("{target}", "{source}"):
+        built.sql(f"ALTER TABLE {table} SET TBLPROPERTIES (delta.columnMapping.mode = 'name')")
+        try:
+            built.sql(f"ALTER TABLE {table} DROP FEATURE columnMapping")
+        except Exception as error:  # older Delta removes the feature's traces, and then asks to wait
+            if "DELTA_FEATURE_DROP_WAIT_FOR_RETENTION_PERIOD" not in str(error):
+                raise
+        built.append(1)
+        assert not built.run().holds_deleted_rows
+        built.check(built.appended)
+
+
+def test_an_overfull_bloom_filter_is_a_limit(empty, first_run):
+    with pytest.raises(rds.LimitError, match="capacity"):
+        rds.update_sketches(empty.spark, first_run.source, empty.target, seen=rds.bloom("user", 1, 1e-9))

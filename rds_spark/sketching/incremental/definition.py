@@ -98,12 +98,7 @@ class Definition:
         """Keep the columns that are mentioned: Spark prunes none across the edge of a micro-batch."""
         if any(map(_ALL_COLUMNS.search, self._texts)):
             return rows
-        text = " ".join(self._texts).lower().replace("`", "")
-        mentioned = [
-            name
-            for name in rows.columns
-            if re.search(rf"(?<!\w){re.escape(name.lower().replace('`', ''))}(?!\w)", text)
-        ]
+        mentioned = _mentioned(rows, " ".join(self._texts))
         return rows.select(*map(engine.quoted, mentioned or rows.columns[:1]))
 
     def aggregate(self, rows: DataFrame) -> DataFrame:
@@ -140,6 +135,26 @@ class Definition:
         grouped = _with_group(self._chosen(rows), [_column(rows, text) for text in self.by])
         return grouped.select(GROUP, *(part.alias(f"part{at}") for at, part in enumerate(parts)))
 
+    def groups_in(self, rows: DataFrame, condition: str) -> list[Column]:
+        """Return the parts of GROUP that are made from a column which `condition` mentions."""
+        names = set(_mentioned(rows, condition))
+        return [
+            F.col(GROUP)[f"{GROUP}{at}"]
+            for at, text in enumerate(self.by)
+            if names & {*_mentioned(rows, text)}
+        ]
+
+    def meeting(self, sketches: DataFrame, condition: str) -> DataFrame | None:
+        """Return each GROUP that meets a condition on the source, or None if it needs other columns."""
+        plain = {text.lower() for text in self.by}
+        names = [engine.quoted(name) for name in self.groups_of(sketches) if name.lower() in plain]
+        groups = self.keyed(sketches).select(GROUP, *names)
+        try:
+            _ = groups.select(F.expr(condition)).schema  # a filter could reach the dropped columns
+        except AnalysisException:
+            return None
+        return groups.where(condition).select(GROUP)
+
     @property
     def _texts(self) -> list[str]:
         inputs = [text for spec in self.sketches.values() for text in _inputs(spec)]
@@ -152,6 +167,15 @@ class Definition:
 def session_zone(df: DataFrame) -> str:
     zone = str(df.sparkSession.conf.get("spark.sql.session.timeZone"))
     return "UTC" if _UTC.fullmatch(zone) else zone
+
+
+def _mentioned(rows: DataFrame, text: str) -> list[str]:
+    text = text.lower().replace("`", "")
+    return [
+        name
+        for name in rows.columns
+        if re.search(rf"(?<!\w){re.escape(name.lower().replace('`', ''))}(?!\w)", text)
+    ]
 
 
 def _inputs(spec: specs.Spec) -> list[Any]:

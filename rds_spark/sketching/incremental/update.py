@@ -1,10 +1,12 @@
 """Bringing a table of sketches up to date with a Delta source."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
 
 from rds_spark import engine
 from rds_spark.core.parameters import one_of
@@ -13,7 +15,14 @@ from rds_spark.errors import DataError, ParameterError, StorageError
 from rds_spark.io import PathLike
 from rds_spark.sketching.incremental import losses
 from rds_spark.sketching.incremental.definition import GROUP, Definition
-from rds_spark.sketching.incremental.effects import ADDING, PERHAPS_ADDING, REMOVING, Effect, effect_of
+from rds_spark.sketching.incremental.effects import (
+    ADDING,
+    PERHAPS_ADDING,
+    REMOVING,
+    Effect,
+    effect_of,
+    not_undone,
+)
 from rds_spark.sketching.incremental.source import RETYPED, Addition, CannotUpdate, Source
 from rds_spark.sketching.incremental.table import Position, SketchTable, TypesChanged, until_committed
 from rds_spark.sketching.specs import Spec
@@ -120,6 +129,8 @@ class _Run:
         if not commits:
             return SketchUpdate("unchanged", position["source"]["version"], position["kept"])
         effects = set(map(effect_of, commits))
+        if self.on_delete == "keep" or position["kept"]:
+            self._require_no_refill(position, not_undone(commits))
         reason = next((f"the source had {it}" for it in commits if effect_of(it) not in ADDING), None)
         if effects <= PERHAPS_ADDING:
             try:
@@ -138,7 +149,7 @@ class _Run:
                 return self._fold(position, commits, keeping=True)
             except CannotUpdate as obstacle:
                 reason = str(obstacle)
-        return self._rebuild_unless_lossy(reason, commits[-1])
+        return self._rebuild_unless_lossy(reason, commits)
 
     def rebuild(self, action: Action, reason: str | None = None, at: Commit | None = None) -> SketchUpdate:
         newest, rows = self._snapshot(at)
@@ -161,21 +172,22 @@ class _Run:
     def _fold(self, position: Position, commits: list[Commit], *, keeping: bool) -> SketchUpdate:
         """Add the appended rows. If `keeping`, pass over deletes, and build rewritten groups anew."""
         definition, effects = self.definition, set(map(effect_of, commits))
-        kept = position["kept"] or (keeping and bool(effects & REMOVING))
+        kept = position["kept"] or (keeping and Effect.DELETE in effects)
         with self.source.appended(position, commits, definition.narrowed, strict=not keeping) as added:
             newest, reason = added.commits[-1], None
             reached = self.source.position(newest, added.rows, kept=kept)
             try:
                 if keeping and effects - ADDING - {Effect.DELETE}:
                     reason = "rows were rewritten, so their groups were built anew"
-                    self._mend(position, added, reached)
+                    kept = self._mend(position, added, reached)
                 else:
                     self.table.add(definition.aggregate(added.rows), reached)
             except TypesChanged:
                 raise CannotUpdate(RETYPED) from None
         return SketchUpdate("updated", newest.version, kept, reason)
 
-    def _mend(self, position: Position, added: Addition, reached: Position) -> None:
+    def _mend(self, position: Position, added: Addition, reached: Position) -> bool:
+        """Build the rewritten groups anew, and return whether deleted rows are kept."""
         definition, source = self.definition, self.source.delta
 
         def among(sketches: DataFrame, groups: DataFrame, how: str = "left_semi") -> DataFrame:
@@ -184,9 +196,9 @@ class _Run:
         appended = definition.aggregate(added.rows)
         if not self.table.fits(appended):
             raise TypesChanged
-        with engine.materialize(
-            losses.rewritten_groups(definition, source, added.commits), eager=False
-        ) as groups:
+        changes = losses.changed_groups(definition, source, added.commits)
+        with engine.materialize(changes, eager=False) as changed:
+            groups = changed.where("rewritten")
             lossy = groups.where("removed").select(GROUP)
             if position["kept"]:
                 before = definition.aggregate(source.read(position["source"]["version"]))
@@ -195,14 +207,16 @@ class _Run:
             self._require_none(lossy, "rows were rewritten")
             now = definition.aggregate(source.read(added.commits[-1].version))
             sketches = among(appended, groups, "left_anti").union(among(now, groups))
-            self.table.add(sketches, reached, replacing=groups.select(GROUP))
+            kept = reached["kept"] or not changed.where("removed").isEmpty()
+            self.table.add(sketches, {**reached, "kept": kept}, replacing=groups.select(GROUP))
+        return kept
 
-    def _rebuild_unless_lossy(self, reason: str, at: Commit | None = None) -> SketchUpdate:
-        """With no history to say whether rows were removed, ask the sketches."""
+    def _rebuild_unless_lossy(self, reason: str, commits: Sequence[Commit] = ()) -> SketchUpdate:
+        """Where `commits` are unknown or cannot be read, the sketches tell whether rows were removed."""
         if self.on_delete == "rebuild":
             return self.rebuild("rebuilt", reason)
         definition, table = self.definition, self.table
-        newest, rows = self._snapshot(at)
+        newest, rows = self._snapshot(commits[-1] if commits else None)
         sketches = definition.aggregate(rows)
         if not table.fits(sketches):
             raise DataError(
@@ -213,19 +227,39 @@ class _Run:
             engine.materialize(sketches, eager=False) as fresh,
             engine.materialize(losses.shortfalls(definition, table.rows, fresh), eager=False) as short,
         ):
-            first = short.orderBy("gone").first()
+            first = short.orderBy(F.desc("lacks"), "gone").first()
             if first and self.on_delete is None:
                 raise DataError(
-                    f"Rows of {losses.named(first, definition)} are missing from {self.source}, which was "
-                    f"read whole since {reason}. {_CHOICE}"
+                    f"Rows of {losses.named(first, definition)} {'are' if first.lacks else 'may be'} missing "
+                    f"from {self.source}, which was read whole since {reason}. {_CHOICE}"
                 )
+            gone = short.where("gone").select(GROUP)
             if first:
-                self._require_none(short.where("NOT gone"), reason)
-                gone = definition.keyed(table.rows).join(short, GROUP, "left_semi").drop(GROUP)
-                fresh = fresh.unionByName(gone)
-            reached = self.source.position(newest, definition.narrowed(rows), kept=bool(first))
+                lossy = short.where("lacks" if losses.has_keys(definition) else "true")
+                self._require_none(lossy.where("NOT gone"), reason)
+                writes = [it for it in not_undone(commits) if effect_of(it) is Effect.REPLACE_WHERE]
+                replaced = losses.replaced_groups(definition, table.rows, writes)
+                if replaced is not None:  # its rows may have moved to another group
+                    self._require_none(gone.join(replaced, GROUP, "left_semi"), reason)
+            kept = bool(first) and not gone.isEmpty()
+            if kept:
+                fresh = fresh.unionByName(
+                    definition.keyed(table.rows).join(gone, GROUP, "left_semi").drop(GROUP)
+                )
+            reached = self.source.position(newest, definition.narrowed(rows), kept=kept)
             table.replace(fresh, reached, definition.time_zone(rows))
-        return SketchUpdate("rebuilt", newest.version, bool(first), reason)
+        return SketchUpdate("rebuilt", newest.version, kept, reason)
+
+    def _require_no_refill(self, position: Position, commits: list[Commit]) -> None:
+        """A `replaceWhere` that finds no rows only appends, so those that are kept would count twice."""
+        if not position["kept"]:
+            commits = list(itertools.dropwhile(lambda it: effect_of(it) not in REMOVING, commits))
+        refills = [
+            it for it in commits if effect_of(it) is Effect.APPEND and it.metrics.get("numFiles") != "0"
+        ]
+        replaced = losses.replaced_groups(self.definition, self.table.rows, refills)
+        if replaced is not None:
+            self._require_none(replaced, "replaceWhere wrote where rows had been deleted")
 
     def _require_none(self, lossy: DataFrame, reason: str) -> None:
         if first := lossy.first():
