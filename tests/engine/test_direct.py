@@ -5,6 +5,7 @@ import datetime
 import decimal
 import os
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -14,8 +15,7 @@ from pyspark.sql.types import LongType, StructField, StructType
 
 import rds_spark as rds
 from rds_spark import engine
-from rds_spark.engine.direct import listings, locations, plan, scan, splits
-from rds_spark.engine.direct.model import NotDirect
+from rds_spark.engine.direct import listings, plan, scan, splits
 
 
 def collecting():
@@ -222,16 +222,6 @@ def test_settings_options_formats_and_types_outside_the_allowlist(spark, files, 
         refused(spark.read.schema(schema).parquet(path), reason)
 
 
-def test_storage_that_only_spark_knows_how_to_reach(spark):
-    """This looks at settings alone, and opens nothing."""
-    locations.require_reachable(spark, ["file:/a", "s3a://b/a", "gs://b/a", "abfss://b@c/a"])
-    with pytest.raises(NotDirect, match="dbfs:"):
-        locations.require_reachable(spark, ["file:/a", "dbfs:/a"])
-    for key in ("fs.s3a.endpoint", "fs.s3a.bucket.b.access.key"):
-        with settings(spark, {key: "127.0.0.1"}), pytest.raises(NotDirect, match=key):
-            locations.require_reachable(spark, ["s3a://b/a"])
-
-
 def test_an_unknown_jvm_gives_a_reason(files, monkeypatch):
     monkeypatch.setattr(plan, "origins", lambda spark, scan, *rest: scan.noSuchMethod())
     refused(files, "could not be inspected (Py4JError)")
@@ -302,6 +292,22 @@ def test_the_legacy_calendar(spark, tmp_path, stored_as):
     check(df, "legacy calendar", ["old"])
     refused(df, "legacy calendar", "t")
     check(df, "direct", ["new"])
+
+
+def test_int96_timestamps_of_every_era(spark, tmp_path):
+    day = 86_400 * 10**6
+    julian_zero = -2_440_588 * day
+    edges = [2**63 - 1, -(2**63), -(2**32) * day % 2**64 - 2**64, -220 * 10**15, 0]
+    near_zero = [julian_zero + days * day + micros for days in (-1, 0, 213_503) for micros in (-1, 0, 1)]
+    micros = [*edges, *near_zero, *np.random.default_rng(0).integers(-(2**63), 2**63 - 1, 500).tolist(), None]
+    df = spark.createDataFrame([(it,) for it in micros], "n long").select(
+        "n", F.timestamp_micros("n").alias("t")
+    )
+    df.coalesce(1).write.parquet(str(tmp_path / "t"))
+    rows = engine.Rows(spark.read.parquet(str(tmp_path / "t")), {"n": "n", "t": "t"})
+    (batch,) = rows.fold(collecting(), size=1).batches
+    assert rows.explanation.source == "direct"
+    assert batch.column("t").cast(pa.int64()).to_pylist() == batch.column("n").to_pylist() == micros
 
 
 def test_old_dates_of_other_writers_follow_the_setting(spark, tmp_path):

@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rds_spark.engine.direct import decoding, footers, sizing, splits
-from rds_spark.engine.direct.locations import split_uri
 from rds_spark.engine.direct.model import File, Partition, Request, Stored
 from rds_spark.engine.direct.reading import CHECKS_PAGES, Reader
+from rds_spark.engine.direct.storage import split_uri
 from rds_spark.engine.source import ScanSurprise
 
 MB = 1 << 20
@@ -94,6 +94,25 @@ def test_a_row_group_whose_pages_would_fill_a_worker_is_read_in_sweeps(tmp_path,
     batches = [pa.RecordBatch.from_arrays(arrays, names) for arrays in read]
     assert min(len(sweeps), len(batches)) > 2
     assert pa.Table.from_batches(batches).to_pydict() == table.to_pydict()
+
+
+def test_no_rows_spill_in_the_clear_where_spark_encrypts_its_own(tmp_path, monkeypatch):
+    monkeypatch.setattr(sizing, "_OPEN_PAGES_BYTES", MB)
+    table = pa.table({f"x{at}": np.arange(2000.0) + at for at in range(50)})
+    request = Request(
+        [Stored(name, pa.float64()) for name in table.column_names], False, False, may_spill=False
+    )
+    with pytest.raises(ScanSurprise, match="must be encrypted"):
+        Reader(request).check(stored(tmp_path, table))
+
+
+@pytest.mark.parametrize("use_dictionary", [False, True])
+def test_int96_timestamps_of_another_writer(tmp_path, use_dictionary):
+    moments = pa.array([1_700_000_000_000_001, None, -1, 0] * 100, pa.timestamp("us", "UTC"))
+    table = pa.table({"a": moments, "n": range(400), "b": moments[::-1]})
+    pieces = stored(tmp_path, table, use_deprecated_int96_timestamps=True, use_dictionary=use_dictionary)
+    (arrays,) = Reader(Request([Stored(it.name, it.type) for it in table.schema], False, True)).read(pieces)
+    assert pa.table(arrays, table.column_names) == table
 
 
 def test_a_footer_that_would_fill_a_worker_is_left_to_spark(tmp_path, monkeypatch):

@@ -19,7 +19,7 @@ _LARGE_FILE_BYTES = 2 * _MOST_FOOTER_BYTES  # smaller ones are spared the extra 
 _PER_SECOND = {"milliseconds": 10**3, "microseconds": 10**6}
 
 
-@dataclass(frozen=True)
+@dataclass
 class Layout:
     """Where the requested columns lie in the files of one schema. A leaf is a column of Parquet's."""
 
@@ -27,6 +27,7 @@ class Layout:
     leaves: dict[str, dict[int, int]]
     flat_bytes: set[int]  # the leaves that are string or binary columns by themselves
     temporal: set[int]
+    has_int96: bool = False
 
 
 def check_footer_size(source: pa.NativeFile) -> None:
@@ -63,6 +64,7 @@ def match_columns(file: pq.ParquetFile, request: Request) -> Layout:
             types = {leaf: wanted for leaf, (_, wanted) in zip(leaves, pairs, strict=True)}
             layout.leaves[column.name] = {leaf: _width(wanted) for leaf, wanted in types.items()}
             layout.temporal.update(leaf for leaf, wanted in types.items() if pa.types.is_temporal(wanted))
+            layout.has_int96 |= schema.column(leaves[0]).physical_type == "INT96"
             if is_bytes(column.type):
                 layout.flat_bytes.update(leaves)
     return layout
@@ -88,7 +90,7 @@ def _reads_alike(leaf: pq.ColumnSchema, found: pa.DataType, wanted: pa.DataType)
         return str(found).removeprefix("large_") == str(wanted)
     if pa.types.is_timestamp(wanted) and pa.types.is_timestamp(found):
         if leaf.physical_type == "INT96":
-            return wanted.tz is not None and found.unit == "us"
+            return wanted.tz is not None and found.unit == "us" and leaf.path == leaf.name
         return _ticks_per_second(leaf) is not None and (found.tz is None) == (wanted.tz is None)
     return found == wanted
 

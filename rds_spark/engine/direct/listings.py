@@ -6,8 +6,8 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from rds_spark.engine.direct import jvm
 from rds_spark.engine.direct.rewriting import with_index, with_leaves
+from rds_spark.engine.jvm import objects as jvm
 
 UNLISTED_DELTA = "org.apache.spark.sql.delta.files.TahoeLogFileIndex"
 _KEPT = 4

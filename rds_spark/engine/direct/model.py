@@ -1,6 +1,6 @@
 """What the driver learns from Spark's plan, and hands to the tasks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import pyarrow as pa
@@ -17,6 +17,14 @@ class File(NamedTuple):
     size: int
     modified_ms: int | None
     partition_values: tuple[Any, ...]
+
+
+class S3Access(NamedTuple):
+    """How Spark reaches a bucket. `identity` is the instance role, or a digest of keys."""
+
+    identity: str
+    endpoint: str | None
+    region: str | None
 
 
 class Stored(NamedTuple):
@@ -50,3 +58,5 @@ class Request:
     columns: list[Origin]
     case_sensitive: bool
     foreign_dates_are_gregorian: bool  # for files that Spark did not write
+    may_spill: bool = True  # False where Spark encrypts what it writes to local disk
+    buckets: dict[str, S3Access] = field(default_factory=dict)

@@ -5,10 +5,10 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from rds_spark.engine.direct import jvm
 from rds_spark.engine.direct.datatypes import arrow_type, constant_type, field_type
 from rds_spark.engine.direct.listings import UNLISTED_DELTA
 from rds_spark.engine.direct.model import Literal, NotDirect, Origin, Partition, Stored
+from rds_spark.engine.jvm import objects as jvm
 
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _PHYSICAL = "org.apache.spark.sql.execution."

@@ -9,13 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from rds_spark.engine.direct import int96
 from rds_spark.engine.direct.datatypes import is_bytes, single
 from rds_spark.engine.direct.decoding import decode
 from rds_spark.engine.direct.footers import Layout, check_calendar, check_footer_size, match_columns
-from rds_spark.engine.direct.locations import open_file, split_uri
 from rds_spark.engine.direct.model import File, Literal, Partition, Request, Stored
 from rds_spark.engine.direct.sizing import Sizing, size_batches
 from rds_spark.engine.direct.splits import Piece
+from rds_spark.engine.direct.storage import open_file, split_uri
 from rds_spark.engine.source import ScanSurprise
 
 CHECKS_PAGES = int(pa.__version__.partition(".")[0]) >= 15
@@ -40,15 +41,16 @@ class Reader:
     def read(self, pieces: Iterable[Piece]) -> Iterator[list[pa.Array]]:
         """Yield the columns of one batch at a time. No batch is empty."""
         for piece in pieces:
-            with _opened(piece.file) as source:
+            with _opened(piece.file, self._request) as source:
                 metadata, layout = self._checked(source)
+                readable = int96.as_bytes(metadata) if layout.has_int96 else metadata
                 file, encoded = None, None
                 for number, sizing in _row_groups(metadata, layout, piece):
                     if file is None or encoded != sizing.dictionary_leaves:
                         encoded = sizing.dictionary_leaves
                         file = _parquet_file(
                             source,
-                            metadata=metadata,
+                            metadata=readable,
                             read_dictionary=sorted(encoded),
                             buffer_size=_buffer_size(piece.file, layout),
                         )
@@ -58,7 +60,7 @@ class Reader:
     def check(self, pieces: Iterable[Piece]) -> None:
         """Raise the surprises that `read` would find in the footers."""
         for piece in pieces:
-            with _opened(piece.file) as source:
+            with _opened(piece.file, self._request) as source:
                 self._checked(source)
 
     def _checked(self, source: pa.NativeFile) -> tuple[pq.FileMetaData, Layout]:
@@ -68,6 +70,10 @@ class Reader:
         if self._matched is None or self._matched[:2] != schemas:
             self._matched = (*schemas, match_columns(file, self._request))
         check_calendar(file.metadata, self._matched[2], self._request)
+        if not self._request.may_spill:
+            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            if any(len(size_batches(it, self._matched[2]).sweeps) > 1 for it in groups if it.num_rows):
+                raise ScanSurprise("a row group is too wide for memory, and local files must be encrypted")
         return file.metadata, self._matched[2]
 
     def _columns(self, batch: pa.RecordBatch, file: File, layout: Layout) -> list[pa.Array]:
@@ -82,10 +88,10 @@ class Reader:
 
 
 @contextlib.contextmanager
-def _opened(file: File) -> Iterator[pa.NativeFile]:
+def _opened(file: File, request: Request) -> Iterator[pa.NativeFile]:
     """Open a file. Whatever goes wrong with it, Spark's own reader has the last word."""
     try:
-        with open_file(file) as source:
+        with open_file(file, request.buckets) as source:
             yield source
     except Exception as error:
         cause = str(error).partition("\n")[0] or type(error).__name__
@@ -111,6 +117,8 @@ def _as_type(array: pa.Array, wanted: pa.DataType, encode: bool) -> pa.Array:
         if encode and array.type == pa.dictionary(pa.int32(), wanted) and len(array.dictionary):
             return array
         array = array.dictionary_decode()
+    if pa.types.is_fixed_size_binary(array.type):
+        return int96.decode(array, wanted)
     return array if array.type == wanted else array.cast(wanted)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from rds_spark.engine.direct.jvm import class_name, items
+from rds_spark.engine.jvm.objects import class_name, items
 
 
 def with_leaves(df: DataFrame, plan: Any, replace: Callable[[Any], Any]) -> DataFrame:

@@ -6,7 +6,7 @@ from pyspark.sql.types import StringType, StructField, StructType
 
 from rds_spark.engine.columns import Assembly, Inputs, lay_out, select
 from rds_spark.engine.direct import listings, plan, splits, tables
-from rds_spark.engine.direct.locations import require_reachable
+from rds_spark.engine.direct.access import require_same_access
 from rds_spark.engine.direct.model import File, NotDirect, Request
 from rds_spark.engine.direct.reading import Reader
 from rds_spark.engine.session import is_connect, local_slots, setting
@@ -49,9 +49,8 @@ def _planned(df: DataFrame, inputs: Inputs) -> "DirectScan":
     origins = plan.origins(spark, scan, relation, projection)
     if not origins or len(origins) != len(columns):
         raise NotDirect("the selection is not one column for each input")
-    request = tables.request(spark, origins)
     files = tables.list_files(spark, scan, relation, immutable=version is not None)
-    require_reachable(spark, (file.uri for file in files))
+    request = tables.request(spark, origins, require_same_access(spark, (file.uri for file in files)))
     counted = f"{len(files):,} Parquet file{'' if len(files) == 1 else 's'}"
     reason = f"plain columns of {counted}" + ("" if version is None else f" of Delta version {version}")
     return DirectScan(spark, files, request, assembly, reason)

@@ -4,8 +4,9 @@ from typing import Any
 
 from pyspark.sql import SparkSession
 
-from rds_spark.engine.direct import jvm
-from rds_spark.engine.direct.model import File, NotDirect, Origin, Request, Stored
+from rds_spark.engine.direct.model import File, NotDirect, Origin, Request, S3Access, Stored
+from rds_spark.engine.jvm import objects as jvm
+from rds_spark.engine.session import setting
 
 _PARQUET = "org.apache.spark.sql.execution.datasources.parquet.ParquetFileFormat"
 _DELTA = "org.apache.spark.sql.delta.DeltaParquetFileFormat"
@@ -88,7 +89,7 @@ def list_files(spark: SparkSession, scan: Any, relation: Any, *, immutable: bool
     return sorted(files, key=lambda file: file.uri)
 
 
-def request(spark: SparkSession, columns: list[Origin]) -> Request:
+def request(spark: SparkSession, columns: list[Origin], buckets: dict[str, S3Access]) -> Request:
     """Return the columns with the settings that bear on them."""
     conf = spark._jsparkSession.sessionState().conf()
     if conf.ignoreCorruptFiles():
@@ -100,4 +101,5 @@ def request(spark: SparkSession, columns: list[Origin]) -> Request:
         conf.getConfString(f"spark.sql.parquet.{kind}RebaseModeInRead").upper() == "CORRECTED"
         for kind in ("datetime", "int96")
     )
-    return Request(columns, conf.caseSensitiveAnalysis(), gregorian)
+    may_spill = setting(spark, "spark.io.encryption.enabled", "false").strip().lower() == "false"
+    return Request(columns, conf.caseSensitiveAnalysis(), gregorian, may_spill, buckets)

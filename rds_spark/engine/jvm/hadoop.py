@@ -7,6 +7,7 @@ from typing import Any
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
+from rds_spark.engine.jvm.objects import class_name, fetch
 from rds_spark.io import Location
 
 _CHUNK_BYTES = 8 << 20  # Py4J sends bytes as text, in one message
@@ -20,7 +21,7 @@ class HadoopFileSystem:
 
     def __init__(self, spark: SparkSession) -> None:
         jvm: Any = spark._jvm
-        self._jvm, self._hadoop = jvm, jvm.org.apache.hadoop.fs
+        self._spark, self._jvm, self._hadoop = spark, jvm, jvm.org.apache.hadoop.fs
         self._settings = spark._jsparkSession.sessionState().newHadoopConf()
 
     def qualify(self, path: str) -> str | None:
@@ -33,6 +34,23 @@ class HadoopFileSystem:
             return None
         with self._opened(path) as (system, place):
             return str(system.makeQualified(place).toString())
+
+    def connector(self, path: str) -> str:
+        """Return the name of the class that serves `path`."""
+        with self._opened(path) as (system, _):
+            return class_name(system)
+
+    def changed_settings(self, path: str, pattern: str) -> dict[str, str]:
+        """Return the settings for `path` that match `pattern` and are not Hadoop's defaults."""
+        defaults = self._jvm.org.apache.hadoop.conf.Configuration(False)
+        defaults.addResource("core-default.xml")
+        with self._opened(path) as (system, _):
+            # Hadoop caches connectors, so one may have older settings than the session.
+            usual, *used = (
+                fetch(self._spark, it.getValByRegex(pattern))
+                for it in (defaults, self._settings, system.getConf())
+            )
+        return {key: it for each in used for key, it in each.items() if it.strip() and it != usual.get(key)}
 
     def exists(self, path: str) -> bool:
         with self._opened(path) as (system, place):

@@ -7,9 +7,9 @@ from typing import Any
 
 from pyspark.sql import DataFrame
 
-from rds_spark.engine.direct.jvm import class_name, items
 from rds_spark.engine.direct.listings import UNLISTED_DELTA
 from rds_spark.engine.direct.rewriting import arguments, with_index, with_leaves
+from rds_spark.engine.jvm.objects import class_name, items
 from rds_spark.engine.session import is_connect
 
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."

@@ -1,0 +1,68 @@
+"""Opening a listed file in a task, under the identity that the driver has checked."""
+
+import functools
+import hashlib
+import os
+from collections.abc import Mapping
+from urllib.parse import unquote
+
+import pyarrow as pa
+from pyarrow import fs
+
+from rds_spark.engine.direct.model import File, S3Access
+from rds_spark.engine.source import ScanSurprise
+
+_KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
+# With any other variable, PyArrow and Hadoop may choose different credentials.
+_NEUTRAL_VARIABLES = {"AWS_REGION", "AWS_DEFAULT_REGION", "AWS_EXECUTION_ENV", "AWS_EC2_METADATA_DISABLED"}
+
+
+def split_uri(uri: str) -> tuple[str, str, str]:
+    """Return the scheme, the authority and the decoded path."""
+    scheme, _, rest = uri.partition(":")
+    if not rest.startswith("//"):
+        return scheme, "", unquote(rest)
+    authority, slash, path = rest[2:].partition("/")
+    return scheme, authority, unquote(slash + path)
+
+
+def own_identity(environment: Mapping[str, str]) -> str | None:
+    """Name the AWS identity that both Hadoop's default providers and PyArrow find here, if they agree."""
+    if environment.get(_KEYS[0]) and environment.get(_KEYS[1]):
+        return key_digest(*map(environment.get, _KEYS))
+    has_profile = os.path.exists(os.path.expanduser("~/.aws"))  # which PyArrow alone reads
+    has_others = any(name.startswith("AWS_") for name in environment.keys() - _NEUTRAL_VARIABLES)
+    return None if has_profile or has_others else "instance role"
+
+
+def key_digest(*keys: str | None) -> str:
+    """Tasks compare keys by this, so that none travels."""
+    return hashlib.sha256(repr([key or "" for key in keys]).encode()).hexdigest()
+
+
+def open_file(file: File, buckets: Mapping[str, S3Access]) -> pa.NativeFile:
+    """Open the file, if it is still the one that Spark listed."""
+    scheme, bucket, path = split_uri(file.uri)
+    filesystem, root = (
+        (fs.LocalFileSystem(), "") if scheme == "file" else (_s3(bucket, buckets[bucket]), bucket)
+    )
+    found = filesystem.get_file_info(root + path)
+    if found.size != file.size or not _same_time(file.modified_ms, found.mtime_ns):
+        raise ScanSurprise("the size or the time is not what Spark listed")
+    return filesystem.open_input_file(root + path)
+
+
+def _same_time(listed_ms: int | None, found_ns: int | None) -> bool:
+    if listed_ms is None or found_ns is None:
+        return True
+    found_ms = found_ns // 10**6
+    # Some Java versions and some stores tell whole seconds only.
+    return listed_ms in (found_ms, found_ms // 1000 * 1000) or found_ms == listed_ms // 1000 * 1000
+
+
+@functools.cache
+def _s3(bucket: str, access: S3Access) -> fs.FileSystem:
+    if own_identity(os.environ) != access.identity:
+        raise ScanSurprise("this worker has other AWS credentials than Spark")
+    region = access.region or ("us-east-1" if access.endpoint else fs.resolve_s3_region(bucket))
+    return fs.S3FileSystem(region=region, endpoint_override=access.endpoint)
