@@ -25,10 +25,18 @@ RowFunction: TypeAlias = Callable[[Matrix], Floats]
 DOUBLE, DOUBLES = T.DoubleType(), T.ArrayType(T.DoubleType())
 _RESULT_ENTRIES = 1 << 20
 _WAYS_OUT = {
-    "vector": "Pass it alone, or assemble one vector",
+    "array": "Select numbers from it, or for tokens make a Vector of features with HashingTF",
+    "struct": "Select numbers from its fields",
+    "map": "Select numbers from its values",
     "date": "Turn it into days with unix_date",
     "timestamp": "Turn it into seconds with unix_seconds",
+    "timestamp_ntz": "Cast it to a timestamp, and turn that into seconds with unix_seconds",
 }
+
+
+def way_to_numbers(data_type: T.DataType) -> str:
+    """Return the advice for a column of a type that a matrix cannot hold."""
+    return _WAYS_OUT.get(data_type.typeName(), "Cast it to a number")
 
 
 def describe(df: DataFrame, features: Features, *, categories: bool = True) -> Encoding:
@@ -56,7 +64,9 @@ def outline(df: DataFrame, features: Features, *, categories: bool) -> Encoding:
         if kind in ("string", "boolean") and categories:
             levels[name] = []
         elif kind not in ("number", "boolean"):
-            way_out = _WAYS_OUT.get(kind or data_type.typeName(), "Cast it to a number")
+            way_out = (
+                "Pass it alone, or assemble one vector" if kind == "vector" else way_to_numbers(data_type)
+            )
             raise ParameterError(f"Feature {name!r} has type {data_type.simpleString()}. {way_out}.")
     return Encoding(names, levels=levels)
 

@@ -16,7 +16,7 @@ from rds_spark.core.matrix.passes import BlockSummary
 from rds_spark.core.matrix.reading import Reader, Reading
 from rds_spark.core.matrix.survey import Survey
 from rds_spark.errors import DataError, ParameterError
-from rds_spark.linalg.features import Features, inputs_of, measured, outline
+from rds_spark.linalg.features import Features, inputs_of, measured, outline, way_to_numbers
 from rds_spark.linalg.options import Missing, choice
 from rds_spark.linalg.progress import Progress
 
@@ -58,6 +58,7 @@ class Table:
     ) -> None:
         self._missing = choice("missing", missing, Missing)
         self._intercept, self._baselines = intercept, baselines
+        self._may_impute = categories  # Both take the same pass, and a caller offers both or neither.
         self.label_type = _target_type(df, "label", label, text_label)
         _target_type(df, "weight", weight, False)
         encoding = outline(df, features, categories=categories)
@@ -112,7 +113,7 @@ class Table:
         rows = self._uncached if is_brief and self._uncached and self.passes < _BRIEF_PASSES else self._rows
         reading = rows.fold(lambda partition: Reading(reader, zero(partition), strict, is_brief), size=size)
         if strict and reading.dropped:
-            impute = "" if reader.partner else ' or missing="impute"'
+            impute = ' or missing="impute"' if self._may_impute else ""
             raise DataError(f'{reading.gaps}. Fill them, or pass missing="drop"{impute}.')
         if not reading.rows and not allow_empty:
             why = f"{reading.gaps}" if reading.dropped else "The table is empty, or every weight is zero"
@@ -179,6 +180,6 @@ def _target_type(df: DataFrame, role: str, column: engine.ColumnLike | None, tex
         text and isinstance(data_type, StringType)
     ):
         raise ParameterError(
-            f"The {role} {column!r} has type {data_type.simpleString()}. Cast it to a number."
+            f"The {role} {column!r} has type {data_type.simpleString()}. {way_to_numbers(data_type)}."
         )
     return data_type

@@ -41,6 +41,14 @@ def test_weights_that_leave_one_level_or_none(spark, function):
         function(df, ["g"], "y", weight=df.w * 0)
 
 
+def test_imputation_is_advised_only_where_it_is_offered(spark):
+    df = table(spark, ("b", 1.0, None))
+    with pytest.raises(rds.DataError, match='or missing="impute"'):
+        rds.lstsq(df, ["w"], "y")
+    with pytest.raises(rds.DataError, match=r'pass missing="drop"\.'):
+        rds.OnlineLearner().partial_fit(df, features=["w"], label="y", order_by="y")
+
+
 def test_text_that_is_not_utf8_is_named_and_the_advice_works(spark):
     df = spark.range(0, 4, 1, 1).selectExpr("id AS y", "IF(id < 2, string(X'4DFC6E'), 'Bonn') AS city")
     with pytest.raises(rds.DataError, match=r"Column 'city' has a value that is not UTF-8: b'M\\xfcn'"):

@@ -127,6 +127,8 @@ def test_imputation_is_saved_with_the_model(shop):
         ("CAST(NULL AS double) AS x", {"missing": "drop"}, rds.DataError, "no rows to use.*'x' has 9 nulls"),
         ("CAST(NULL AS double) AS x", {"missing": "impute"}, rds.DataError, "no value to impute"),
         ("current_date() AS x", {}, rds.ParameterError, "'x' has type date.*unix_date"),
+        ("localtimestamp() AS x", {}, rds.ParameterError, "Cast it to a timestamp.*unix_seconds"),
+        ("current_date() AS x", {"weight": "x"}, rds.ParameterError, "weight 'x' has type date.*unix_date"),
         ("IF(id < 4, array(1), array(1, 2)) AS x", {}, rds.DataError, "length 2 where 1"),
         ("array_repeat(1, 0) AS x", {}, rds.DataError, "'x' has a row of length 0"),
         ("CAST(NULL AS array<int>) AS x", {}, rds.DataError, "'x' has 9 nulls"),

@@ -135,6 +135,12 @@ def test_a_fit_that_runs_out_of_passes_says_so_and_knows_its_gap():
     assert short.gap == pytest.approx(short.objective - best.objective, rel=0.5)
 
 
+def test_leverage_sampling_of_too_many_features_advises_another_sampling():
+    x = sparse.identity(8193, format="csr")
+    with pytest.raises(LimitError, match='Pass sampling="lipschitz"'):
+        fit(x, np.arange(8193.0), method="adagrad", sampling="leverage")
+
+
 def test_a_million_sparse_columns():
     x = sparse.csr_matrix((np.ones(300), np.arange(300) % 3 * 499_999, np.arange(301)), (300, 1_000_000))
     model = fit(x, np.arange(300.0) % 3, intercept=False, partitions=1)

@@ -223,4 +223,5 @@ def _leverage(table: Passes, intercept: bool, seed: int) -> Callable[[Matrix], F
     """Return rough scores, from one more pass. An error in them costs variance, never bias."""
     from rds_spark.core.matrix import factoring, leverage
 
+    factoring.require_square_fits(table.width, 'Pass sampling="lipschitz"')
     return leverage.sketched_leverage(factoring.Problem(table, intercept), 0.5, 0.01, "sparse", seed)
