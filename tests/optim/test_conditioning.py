@@ -64,6 +64,54 @@ def test_the_start_and_end_of_a_call_give_its_length(loss, route, form, by_route
     assert model.objective == pytest.approx(fit(np.c_[start, length], y, loss=loss).objective, rel=3e-6)
 
 
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize("loss", LOSSES)
+def test_calls_that_most_rows_lack_give_their_length(loss, route, by_route):
+    random = np.random.default_rng(0)
+    has_call = random.random(800) < 0.3
+    start, length = (
+        random.integers(0, 3e7, 800) * has_call * 1.0,
+        random.integers(0, 6, 800) * has_call,
+    )
+    y = labels_for(loss, length - 1.0, random)
+    form = np.asarray if route == "in memory" else sparse.csr_matrix
+    model = by_route(route, form(np.c_[start, start + length]), y, loss=loss)
+    assert model.status == "converged"
+    best = fit(np.c_[start, length], y, loss=loss).objective
+    assert model.objective == pytest.approx(best, rel=3 * max(model.method.gauge.tol, 1e-6))
+
+
+@pytest.mark.parametrize(
+    ("rows", "others", "calls"),
+    [(1500, 600, 1500), (40, 28, 40), (60_000, 0, 20)],
+    ids=["many columns", "few rows", "few rows differ"],
+)
+def test_a_small_difference_that_the_sample_cannot_show(rows, others, calls):
+    random = np.random.default_rng(0)
+    rest, start = random.standard_normal((rows, others)), random.integers(0, 3e7, rows)
+    length = random.integers(0, 6, rows) * (np.arange(rows) < calls)
+    y = 10 * length + random.standard_normal(rows)
+    model = fit(np.c_[rest, start, start + length], y, sample=20_000)
+    squares = np.linalg.lstsq(np.c_[rest, start / 3e7, length, np.ones(rows)], y, rcond=None)[1][0]
+    assert (model.status, model.rank) == ("converged", others + 3)
+    assert model.objective == pytest.approx(squares / (2 * rows), rel=1e-6)
+
+
+def test_columns_that_agree_exactly_cost_no_pass():
+    x, y = problem("logistic", 5000, 4)
+    x = np.c_[x, x @ [0.1, 0.2, 0.3, 0], np.eye(3)[np.arange(5000) % 3]]
+    model = fit(x, y, loss="logistic", sample=4000)
+    assert (model.status, model.rank, model.passes) == ("converged", 7, len(model.moves) + 1)
+
+
+def test_a_fit_without_the_passes_to_measure_a_difference_has_not_converged():
+    random = np.random.default_rng(0)
+    start, length = (random.integers(0, top, 3000) * (np.arange(3000) % 50 == 0) for top in (3e9, 6))
+    x, y = np.c_[start, start + length] * 1.0, length + random.standard_normal(3000)
+    model = fit(x, y, sample=20_000, max_passes=3)
+    assert (model.status, model.passes) == ("max_passes", 3)
+
+
 def test_nearly_equal_columns_with_penalties():
     random = np.random.default_rng(0)
     start, length = random.uniform(0, 3e7, 800), random.standard_normal(800)

@@ -204,6 +204,16 @@ def test_scratch_holds_changing_rows_where_caches_are_refused(spark, tmp_path, b
     assert rds.sgd(df, ["x"], "y", scratch=tmp_path).coefficients == pytest.approx([2])
 
 
+def test_nearly_equal_columns_that_are_mostly_zero(spark, by_passes):
+    df = spark.range(0, 2000, 1, 2).selectExpr(
+        "IF(id % 5 = 0, 1700000000 + id * 9973, 0) AS began", "IF(id % 5 = 0, id % 7, 0) AS length"
+    )
+    df = df.selectExpr("began", "began + length AS ended", "3 * length + 1 AS y")
+    fit = rds.sgd(df, ["began", "ended"], "y")
+    assert (fit.converged, fit.rank) == (True, 3)
+    assert fit.coefficients == pytest.approx([-3, 3])
+
+
 def test_the_plot_shows_the_history(model):
     figure = pytest.importorskip("matplotlib.figure").Figure()
     assert model.plot(figure.subplots()) is figure

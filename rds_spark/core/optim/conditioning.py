@@ -1,4 +1,4 @@
-"""What the sample shows of columns that moments and a Gram matrix describe badly.
+"""Columns that moments and a Gram matrix describe badly.
 
 A few wild values put a column's mean and variance far from the bulk of its rows. Two columns that nearly
 agree, such as the start and the end of a call in seconds since 1970, differ by less than the rounding of
@@ -76,8 +76,14 @@ class Basis:
     forward: Floats  # the new weak columns, from the centred `columns`
     backward: Floats  # the old weak columns, from the new `columns`
 
+    def rests(self, x: Matrix) -> Floats:
+        """Return the new weak columns."""
+        if is_sparse(x):
+            return np.asarray(x[:, self.columns] @ self.forward - self.centre @ self.forward)
+        return np.asarray((x[:, self.columns] - self.centre) @ self.forward)
+
     def apply(self, x: Matrix) -> Matrix:
-        rests = (dense(x[:, self.columns]) - self.centre) @ self.forward
+        rests = self.rests(x)
         if not is_sparse(x):
             x = x.copy()
             x[:, self.weak] = rests
@@ -94,22 +100,28 @@ class Basis:
 
 
 def find_basis(sample: Matrix, centre: Floats, magnitude: Floats, *, intercept: bool) -> Basis | None:
-    """Return a basis if some columns are nearly, but not exactly, combinations of others.
-
-    `magnitude` is the size of each column's values as they are stored, which tells their rounding.
-    """
-    from scipy import linalg
-
+    """Return the basis that a few rows show for the columns that are mostly nonzero."""
     columns = _common_columns(sample)
     if not 2 <= len(columns) <= sample.shape[0] / 2:
         return None
     values = _some_rows(sample, 2 * len(columns) + _BULK_ROWS, columns)
     if intercept:  # Rows outside the sample move `centre`, which would make equal columns differ.
         values = values - values.mean(axis=0)
-    spreads = np.sqrt(np.mean(values**2, axis=0))
+    return basis_of(values / len(values) ** 0.5, columns, centre, magnitude)
+
+
+def basis_of(root: Floats, columns: NDArray[np.intp], centre: Floats, magnitude: Floats) -> Basis | None:
+    """Return a basis if some `columns` are nearly, but not exactly, combinations of others, by pivoted QR.
+
+    root' root is their covariance. `magnitude` is the size of each column's values as they are stored, which
+    tells their rounding.
+    """
+    from scipy import linalg
+
+    spreads = np.linalg.norm(root, axis=0)
     is_constant = spreads <= 100 * EPSILON * magnitude[columns]
-    values[:, is_constant], spreads[is_constant] = 0.0, 1.0
-    triangle, order = linalg.qr(values / (spreads * len(values) ** 0.5), mode="r", pivoting=True)
+    spreads[is_constant] = 1.0
+    triangle, order = linalg.qr(root * ~is_constant / spreads, mode="r", pivoting=True)
     rests = np.abs(np.diag(triangle))
     strong = int((rests > _WEAK).sum())
     noise = 100 * EPSILON * max(float((magnitude[columns] / spreads)[~is_constant].max(initial=0)), 1.0)

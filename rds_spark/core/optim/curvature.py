@@ -8,7 +8,14 @@ from numpy.typing import NDArray
 
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Floats, Matrix, is_sparse, scale_rows, with_entries
+from rds_spark.core.matrix.blocks import (
+    Floats,
+    Matrix,
+    is_sparse,
+    scale_rows,
+    squared_row_norms,
+    with_entries,
+)
 from rds_spark.core.optim.conditioning import Basis
 from rds_spark.core.optim.examples import Examples, add_gradients, stack
 from rds_spark.core.optim.losses import probabilities
@@ -65,7 +72,8 @@ class Curvature:
             draws = max(plan.fraction * len(scores), _LEAST_DRAWS)
             chances = scores * (draws / (scores.sum() or 1.0))
             if plan.head is None:  # The features of a head are frequent, and none can be missed.
-                scores *= _standardized_norms(x, plan.offset, plan.precision)
+                norms = _standardized_norms(x, plan.offset, plan.precision)
+                scores *= norms if plan.basis is None else norms + squared_row_norms(plan.basis.rests(x))
                 # One very long row must not take the chances of all the others.
                 chances = np.maximum(scores * (draws / (scores.sum() or 1.0)), chances / 2)
             chances = np.minimum(chances, 1.0)

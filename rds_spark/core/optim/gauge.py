@@ -7,6 +7,7 @@ import numpy as np
 
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.optim.collinearity import NullSpace
 from rds_spark.core.optim.conditioning import WILD
 from rds_spark.core.optim.curvature import Curvature
 from rds_spark.core.optim.evaluation import Evaluation, Measured, Rider, evaluate
@@ -36,6 +37,9 @@ class Gauge:
         self._plan = plan_curvature(self.objective, self._head, self._basis, self.effort)
         self._curvatures: list[Curvature] = []  # the first and the latest
         self._preconditioner: Preconditioner | None = None
+        self._problem = problem
+        self._null_space: NullSpace | None = None
+        self.is_stale = False  # whether the curvature is known to miss a direction
 
     @property
     def rank(self) -> int | None:
@@ -58,7 +62,7 @@ class Gauge:
 
     def target(self, at: Measured) -> float:
         """Return the gap that counts as converged."""
-        return self.tol * at.scale + self.objective.resolution + _ROUNDING * at.objective
+        return self.tol * at.scale + self.objective.resolution_at(at.point) + _ROUNDING * at.objective
 
     def measure(
         self,
@@ -80,8 +84,19 @@ class Gauge:
         with np.errstate(all="ignore"):
             preconditioner = Preconditioner(self.objective, self._plan, found.curvature)
         if preconditioner.is_finite and found.curvature is not None:
-            self._preconditioner = preconditioner
+            self._preconditioner, self.is_stale = preconditioner, False
+            self._null_space = self._null_space or NullSpace(self._problem, self._plan, found.curvature)
             self._curvatures[1:] = [] if self.is_wide else [found.curvature]
+
+    def rebase(self, at: Measured, *, may_pass: bool) -> None:
+        """Measure a new basis, if the gradient has a part that the curvature cannot account for."""
+        null_space = self._null_space
+        if null_space is None or not len(vectors := null_space.sloping(at)):
+            return
+        if not may_pass:
+            self.is_stale = True
+        elif (basis := null_space.measure_basis(self._table, vectors)) is not None:
+            self._basis, self._curvatures, self.is_stale = basis, [], True
 
     def metric(self, secants: Sequence[Secant] = ()) -> Metric:
         known = self._preconditioner or Preconditioner(self.objective, self._plan, None)

@@ -82,15 +82,16 @@ def rounds(
         current = method.current
         if not math.isfinite(current.objective):
             raise DataError("The loss overflows at the first feasible model. Scale the features down.")
+        gauge.rebase(current, may_pass=is_local or table.passes + 2 <= options.max_passes)
         is_spent = (
             count >= most_local and not options.steps if is_local else table.passes >= options.max_passes
         )
         ending = method.ending or ("max_passes" if is_spent else None)
-        enough = problem.tol * current.scale + objective.resolution if ending else gauge.target(current)
+        enough = max(gauge.target(current), problem.tol * current.scale if ending else 0.0)
         separated = []
         if _separates(objective, current):
             ending, method.gap = "separable", current.objective
-        elif method.is_trusted and method.gap <= enough:
+        elif method.is_trusted and not gauge.is_stale and method.gap <= enough:
             separated = check.terms(current.point)
             ending = "separable" if separated else "converged"
         elif ending:

@@ -55,6 +55,7 @@ class Newton:
         # Secants do most of the work on a wide problem, so there the curvature is renewed only as it ages.
         has_aged = (
             base is None
+            or gauge.is_stale
             or gauge.grip() > 1
             or "stay" in self._candidates
             or self._curved_at - base.rounded > _AGED * base.scale

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rds_spark.core.matrix.blocks import Floats, Mask
+from rds_spark.core.matrix.blocks import EPSILON, Floats, Mask
 from rds_spark.core.optim.constraints import Constraint
 from rds_spark.core.optim.examples import Frame
-from rds_spark.core.optim.losses import Loss
+from rds_spark.core.optim.losses import ABSOLUTE, HINGE, Loss
 
 
 def weights_of(point: Floats, shape: tuple[int, ...]) -> Floats:
@@ -74,6 +74,16 @@ class Objective:
         offset = self.mean.copy()
         offset[self.frame.far] -= self.frame.shift
         return offset
+
+    @functools.cached_property
+    def _rounding(self) -> Floats:
+        """What each unit of a coefficient adds to the rounding error of a margin."""
+        return 0.25 * EPSILON * np.sqrt(self.variance + self.offset**2)
+
+    def resolution_at(self, point: Floats) -> float:
+        """Return `resolution` plus the loss from rounded margins, which counts where large terms cancel."""
+        error = float(np.max(np.abs(self.weights(point)) @ self._rounding))
+        return self.resolution + (error if self.loss.code in (ABSOLUTE, HINGE) else error * error)
 
     def weights(self, point: Floats) -> Floats:
         return weights_of(point, self.shape)

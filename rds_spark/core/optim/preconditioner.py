@@ -62,13 +62,13 @@ class Preconditioner:
         self.diagonal = scales.copy()
         parts: list[tuple[NDArray[np.intp], Floats]] = []
         if found is not None and plan.head is None:
-            parts = [(np.arange(objective.size), _centred(found.matrices[0], plan, outputs))]
+            parts = [(np.arange(objective.size), centred(found.matrices[0], plan, outputs))]
         elif found is not None and plan.head is not None:
             second_moments = np.append(objective.variance + objective.offset**2, 1.0)
             central = scales / np.repeat(np.where(second_moments > 0, second_moments, 1.0), outputs)
             self.diagonal = found.diagonal.ravel() * central / objective.weight
             places = np.append(plan.head, objective.features) * outputs
-            parts = [(places + at, _centred(it, plan, 1)) for at, it in enumerate(found.matrices)]
+            parts = [(places + at, centred(it, plan, 1)) for at, it in enumerate(found.matrices)]
         for places, matrix in parts:
             matrix /= objective.weight
             self.diagonal[places] = np.diag(matrix)
@@ -95,7 +95,7 @@ class Preconditioner:
 def rank_of(objective: Objective, plan: CurvaturePlan, found: Curvature) -> int:
     """Return the numerical rank of the drawn rows' features, with the intercept's column if there is one."""
     outputs = objective.outputs
-    matrix = _centred(found.matrices[0][::outputs, ::outputs], plan, 1)
+    matrix = centred(found.matrices[0][::outputs, ::outputs], plan, 1)
     kept = np.append(objective.variance > 0, objective.intercept) & (np.diag(matrix) > 0)
     if not kept.any():
         return 0
@@ -103,12 +103,12 @@ def rank_of(objective: Objective, plan: CurvaturePlan, found: Curvature) -> int:
     return int(lapack.dpstrf(matrix[np.ix_(kept, kept)] / np.outer(spreads, spreads), tol=_DAMPING)[2])
 
 
-def _centred(matrix: Floats, plan: CurvaturePlan, outputs: int) -> Floats:
+def centred(matrix: Floats, plan: CurvaturePlan, outputs: int) -> Floats:
     """Return the Hessian for features that have lost their mean."""
     offset = plan.offset.copy()
     if plan.basis is not None:
         offset[plan.basis.weak] = 0.0
-    centred = matrix.reshape(len(offset) + 1, outputs, len(offset) + 1, outputs).copy()
-    centred[:-1] -= offset[:, None, None, None] * centred[-1]
-    centred[:, :, :-1] -= offset[:, None] * centred[:, :, -1:]
-    return centred.reshape(matrix.shape)
+    hessian = matrix.reshape(len(offset) + 1, outputs, len(offset) + 1, outputs).copy()
+    hessian[:-1] -= offset[:, None, None, None] * hessian[-1]
+    hessian[:, :, :-1] -= offset[:, None] * hessian[:, :, -1:]
+    return hessian.reshape(matrix.shape)

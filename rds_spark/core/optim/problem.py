@@ -34,6 +34,7 @@ class Problem:
     width: float  # over which to round the loss's corner at first
     tol: float
     signature: list[float]  # of the rows; it depends on their order only by rounding
+    is_indicator: Mask  # whether each of the objective's features has the moments of a 0/1 column
 
 
 def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> Problem:
@@ -105,7 +106,9 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         x = x if head is None else x[:, head]
         basis = conditioning.find_basis(x, objective.offset[covered], magnitude, intercept=options.intercept)
     tol = options.tol or (_WIDE_CORNER_TOL if is_wide and loss.code in (ABSOLUTE, HINGE) else _TOL)
-    return Problem(objective, head, basis, sample, _baseline(objective, level), width, tol, found.signature)
+    is_indicator = (np.abs(moments.variance + moments.mean**2 - moments.mean) <= 1e-9 * moments.mean)[used]
+    baseline = _baseline(objective, level)
+    return Problem(objective, head, basis, sample, baseline, width, tol, found.signature, is_indicator)
 
 
 def _baseline(objective: Objective, level: Floats) -> Floats:
