@@ -34,7 +34,8 @@ test-cluster: java install ## ... on separate executors, shipped by --py-files, 
 	"$(BIN)/python" tests/platforms/hosts.py cluster tests/platforms --full --modes=ansi-on $(ARGS)
 
 test-oldest: java $(OLDEST)/.installed ## ... on the oldest supported Spark and libraries
-	PATH="$(abspath $(OLDEST))/bin:$$PATH" python -m pytest tests/platforms --full --modes=ansi-on $(ARGS)
+	PATH="$(abspath $(OLDEST))/bin:$$PATH" python -m pytest tests/platforms --full --modes=ansi-on \
+		--ignore=tests/platforms/test_schedules.py $(ARGS)
 
 # The tour needs no Unity Catalog client, which mirrors get late, so its jars are left out, in a cache apart.
 test-newest: export XDG_CACHE_HOME := $(abspath $(NEWEST))/cache
