@@ -5,7 +5,6 @@ a pandas UDF would turn longs beside a null into floats and timestamps into wall
 as text.
 """
 
-import contextlib
 import json
 import re
 from collections.abc import Callable, Sequence
@@ -16,13 +15,12 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StructType
 
+from rds_spark.engine.jvm.functions import TypeCheck, check_calls
 from rds_spark.engine.session import is_connect
 from rds_spark.engine.worker import freeze_imports
 from rds_spark.errors import ParameterError
 
 ArrayFunction: TypeAlias = Callable[..., pa.Array]
-TypeCheck: TypeAlias = Callable[[Sequence[str]], None]
-"""Gets the SQL types of a call's arguments, and raises an `RdsError` to refuse them."""
 
 _F: Any = F  # Spark's stubs admit only some result types
 _PARSED_AS = {
@@ -96,31 +94,9 @@ def register_aggregate(
 
 def _register(spark: SparkSession, name: str, udf: Any, check: TypeCheck | None) -> None:
     """Arrow carries no collation, so only Spark's analyzer can tell one. Connect cannot reach that."""
-    registered: Any = spark.udf.register(name, udf)
-    if check is None or not hasattr(F, "collate") or is_connect(spark):
-        return
-    from py4j.protocol import Py4JError  # a Connect client lacks both
-    from pyspark.java_gateway import ensure_callback_server_started
-
-    with contextlib.suppress(Py4JError):  # the platform guards its JVM
-        registry = spark._jsparkSession.sessionState().functionRegistry()
-        builder = _CheckedBuilder(getattr(registered, "_unwrapped", registered)._judf, check)
-        ensure_callback_server_started(spark.sparkContext._gateway)
-        registry.createOrReplaceTempFunction(name, builder, "python_udf")
-
-
-class _CheckedBuilder:
-    """The analyzer calls it with the resolved arguments of each call of a SQL function."""
-
-    def __init__(self, udf: Any, check: TypeCheck) -> None:
-        self._udf, self._check = udf, check
-
-    def apply(self, arguments: Any) -> Any:
-        self._check([arguments.apply(at).dataType().catalogString() for at in range(arguments.size())])
-        return self._udf.builder(arguments)
-
-    class Java:
-        implements = ("scala.Function1",)
+    registered = spark.udf.register(name, udf)
+    if check and hasattr(F, "collate") and not is_connect(spark):
+        check_calls(spark, name, registered, check)
 
 
 def _arrow_aggregate(name: str, function: ArrayFunction) -> Any:
