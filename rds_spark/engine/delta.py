@@ -1,28 +1,37 @@
 """A Delta table, reached through SQL and reader and writer options alone."""
 
+import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, Row, SparkSession
 
 from rds_spark.engine.columns import quoted
+from rds_spark.engine.failures import own_errors
 from rds_spark.engine.paths import locate
-from rds_spark.errors import ParameterError
+from rds_spark.errors import ParameterError, StorageError
 from rds_spark.io import TABLE_PREFIX, PathLike, glob_escape, mask_passwords
 
+R = TypeVar("R")
+
+ATTEMPTS = 8  # at a commit that others keep getting ahead of
 ABSENT = re.compile(
     "PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_PATH_DOES_NOT_EXIST|DELTA_TABLE_NOT_FOUND"
     "|DELTA_MISSING_DELTA_TABLE|DELTA_FILE_NOT_FOUND"
 )
-CONFLICT = re.compile(
+_CONFLICT = re.compile(
     r"\[DELTA_(CONCURRENT_|PROTOCOL_CHANGED|METADATA_CHANGED|PATH_EXISTS)|TABLE_OR_VIEW_ALREADY_EXISTS"
     r"|(Concurrent(Append|Delete\w+|Transaction|Write)|ProtocolChanged|MetadataChanged)Exception"
 )
 _NEEDS_COLUMN_MAPPING = re.compile(r"[ ,;{}()\n\t=]")
 _FIRST_PAGE = 16
+
+
+class CommitConflict(Exception):
+    """A table moved on since it was read, and nothing was committed."""
 
 
 class Commit(NamedTuple):
@@ -102,6 +111,43 @@ class DeltaTable:
         else:
             writer.saveAsTable(self._name)
 
+    def commit_once(
+        self,
+        rows: DataFrame,
+        mode: str,
+        *,
+        transaction: tuple[str, int],
+        note: str,
+        back_to: int | None = None,
+        **options: Any,
+    ) -> tuple[Commit, Iterator[Commit]]:
+        """Write `rows`, and return their commit and those before it, or raise `CommitConflict`.
+
+        Writers that read the same state claim the same `transaction`, an application's id and a version, and
+        Delta grants it once. It skips the others without an error, so each looks for its own unique `note`.
+        """
+        application, version = transaction
+        with raising_conflicts():
+            self.write(rows, mode, userMetadata=note, txnAppId=application, txnVersion=version, **options)
+        history = self.history(back_to=back_to)
+        own = next((commit for commit in history if commit.note == note), None)
+        if own is None:
+            raise CommitConflict
+        return own, history
+
+    def until_committed(self, attempt: Callable[[], R]) -> R:
+        """Repeat `attempt` while it raises `CommitConflict`. A worker's own error is raised as it is."""
+        for _ in range(ATTEMPTS):
+            with contextlib.suppress(CommitConflict), own_errors():
+                return attempt()
+        raise self.too_busy()
+
+    def too_busy(self) -> StorageError:
+        return StorageError(
+            f"Other writers got in first {ATTEMPTS} times, so {self} was left alone. Try again, with fewer "
+            "at a time."
+        )
+
     def is_occupied(self) -> bool:
         """Say whether the place, which has no Delta table, holds something else."""
         if not self.is_path:
@@ -137,6 +183,17 @@ class DeltaTable:
                 return None
             raise
         return files
+
+
+@contextlib.contextmanager
+def raising_conflicts() -> Iterator[None]:
+    """Raise `CommitConflict` for each way in which Delta or a catalog reports a lost race."""
+    try:
+        yield
+    except Exception as error:
+        if _CONFLICT.search(str(error)):
+            raise CommitConflict from error
+        raise
 
 
 def _commit(row: Row) -> Commit:

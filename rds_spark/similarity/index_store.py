@@ -9,12 +9,13 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from rds_spark.engine.delta import ABSENT, CONFLICT, DeltaTable
+from rds_spark.engine import delta
+from rds_spark.engine.delta import ABSENT, CommitConflict, DeltaTable, raising_conflicts
 from rds_spark.errors import FormatError, StorageError
 from rds_spark.io import PathLike
 
 FORMAT_VERSION = 1
-ATTEMPTS = 8  # at a write that others keep getting ahead of
+ATTEMPTS = delta.ATTEMPTS
 _SETTINGS = "rds_spark.duplicate_index"
 
 
@@ -47,7 +48,7 @@ class Store:
 
     def __init__(self, spark: SparkSession, location: PathLike) -> None:
         self.spark, self._table = spark, DeltaTable(spark, location, "index's location")
-        self.read = self._table.read
+        self.read, self.too_busy = self._table.read, self._table.too_busy
 
     def __str__(self) -> str:
         return str(self._table)
@@ -101,32 +102,24 @@ class Store:
         if detail is None:
             raise StorageError(f"The index {self} was dropped meanwhile, and nothing was written.")
         note = f"{_SETTINGS} {uuid.uuid4().hex}"
-        application, turn = f"{_SETTINGS} {detail['id']}", checked.last_batch + 1  # a clone starts anew
+        transaction = f"{_SETTINGS} {detail['id']}", checked.last_batch + 1  # a clone starts anew
         try:
-            self._table.write(rows, "append", userMetadata=note, txnAppId=application, txnVersion=turn)
-        except Exception as error:
-            if CONFLICT.search(str(error)):
-                return False
-            raise
-        return any(commit.note == note for commit in self._table.history(back_to=checked.version + 1))
+            self._table.commit_once(
+                rows, "append", transaction=transaction, note=note, back_to=checked.version + 1
+            )
+        except CommitConflict:
+            return False
+        return True
 
     def delete(self, ids: DataFrame) -> int:
         target = self._table.sql_name.replace("{", "{{").replace("}", "}}")
         statement = (
             f"MERGE INTO {target} held USING {{ids}} gone ON held.id = gone.id WHEN MATCHED THEN DELETE"
         )
-        for _ in range(ATTEMPTS):
-            try:  # Inside foreachBatch, the ids belong to a session of their own.
-                return int(
-                    ids.sparkSession.sql(statement, ids=ids.distinct()).collect()[0]["num_deleted_rows"]
-                )
-            except Exception as error:
-                if not CONFLICT.search(str(error)):
-                    raise
-        raise self.too_busy()
 
-    def too_busy(self) -> StorageError:
-        return StorageError(
-            f"Other writers changed the index {self} during each of {ATTEMPTS} attempts, and nothing was "
-            "written. Try again, with fewer at a time."
-        )
+        def attempt() -> int:
+            with raising_conflicts():  # Inside foreachBatch, the ids belong to a session of their own.
+                (metrics,) = ids.sparkSession.sql(statement, ids=ids.distinct()).collect()
+            return int(metrics["num_deleted_rows"])
+
+        return self._table.until_committed(attempt)

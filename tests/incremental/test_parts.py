@@ -4,7 +4,7 @@ import pytest
 
 import rds_spark as rds
 from rds_spark.core.sketches.containment import contains
-from rds_spark.engine.delta import Commit
+from rds_spark.engine.delta import Commit, DeltaTable, raising_conflicts
 from rds_spark.sketching.incremental.definition import Definition
 from rds_spark.sketching.incremental.effects import Effect, effect_of
 
@@ -81,3 +81,18 @@ def test_expressions_must_depend_on_their_row_alone(spark):
             Definition.of(None, text, {"n": rds.count()}).require_repeatable(rows)
     by = ["to_date(t) AS day", "lower(current_user)", "'now()'", "unix_timestamp(t)", "explode(array(n))"]
     Definition.of(by, "current_user = 'today'", {"n": rds.count()}).require_repeatable(rows)
+
+
+def test_a_writer_gives_up_after_eight_conflicts_and_retries_nothing_else(spark):
+    table, calls = DeltaTable(spark, "table:busy", "target"), []
+
+    def attempt(message):
+        calls.append(message)
+        with raising_conflicts():
+            raise OSError(message)
+
+    with pytest.raises(rds.StorageError, match="first 8 times"):
+        table.until_committed(lambda: attempt("[DELTA_CONCURRENT_APPEND]"))
+    with pytest.raises(OSError, match="disk full"):
+        table.until_committed(lambda: attempt("disk full"))
+    assert len(calls) == 9

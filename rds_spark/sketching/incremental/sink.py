@@ -9,13 +9,13 @@ from pyspark.sql.streaming import DataStreamWriter
 
 from rds_spark import engine
 from rds_spark.engine.columns import require_table
-from rds_spark.engine.delta import DeltaTable
+from rds_spark.engine.delta import CommitConflict, DeltaTable
 from rds_spark.engine.session import is_connect
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.io import PathLike, glob_escape
 from rds_spark.sketching.incremental.definition import Definition
 from rds_spark.sketching.incremental.shipping import with_package
-from rds_spark.sketching.incremental.table import Overtaken, SketchTable, TypesChanged, until_committed
+from rds_spark.sketching.incremental.table import SketchTable, TypesChanged
 from rds_spark.sketching.specs import Spec
 
 _START_AGAIN = "start with a new target and a new checkpoint"
@@ -60,7 +60,7 @@ def stream_sketches(
     delta, folder = DeltaTable(spark, target, "target"), engine.locate(spark, checkpoint).name
     # What fails here fails with its own error, and before a checkpoint is made.
     definition.aggregate(spark.createDataFrame([], stream.schema))
-    until_committed(delta, lambda: _require_usable(SketchTable(delta, definition)))
+    delta.until_committed(lambda: _require_usable(SketchTable(delta, definition)))
     fold = _Sink(definition, delta.place, folder, scratch).fold
     writer = definition.narrowed(stream).writeStream.option("checkpointLocation", folder)
     return writer.foreachBatch(with_package(fold) if is_connect(spark) else fold)
@@ -82,8 +82,8 @@ class _Sink:
             spark.read.schema("id string").json(glob_escape(f"{self.checkpoint}/metadata")).collect()[0].id
         )
         with engine.scratch(self.scratch):
-            until_committed(
-                delta, lambda: self._attempt(SketchTable(delta, self.definition, query), batch, number)
+            delta.until_committed(
+                lambda: self._attempt(SketchTable(delta, self.definition, query), batch, number)
             )
 
     def _attempt(self, table: SketchTable, batch: DataFrame, number: int) -> None:
@@ -112,9 +112,9 @@ class _Sink:
             raise ParameterError(
                 f"The stream's types are not those of {table}. Cast them, or {_START_AGAIN}."
             ) from None
-        except Overtaken as overtaken:
+        except CommitConflict as conflict:
             # With the notes expired, only Delta remembers the last batch, and it skips a repeat.
-            if last is not None or overtaken.__cause__:
+            if last is not None or conflict.__cause__:
                 raise
 
 

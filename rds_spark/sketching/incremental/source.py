@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame
 
 from rds_spark.engine import spilling
-from rds_spark.engine.delta import Commit, DeltaTable
+from rds_spark.engine.delta import Commit, CommitConflict, DeltaTable
 from rds_spark.engine.session import is_connect, setting
 from rds_spark.errors import RdsError, StorageError
 from rds_spark.io import glob_escape
 from rds_spark.sketching.incremental.effects import ADDING, Effect, effect_of
-from rds_spark.sketching.incremental.table import Overtaken, Position
+from rds_spark.sketching.incremental.table import Position
 
 RETYPED = "the type of a column changed"
 _ONE_BATCH = 2**31 - 1
@@ -117,14 +117,14 @@ class Source:
                 raise CannotUpdate(RETYPED)
             rows, offset = (_copied if spilling.has_scratch() else _captured)(stream, cleanup)
             if offset["reservoirId"] != self.id or offset["index"] >= 0:
-                raise Overtaken
+                raise CommitConflict
             last = offset["reservoirVersion"] - 1
             if last != commits[-1].version:  # a stream cannot be told where to stop
                 seen, commits = commits, [it for it in self.commits_after(position) if it.version <= last]
                 if len(commits) < len(seen) or any(
                     effect_of(it) not in ADDING for it in commits[len(seen) :]
                 ):
-                    raise Overtaken
+                    raise CommitConflict
             yield Addition(rows, commits)
 
 

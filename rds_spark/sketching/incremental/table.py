@@ -4,47 +4,30 @@ Its definition is in a column's metadata, which lasts. Its position is the note 
 atomic with the sketches.
 """
 
-import contextlib
 import itertools
 import json
 import uuid
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any, TypeAlias, TypeVar
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rds_spark import engine
-from rds_spark.engine.delta import CONFLICT, Commit, DeltaTable
+from rds_spark.engine.delta import Commit, CommitConflict, DeltaTable
 from rds_spark.errors import FormatError, ParameterError, StorageError
 from rds_spark.sketching.aggregators import HEADER_KEY
 from rds_spark.sketching.incremental.covering import NOTHING, covering
 from rds_spark.sketching.incremental.definition import GROUP, Definition, session_zone
 from rds_spark.sketching.incremental.effects import Effect, effect_of
 
-R = TypeVar("R")
 Position: TypeAlias = Mapping[str, Any]
 
 KEY, FORMAT = "rds_spark.sketch_table", 1
-_ATTEMPTS = 8
-
-
-class Overtaken(Exception):
-    """A table moved on while this run worked, and nothing was committed."""
 
 
 class TypesChanged(Exception):
     """The new sketches do not merge with the stored ones."""
-
-
-def until_committed(target: DeltaTable, attempt: Callable[[], R]) -> R:
-    """Start again while other runs get in first, and raise a worker's deliberate error as it is."""
-    for _ in range(_ATTEMPTS):
-        with contextlib.suppress(Overtaken), engine.own_errors():
-            return attempt()
-    raise StorageError(
-        f"Other commits got in first {_ATTEMPTS} times, so {target} was left alone. Try again."
-    )
 
 
 class SketchTable:
@@ -145,24 +128,17 @@ class SketchTable:
             self._commit(merged, position, "overwrite", **({"replaceWhere": condition} if condition else {}))
 
     def _commit(self, rows: DataFrame, position: Position, mode: str, **options: Any) -> None:
-        """Runs that read the same state claim the same transaction, and Delta lets one of them have it."""
+        """The transaction follows from the state that was read, so only one commit can build on that."""
         run = uuid.uuid4().hex
         if self.query:
             application, turn = f"{KEY}:{self.query}", position["batch"]
         else:
             application, turn = (KEY, 0) if self._detail is None else (f"{KEY}:{self.id}", self._turn)
         note = json.dumps({KEY: FORMAT, "run": run, "after": None, **position})
-        try:
-            self._delta.write(rows, mode, userMetadata=note, txnAppId=application, txnVersion=turn, **options)
-        except Exception as error:
-            if CONFLICT.search(str(error)):
-                raise Overtaken from error
-            raise
-        # Delta skips a transaction that is taken without a word.
-        changes = (it for it in self._delta.history() if effect_of(it) is not Effect.NONE)
-        own = next((it for it in changes if it.note == note), None)
-        if own is None:
-            raise Overtaken
+        own, earlier = self._delta.commit_once(
+            rows, mode, transaction=(application, turn), note=note, **options
+        )
+        changes = (it for it in earlier if effect_of(it) is not Effect.NONE)
         if intrusion := _trace(own, changes, self._delta)[1]:
             raise StorageError(
                 f"Something else wrote to {self} meanwhile ({intrusion}). RESTORE it to the version before."
@@ -238,7 +214,7 @@ def _require_vacant(delta: DeltaTable) -> None:
     """A first run that is killed before it tells the catalog leaves a table, which the next adopts."""
     if delta.is_occupied():
         if delta.detail() is not None:
-            raise Overtaken
+            raise CommitConflict
         raise StorageError(f"{delta} holds something other than a Delta table. Choose another place.")
     folder = None if delta.is_path else delta.default_folder()
     if folder is None:

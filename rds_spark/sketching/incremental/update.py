@@ -24,7 +24,7 @@ from rds_spark.sketching.incremental.effects import (
     not_undone,
 )
 from rds_spark.sketching.incremental.source import RETYPED, Addition, CannotUpdate, Source
-from rds_spark.sketching.incremental.table import Position, SketchTable, TypesChanged, until_committed
+from rds_spark.sketching.incremental.table import Position, SketchTable, TypesChanged
 from rds_spark.sketching.specs import Spec
 
 OnDelete: TypeAlias = Literal["keep", "rebuild"]
@@ -106,7 +106,7 @@ def update(
         run = _Run(definition, origin, table, on_delete)
         return run.rebuild("built") if overwrite or table.is_new else run.catch_up()
 
-    return until_committed(writing, attempt)
+    return writing.until_committed(attempt)
 
 
 @dataclass(frozen=True)
