@@ -1,69 +1,120 @@
-"""The separator, escape and header of a CSV file, as DuckDB's sniffer finds them in its first lines."""
+"""The separator, header and quoting of a CSV file."""
 
+import csv
 import itertools
-import re
-import tempfile
+import statistics
+from collections import Counter
 from dataclasses import dataclass
-from pathlib import Path
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from rds_spark.errors import DataError
 
 _MOST_TITLE_LINES = 20
-_BLANK = re.compile(r'([\s,;|]|"")*')
 
 
 @dataclass(frozen=True)
 class Dialect:
     separator: str
-    escape: str
     names: list[str]
     titles: int
-    """How many lines stand above the header, blank ones aside."""
+    """How many rows stand above the header, blank ones aside."""
     starts_with_header: bool
+    is_spaced: bool
+    """Whether spaces follow the separators: in the header, or before a quoted cell."""
 
 
-def sniff(lines: list[str], name: str, separator: str | None = None, titles: int | None = None) -> Dialect:
+def sniff(lines: list[str], name: str, separator: str = "", titles: int | None = None) -> Dialect:
     """Return the dialect of the file that starts with `lines`. What the user gave is not guessed."""
-    import duckdb  # slow to import, and only CSV needs it
-
-    filled = [line for line in lines if not _BLANK.fullmatch(line)]
-    quotes = itertools.accumulate(line.count('"') for line in filled)
-    whole_rows = max((at for at, count in enumerate(quotes, 1) if count % 2 == 0), default=len(filled))
-    filled = filled[:whole_rows]  # the sample may end inside a quoted cell
-    if len(filled) <= (titles or 0):
+    lines = [line.removeprefix("\ufeff") + "\n" for line in lines if line]
+    lines[1:] = [line for line in lines[1:] if '\\"' not in line]  # what that means is settled later
+    csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
+    tables = {it: list(csv.reader(lines, delimiter=it, skipinitialspace=True)) for it in separator or ",\t;|"}
+    filled = {it: [row for row in rows if "".join(row).strip()][titles or 0 :] for it, rows in tables.items()}
+    separator = max(filled, key=lambda it: _regularity(filled[it]))
+    if not (rows := filled[separator]):
         raise DataError(f"{name} is empty: it has no header row.")
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect() as database:
-        sample = Path(folder, "sample.csv")
-
-        def sniffed(skipped: int, lenient: bool = True) -> Dialect:
-            sample.write_text("\n".join(filled[skipped:]) + "\n", encoding="utf-8")
-            ((delimiter, escape, columns),) = database.execute(
-                "SELECT Delimiter, Escape, Columns FROM sniff_csv(?, header = true, skip = 0, quote = '\"', "
-                f"comment = '', all_varchar = true, ignore_errors = ?{', delim = ?' if separator else ''})",
-                [str(sample), lenient, *([separator] if separator else [])],
-            ).fetchall()
-            names = [column["name"] for column in columns]
-            is_first = filled[skipped] == next(filter(None, lines))
-            return Dialect(delimiter, "\\" if escape == "\\" else '"', names, skipped, is_first)
-
-        try:
-            first = sniffed(titles or 0)
-        except duckdb.Error as error:
-            raise DataError(f"Cannot read {name} as CSV. {str(error).splitlines()[0]}") from None
-        if titles is not None or _is_header(first.names):
-            return first
-        for skipped in range(1, min(_MOST_TITLE_LINES + 1, len(filled) - 1)):
-            try:
-                below = sniffed(skipped)
-                has_words = any(re.search(r"[^\W\d]", it) for it in below.names)
-                if has_words and _is_header(below.names) and sniffed(skipped, lenient=False) == below:
-                    return below
-            except duckdb.Error:
-                continue
-        return first
+    at = _header_row(rows) if titles is None else 0
+    names: list[str] = []
+    for position, title in enumerate(rows[at]):
+        title = title.strip() or f"column{position}"
+        taken = {it.lower() for it in names}
+        spellings = itertools.chain([title], (f"{title}_{it}" for it in itertools.count(1)))
+        names.append(next(it for it in spellings if it.lower() not in taken))
+    position = next(it for it, row in enumerate(tables[separator]) if row is rows[at])
+    is_spaced = lines[position].count(f"{separator} ") >= len(names) - 1 > 0
+    is_spaced |= any(
+        it.lstrip(" ")[:1] == '"' != it[0] for row in csv.reader(lines, delimiter=separator) for it in row
+    )
+    return Dialect(separator, names, titles or at, position == 0, is_spaced)
 
 
-def _is_header(names: list[str]) -> bool:
-    """A title fills one cell, or a few. DuckDB calls the empty ones column1, column2 and so on."""
-    unnamed = sum(re.fullmatch(f"column0*{at}", name) is not None for at, name in enumerate(names) if at)
-    return len(names) > 1 and 2 * unnamed < len(names)
+def _regularity(rows: list[list[str]]) -> tuple[int, int]:
+    """Return how many rows have the commonest width above 1, and that width."""
+    widths = Counter(len(row) for row in rows)
+    best = max(((count, width) for width, count in widths.items() if width > 1), default=(0, 0))
+    return best if len(rows[0] if rows else ()) > 1 or 2 * best[0] >= len(rows) else (0, 0)
+
+
+def _header_row(rows: list[list[str]]) -> int:
+    """The header is the first row to name most of the columns that most rows fill. A title fills fewer."""
+    width = statistics.mode(len(row) for row in reversed(rows))
+    fills = Counter(at for row in rows if len(row) == width for at, it in enumerate(row) if it.strip())
+    columns = [at for at, count in fills.items() if 2 * count > max(fills.values())]
+    candidates = [
+        position
+        for position, row in enumerate(rows[: _MOST_TITLE_LINES + 1])
+        if 2 * sum(at == 0 or bool(row[at].strip()) for at in columns if at < len(row)) > len(columns)
+    ]
+    for position in candidates:
+        has_words = [any(map(str.isalpha, it)) for it in rows[position] if it.strip()]
+        if len(rows[position]) > max(columns):  # a shorter one is a title only above a row of words
+            if (any if position == candidates[0] else all)(has_words):
+                return position
+            break
+    return 0
+
+
+def quoting(lines: DataFrame, name: str, dialect: Dialect) -> tuple[str, bool]:
+    """Return what escapes a quote, and whether a cell spans lines. Refuse quotes that would swallow rows."""
+    cause, line, spans_lines = _check_quotes(lines, dialect, '"')
+    if cause and '\\"' in line and not (backslashed := _check_quotes(lines, dialect, "\\"))[0]:
+        return "\\", backslashed[2]
+    if cause:
+        raise DataError(
+            f"A quote in {name} {cause}, perhaps in the line {line[:80]!r}. Fix it or, if quotes are "
+            "ordinary text in this file, pass --read quote=none."
+        )
+    return '"', spans_lines
+
+
+def _check_quotes(lines: DataFrame, dialect: Dialect, escape: str) -> tuple[str | None, str, bool]:
+    """Match each line against the grammar of RFC 4180, as if it began outside a quoted cell, and inside."""
+    sep, value = f"\\x{{{ord(dialect.separator):x}}}", F.col("value")
+    line = F.regexp_replace(value, r"\\.", "x") if escape == "\\" else value
+    spaces = " *+" if dialect.is_spaced else ""
+    opening = rf'^\uFEFF?+(?:CELL{sep})*+{spaces}"(?:[^"]++|"")*+\z'
+    cell = rf'{spaces}(?:"(?:[^"]++|"")*+" *+|(?!")[^{sep}]*+)'
+    opening, whole = opening.replace("CELL", cell), rf"^\uFEFF?+(?:{cell}{sep})*+{cell}\z"
+    inside, has_quotes = F.concat(F.lit('"'), line), value.contains('"')
+    opens, closes = has_quotes & line.rlike(opening), has_quotes & inside.rlike(whole)
+    is_odd = has_quotes & (F.length(F.regexp_replace(line, '[^"]+', "")) % 2 == 1)
+    is_stray = has_quotes & ~(line.rlike(whole) | opens | closes | inside.rlike(opening))
+    is_row = F.size(F.split(value, sep)) == len(dialect.names)
+    if dialect.separator != "\t" and not dialect.is_spaced:
+        is_row &= ~(has_quotes & value.contains(f"{dialect.separator} "))  # as in prose
+    is_piece = (is_odd | ~has_quotes) & ~is_row & (F.trim(value) != "")
+    ((stray, opener, ends, pieces),) = lines.agg(
+        F.min(F.when(is_stray, F.substring(value, 1, 10_000))),
+        F.min(F.when(opens, F.substring(value, 1, 10_000))),
+        F.count(F.when(is_odd & (opens | closes), 1)),
+        F.count(F.when(is_piece, 1)),
+    ).collect()
+    if stray:
+        return "ends before its cell does", stray, False
+    if opener and ends % 2:
+        return "is never closed", opener, True
+    if opener and pieces <= dialect.titles and len(dialect.names) > 1:
+        return "joins lines that each look like a row (--read quote=double accepts that)", opener, True
+    return None, "", bool(opener)

@@ -1,197 +1,158 @@
-"""CSV as people save it. DuckDB sniffs the first lines, and Spark reads the rest wherever it is stored."""
+"""The cells of CSV files as text, wherever Spark can read them."""
 
+import codecs
+import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameReader, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StringType, StructField, StructType
 
-from rds_spark.core.parameters import one_of
 from rds_spark.engine import quoted
 from rds_spark.errors import DataError, ParameterError
-from rds_spark.pipelines import csv_types
-from rds_spark.pipelines.csv_dialect import Dialect, sniff
-from rds_spark.pipelines.csv_types import Cells, Census
+from rds_spark.pipelines.csv_dialect import Dialect, quoting, sniff
 
-OPTIONS = ("sep", "skip", "decimal", "dates", "text", "numbers", "encoding")
-_SNIFFED_LINES = 500
-_UNPARSED = "rds_unparsed_line"
-_STRAY = "rds_stray_cell"
+FORMULA = r"(?!([-+]|[-+]?[\d.,]+([eE][-+]?\d+)?)$)(?='*[-+=@\t\r])"
+"""Matches before text that a spreadsheet would run, with any apostrophes that guard it already."""
+LISTING = ("recursiveFileLookup", "pathGlobFilter")
 
-
-def check_options(options: Mapping[str, Any]) -> None:
-    for key in options:
-        if key not in OPTIONS:
-            raise ParameterError(f"CSV has no read option {key!r}. It has {', '.join(OPTIONS)}.")
-    if options.get("decimal", ".") not in (".", ","):
-        raise ParameterError(f"The read option decimal must be '.' or ',', not {options['decimal']!r}.")
-    one_of("The read option dates", options.get("dates", "day_first"), ("day_first", "month_first"))
-    if not str(options.get("skip", 0)).isdecimal():
-        raise ParameterError(f"The read option skip must be a number of lines, not {options['skip']!r}.")
+_SNIFFED_LINES, _LONGEST_SNIFFED = 200, 1 << 18
+_FILE, _ROW, _UNPARSED = "_metadata.file_path", "rds_row", "rds_unparsed"
+_HIGH_BYTES = bytes(range(128, 256))
 
 
-def read_csv(spark: SparkSession, pattern: str, name: str, options: Mapping[str, Any]) -> DataFrame:
-    """Return the typed rows of the files that match `pattern`. `name` stands for them in messages."""
-    encoding = options.get("encoding")
-    lines = spark.read.text(pattern)
-    skip = int(options["skip"]) if "skip" in options else None
-    separator = options.get("sep", "").replace("\\t", "\t")
-    dialect = sniff(_first_lines(lines, name, encoding), name, separator, skip)
-    cells = _read_cells(spark, pattern, name, lines, dialect, encoding)
-    positions = [f"c{at}" for at in range(len(dialect.names))]
-    is_filled = F.coalesce(*positions).isNotNull()
-
-    *columns, unparsed = _take_census(cells.where(is_filled), [*positions, _UNPARSED])
-    as_text, as_numbers = (_named(key, options.get(key, ()), dialect.names) for key in ("text", "numbers"))
-    _refuse_damage(name, dialect, columns, unparsed, encoding, as_text)
-    mark = options.get("decimal") or csv_types.decimal_mark(columns, dialect.separator)
-    typed, strays, order = [], {}, options.get("dates")
-    for position, title, census in zip(positions, dialect.names, columns, strict=True):
-        if title in as_numbers:
-            census = {"whole" if kind == "padded" else kind: cells for kind, cells in census.items()}
-        if title not in as_text and (sql := csv_types.local_dates(position, title, census, order)):
-            typed.append(sql)
-            continue
-        data_type = "string" if title in as_text else csv_types.type_of(census, mark)
-        text = f"replace({position}, ',', '.')" if data_type == "double" and mark != "." else position
-        if data_type == "double" and "missing" in census:
-            text = f"nullif(lower({text}), 'nan')"
-        typed.append(f"try_cast({text} AS {data_type})")
-        if data_type == "string" and title not in as_text and (stray := csv_types.stray_cell(census, mark)):
-            strays[title] = stray
-    partitions = lines.columns[1:]
-    # The titles stay out of the SQL, in which Spark would fill in ${env:NAME} even inside quotes.
-    df = cells.where(is_filled).selectExpr(*typed, *map(quoted, partitions)).toDF(*dialect.names, *partitions)
-    marked = {title: F.col(quoted(title)).alias(title, metadata={_STRAY: it}) for title, it in strays.items()}
-    return df.select(*(marked.get(title, quoted(title)) for title in df.columns)) if marked else df
-
-
-def require_clean_numbers(df: DataFrame, names: Iterable[str]) -> None:
-    """Refuse a column that a few bad cells of a CSV file have turned into text."""
-    wanted = {name.lower() for name in names}
-    for field in df.schema:
-        if _STRAY in field.metadata and field.name.lower() in wanted:
-            stray = field.metadata[_STRAY]
-            way_out = "Fix the cells"
-            if re.fullmatch(r"0\d+", stray):
-                way_out = f"Drop the zeros with --read numbers={field.name}"
-            elif found := re.fullmatch(r"[-+]?\d+([.,])\d+", stray):
-                way_out = f"Remove thousands separators, name the decimal mark with --read decimal={found[1]}"
-                way_out += " if it is one"
-            raise DataError(
-                f"Column {field.name!r} looks like numbers, but {stray!r} is not a plain one. "
-                f"{way_out}, or use the column as categories with --read text={field.name}."
-            )
-
-
-def _first_lines(lines: DataFrame, name: str, encoding: str | None) -> list[str]:
-    rows = lines.select(F.col("value").cast("binary")).limit(_SNIFFED_LINES).collect()
-    data = b"\n".join(row[0] for row in rows)
+def charset(encoding: str) -> tuple[str, str]:
+    """Return the charset for Spark, which knows few, and for a code page what its high bytes stand for."""
     try:
-        text = data.decode(encoding or "utf-8", "replace" if encoding else "strict")
-    except UnicodeDecodeError as error:
-        raise _not_utf8(
-            name, data[max(0, error.start - 10) : error.end + 10].decode(errors="replace")
-        ) from None
-    except LookupError:
-        raise ParameterError(f"There is no encoding {encoding!r}. Try iso-8859-1 or utf-16.") from None
-    return text.split("\n")
-
-
-def _read_cells(
-    spark: SparkSession, pattern: str, name: str, lines: DataFrame, dialect: Dialect, encoding: str | None
-) -> DataFrame:
-    """Return the rows below the header as text, in columns c0, c1 and so on."""
-    several_files = len(lines.inputFiles()) > 1
-    if several_files and not dialect.starts_with_header:
-        raise DataError(f"The files of {name} have lines above the header. Remove those, or read one file.")
-    # Only a file without line breaks inside quotes can be split among tasks.
-    is_one_piece = (
-        bool(encoding) or _has_quoted_line_breaks(lines, name, dialect) or not dialect.starts_with_header
+        name = codecs.lookup(encoding).name.removesuffix("-sig")
+        if re.fullmatch("utf-(8|16|16-[bl]e|32)", name):
+            return re.sub("-(?=[bl]e)", "", name), ""
+        name = "cp1252" if name == "iso8859-1" else name  # as browsers do: it only adds characters, such as €
+        high = [codecs.getincrementaldecoder(name)("replace").decode(bytes([it])) for it in _HIGH_BYTES]
+        if all(high) and b'a,"'.decode(name) == 'a,"':
+            return "iso-8859-1", "".join(high)
+    except (LookupError, TypeError, ValueError):
+        pass
+    raise ParameterError(
+        f"Cannot read the encoding {encoding!r}. Name utf-16 or a single-byte one, such as cp1252, or save "
+        "the file as UTF-8."
     )
-    schema = StructType([StructField(title, StringType()) for title in [*dialect.names, _UNPARSED]])
-    cells = spark.read.csv(
-        pattern,
-        schema,
-        sep=dialect.separator,
-        escape=dialect.escape,
-        encoding=encoding,
-        header=dialect.starts_with_header,
-        enforceSchema=not several_files,  # False makes Spark compare each file's header
-        multiLine=is_one_piece,
-        ignoreLeadingWhiteSpace=True,
-        ignoreTrailingWhiteSpace=True,
-        columnNameOfCorruptRecord=_UNPARSED,
-    )
-    positions = [f"c{at}" for at in range(len(dialect.names))]
-    cells = cells.toDF(*positions, *cells.columns[len(positions) :])
-    if dialect.starts_with_header:
-        return cells
-    filled = cells.where(F.coalesce(*positions).isNotNull())
-    numbered = filled.withColumn("rds_row", F.monotonically_increasing_id())
-    return numbered.where(F.col("rds_row") > dialect.titles).drop("rds_row")
 
 
-def _has_quoted_line_breaks(lines: DataFrame, name: str, dialect: Dialect) -> bool:
-    """Also refuse a quote that is never closed, which would swallow the rows below it."""
-    line = F.regexp_replace("value", r"\\.", "") if dialect.escape == "\\" else F.col("value")
-    unbalanced = lines.where(line.contains('"') & (F.length(F.regexp_replace(line, '[^"]+', "")) % 2 == 1))
-    opens = line.rlike(rf'(^|\Q{dialect.separator}\E)\s*"([^"]|"")*+$')
-    ((count, opening),) = unbalanced.agg(
-        F.count("*"), F.min(F.when(opens, F.substring(line, 1, 80)))
-    ).collect()
-    if count % 2 and opening is not None:
-        raise DataError(f"A quote in {name} is never closed, perhaps in the line {opening!r}. Close it.")
-    return opening is not None
+def read_cells(
+    spark: SparkSession, pattern: str, name: str, options: Mapping[str, Any]
+) -> tuple[DataFrame, str]:
+    """Return the rows of the files that match `pattern`, and their separator. `name` is for messages."""
+    encoding, high = charset(options.get("encoding", "utf-8"))
+    is_wide = encoding.startswith(("utf-16", "utf-32"))  # such a file cannot be split among tasks
+
+    def reader() -> DataFrameReader:
+        return spark.read.options(encoding=encoding, **{it: options[it] for it in LISTING if it in options})
+
+    def decoded(text: Column) -> Column:
+        return F.translate(text, _HIGH_BYTES.decode("latin-1"), high) if high else text
+
+    if encoding == "utf-8":
+        files = reader().text(pattern)
+    else:
+        files = reader().csv(pattern, "value string", sep="\uffff", quote="", multiLine=is_wide)
+    lines = files.select(decoded(F.col("value")).alias("value"), F.col(_FILE).alias("file"))
+    groups = _files_by_header(lines) if len(files.inputFiles()) > 1 else [[]]
+    separator = options.get("sep", "").replace("\\t", "\t")
+    skip = int(options["skip"]) if "skip" in options else None
+    tables: list[DataFrame] = []
+    for paths in groups:
+        ours = lines.where(F.col("file").isin(paths)) if len(groups) > 1 else lines
+        label = paths[0] if len(groups) > 1 else name
+        dialect = sniff(_first_lines(ours, label), label, separator, skip)
+        if len(paths) > 1 and not dialect.starts_with_header:
+            raise DataError(
+                f"The files of {name} have lines above the header. Remove those, or read one file."
+            )
+        quote = options.get("quote")
+        escape, spans_lines = ('"', quote == "double") if quote else quoting(ours, label, dialect)
+        positions = [f"c{at}" for at in range(len(dialect.names))]
+        cells = reader().csv(
+            pattern,
+            ", ".join(f"rds_{it} string" for it in [*positions, "unparsed"]),
+            sep=dialect.separator,
+            quote="" if quote == "none" else '"',
+            escape=escape,
+            header=dialect.starts_with_header,
+            multiLine=spans_lines or is_wide or not dialect.starts_with_header,
+            ignoreLeadingWhiteSpace=dialect.is_spaced,
+            columnNameOfCorruptRecord=_UNPARSED,
+        )
+        cells = cells.where(F.col(_FILE).isin(paths)) if len(groups) > 1 else cells
+        texts = cells.columns[: len(positions)]
+        cells = cells.where(f"concat_ws('', {', '.join(texts)}) RLIKE '[^ \t]'")
+        cells = cells.withColumn(_ROW, F.monotonically_increasing_id())
+        cells = cells if dialect.starts_with_header else cells.where(F.col(_ROW) > dialect.titles)
+        _refuse_damage(cells, texts, label, dialect, options)
+
+        columns = [decoded(F.col(it)) for it in texts]
+        names = dialect.names
+        if str(options.get("formula_guard", True)).lower() == "true":
+            columns = [F.regexp_replace(it, f"^'{FORMULA}", "") for it in columns]
+            names = [re.sub(f"^'{FORMULA}", "", it) for it in names]
+        folders = [it for it in files.columns[1:] if it.lower() not in map(str.lower, names)]
+        tables.append(cells.select(*columns, *map(quoted, folders)).toDF(*names, *folders))
+        first, last = ({it.lower() for it in tables[at].columns} - {"column0"} for at in (0, -1))
+        if first != last:
+            raise DataError(
+                f"Only one of {groups[0][0]} and {label} has the column {min(first ^ last)!r}. Give them the "
+                "same columns, or choose files with a pattern, such as *.csv."
+            )
+    return functools.reduce(
+        lambda a, b: a.unionByName(b, allowMissingColumns=True), tables
+    ), dialect.separator
 
 
-def _take_census(cells: DataFrame, columns: list[str]) -> list[Census]:
-    """Count the kinds of cell in each column, in one pass whose plan does not grow with the width."""
-    rows = cells.select(F.monotonically_increasing_id().alias("row"), F.array(*columns).alias("cells"))
-    groups = (
-        rows.select("row", F.posexplode("cells").alias("position", "cell"))
-        .groupBy("position", csv_types.kind_of(F.col("cell")))
-        .agg(F.count("*"), F.min(F.substring("cell", 1, 80)), F.max("row"), F.max(F.length("cell")))
-    )
-    found: list[dict[str, Cells]] = [{} for _ in columns]
-    for position, kind, *facts in groups.collect():
-        found[position][kind] = Cells(*facts)
-    return list(found)
+def _files_by_header(lines: DataFrame) -> list[list[str]]:
+    place = F.struct("_metadata.file_block_start", F.monotonically_increasing_id())
+    firsts = lines.select("*", place.alias("place")).where("value != ''").groupBy("file")
+    headers = firsts.agg(F.min_by("value", "place").alias("header")).groupBy("header")
+    return sorted(sorted(row[1]) for row in headers.agg(F.collect_list("file")).collect()) or [[]]
+
+
+def _first_lines(lines: DataFrame, name: str) -> list[str]:
+    start = F.substring(F.col("value").cast("binary"), 1, _LONGEST_SNIFFED)
+    rows = lines.select(start).limit(_SNIFFED_LINES).collect()
+    text = [it.decode(errors="replace") for (it,) in rows if it and len(it) < _LONGEST_SNIFFED]
+    if text and "\0" in text[0]:
+        raise _not_utf8(name, text[0][:20])
+    return text
 
 
 def _refuse_damage(
-    name: str, dialect: Dialect, columns: list[Census], unparsed: Census, encoding: str | None, text: set[str]
+    cells: DataFrame, texts: list[str], name: str, dialect: Dialect, options: Mapping[str, Any]
 ) -> None:
-    for census in columns:
-        if "garbled" in census and not encoding:
-            raise _not_utf8(name, census["garbled"].example)
-    for cells in unparsed.values():
-        if cells.example is not None:
-            raise DataError(
-                f"The header of {name} splits into {len(columns)} at {dialect.separator!r}, but the row "
-                f"{cells.example!r} does not. Fix it, or pass --read sep=CHARACTER or skip=TITLE_LINES."
-            )
-    total = None if dialect.names[0] in text else columns[0].get("total")
-    if total and total.count == 1 and total.last_row == max(it.last_row for it in columns[0].values()):
+    row = F.expr(f"concat_ws(' ', {', '.join(texts)})")
+    is_total = F.col(texts[0]).rlike(r"(?i)^\s*(grand )?totals?:?\s*$")
+    ((garbled, unparsed, totals, ends_in_total),) = cells.agg(
+        F.min(F.when(row.contains("\ufffd"), F.regexp_extract(row, ".{0,10}\ufffd.{0,10}", 0))),
+        F.min(F.substring(_UNPARSED, 1, 80)),
+        F.count(F.when(is_total, 1)),
+        F.max_by(is_total, _ROW),
+    ).collect()
+    garbled = garbled or next((it for it in dialect.names if "\ufffd" in it), None)
+    if garbled and "encoding" not in options:
+        raise _not_utf8(name, garbled)
+    if unparsed is not None:
         raise DataError(
-            f"The last row of {name} starts with {total.example!r}, so it seems to sum up the others. "
+            f"The header of {name} splits into {len(texts)} at {dialect.separator!r}, but the row "
+            f"{unparsed!r} does not. Fix it, or pass --read sep=CHARACTER, skip=TITLE_LINES or quote=none."
+        )
+    if totals == 1 and ends_in_total and dialect.names[0].lower() not in str(options.get("text", "")).lower():
+        raise DataError(
+            f"The last row of {name} is a total, so it seems to sum up the others. "
             f"Delete it or, if it is data, pass --read text={dialect.names[0]}."
         )
 
 
-def _named(option: str, given: str | Iterable[str], names: list[str]) -> set[str]:
-    spelled = {name.lower(): name for name in names}
-    wanted = [str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)]
-    for name in wanted:
-        if name.lower() not in spelled:
-            raise ParameterError(f"The read option {option} names {name!r}, which is not in the header.")
-    return {spelled[name.lower()] for name in wanted}
-
-
 def _not_utf8(name: str, sample: str) -> DataError:
     return DataError(
-        f"{name} is not UTF-8 text, near {sample!r}. Save it as UTF-8, or name its encoding, "
-        "as in --read encoding=iso-8859-1 or encoding=utf-16."
+        f"{name} is not UTF-8 text, near {sample!r}. Name its encoding, as in --read encoding=cp1252 or "
+        "encoding=utf-16. With encoding=utf-8, damaged characters are accepted."
     )

@@ -20,7 +20,7 @@ from rds_spark.pipelines.job import Job, Names
 from rds_spark.pipelines.run import Run
 from rds_spark.pipelines.values import SETTINGS, checked_flags, read_config, setting
 
-_OF_OUTPUT = ("output", "output_format", "append", "replace_where")
+_OF_OUTPUT = ("output", "output_format", "append", "replace_where", "formula_guard")
 _RESPELLED = {  # options of the library that every job calls by one name
     "output": "output_column",
     "other_col": "other_column",

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from rds_spark import engine, io
 from rds_spark.core import storage
 from rds_spark.errors import DataError, FormatError, ParameterError, StorageError
-from rds_spark.pipelines import csv_input, reading, writing
+from rds_spark.pipelines import reading, writing
 from rds_spark.pipelines.locations import (
     InputFormat,
     Location,
@@ -22,6 +22,7 @@ from rds_spark.pipelines.locations import (
     output_location,
 )
 from rds_spark.pipelines.session import job_session, paths_are_local
+from rds_spark.pipelines.uses import Items, Uses
 
 
 @dataclass(kw_only=True)
@@ -42,6 +43,7 @@ class Run:
         overwrite: Replace an output or a model that exists.
         append: Add the rows to a Delta output.
         replace_where: In a Delta output, replace only the rows that meet this SQL condition.
+        formula_guard: In CSV output, put an apostrophe before text that a spreadsheet would run.
         master: A Spark master, or sc://HOST for Spark Connect. By default, the session of the notebook or of
             spark-submit, and otherwise this machine.
         conf: Spark settings, such as spark.driver.memory=8g.
@@ -64,6 +66,7 @@ class Run:
     append: bool = False
     replace_where: str | None = None
     allow_empty: bool = False
+    formula_guard: bool = True
     master: str | None = None
     conf: dict[str, Any] = field(default_factory=dict)
     scratch: str | None = None
@@ -116,28 +119,45 @@ class Run:
         """
         target, sources = self.target, [(self.source, self.read), (self.other_source, self.other_read)]
         for source, options in sources:
-            if source and source.format == "csv":
-                csv_input.check_options(options)
+            if source:
+                reading.check_options(source.format, options)
             if source and target and source.overlaps(target):
                 raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
         self._needs_delta = bool(self._index) or any(it.is_transactional for it in self._places)
         self._few_rows = not self._index and all(it.is_small for it in self._places)
         if updates and self.overwrite:
-            self._read(self.source, self.read, self.where)  # refuses an empty input
+            self._read(self.source, self.read, self.where, Uses())  # refuses an empty input
         if target and not updates:
             writing.check_path(target, self._mode)
             if target.files is None:
                 writing.check_with_spark(self.spark, target, self._mode)
 
-    def rows(self, **default_options: Any) -> DataFrame:
-        """Return the input's rows, after `check`."""
-        self.check()
-        return self._read(self.source, {**default_options, **self.read}, self.where)
+    def rows(
+        self, *, written: bool = False, defaults: dict[str, Any] | None = None, **uses: Items
+    ) -> DataFrame:
+        """Return the input's rows, after `check`.
 
-    def other_rows(self) -> DataFrame | None:
+        `uses` are the fields of `Uses`. Say whether the rows are `written`, and give `defaults` for --read.
+        """
+        self.check()
+        wanted = Uses(**uses, written=self._output_types(self.source) if written else None)
+        return self._read(self.source, {**(defaults or {}), **self.read}, self.where, wanted)
+
+    def other_rows(self, *, written: bool = False, **uses: Items) -> DataFrame | None:
         """Return the rows of the second input, if there is one. Call `rows` first."""
         source = self.other_source
-        return None if source is None else self._read(source, self.other_read, self.other_where)
+        if source is None:
+            return None
+        types = self._output_types(source) if written else None
+        if types:  # the join job adds this suffix to a name that is taken
+            types |= {
+                name.removesuffix("_other"): it for name, it in types.items() if name.endswith("_other")
+            }
+        return self._read(source, self.other_read, self.other_where, Uses(**uses, written=types))
+
+    def kept_rows(self) -> DataFrame | None:
+        """Return the rows of a Delta output that this run adds to."""
+        return writing.old_rows(self.spark, self.target) if self.target and self._mode.keeps_rows else None
 
     def require_output(self) -> None:
         if self.output is None:
@@ -146,7 +166,7 @@ class Run:
     def write(self, df: DataFrame) -> None:
         """Write `df` to the output."""
         assert self.target is not None
-        self.output_rows = writing.write(df, self.target, self._mode)
+        self.output_rows = writing.write(df, self.target, self._mode, self.formula_guard)
 
     def use_index(self, name: str) -> str:
         """Make room for a Delta table that the job keeps beside its output, and return its full name."""
@@ -188,8 +208,18 @@ class Run:
             if place.overlaps(location):
                 raise StorageError(f"The {role} {location} overlaps {place}. Give it a place of its own.")
 
-    def _read(self, source: Location, options: dict[str, Any], where: str | None) -> DataFrame:
-        df, target = reading.read(self.spark, source, options), self.target
+    def _output_types(self, source: Location) -> dict[str, str] | None:
+        """Return the types in which the output takes the cells of a text file."""
+        if self.target is None or source.format not in ("csv", "json"):
+            return None
+        if self.target.format == "csv":
+            return {"*": "string"}
+        kept = self.kept_rows()
+        return {} if kept is None else dict(kept.dtypes)
+
+    def _read(self, source: Location, options: dict[str, Any], where: str | None, uses: Uses) -> DataFrame:
+        uses = replace(uses, compared=[*uses.compared, where])
+        df, target = reading.read(self.spark, source, options, uses), self.target
         may_be_alias = target and "table" in (source.format, target.format) and self._mode != writing.Mode()
         if target and may_be_alias and target.is_transactional and writing.shares_files(df, target):
             raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")

@@ -8,7 +8,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.errors import ParameterError, StorageError
-from rds_spark.pipelines.file_output import count_rows, file_writer
+from rds_spark.pipelines.file_output import as_written, count_rows, file_writer
 from rds_spark.pipelines.locations import Location, holds_data, stored_format
 from rds_spark.pipelines.reading import read
 
@@ -57,7 +57,7 @@ def check_with_spark(spark: SparkSession, target: Location, mode: Mode) -> None:
     if target.format == "table":
         if spark.catalog.tableExists(target.name):
             _require_permission(target, mode)
-    elif target.format == "delta" and _old_rows(spark, target) is not None:
+    elif target.format == "delta" and old_rows(spark, target) is not None:
         _require_permission(target, mode)
     elif _holds_files(spark, target.pattern):  # Delta would hide them, and then vacuum them away
         raise StorageError(f"The output {target} holds files already. Choose another.")
@@ -65,21 +65,22 @@ def check_with_spark(spark: SparkSession, target: Location, mode: Mode) -> None:
 
 def shares_files(df: DataFrame, target: Location) -> bool:
     """Say whether `df` reads the output under another name: a view, a longer name, or a table's path."""
-    old = _old_rows(df.sparkSession, target)
+    old = old_rows(df.sparkSession, target)
     return old is not None and not set(old.inputFiles()).isdisjoint(df.inputFiles())
 
 
-def write(df: DataFrame, target: Location, mode: Mode) -> int:
+def write(df: DataFrame, target: Location, mode: Mode, formula_guard: bool = True) -> int:
     """Write `df`, and return how many rows the output now has.
 
     Delta commits in one step; other formats are written aside and then moved into place.
     """
+    df = as_written(df)
     if target.is_transactional:
         _write_delta(df, target, mode)
     elif target.files is None:
-        file_writer(df, target, False).save(target.name)
+        file_writer(df, target, False, formula_guard).save(target.name)
     else:
-        _write_aside(df, target, mode)
+        _write_aside(df, target, mode, formula_guard)
     return count_rows(df.sparkSession, target)
 
 
@@ -99,7 +100,7 @@ def _write_delta(df: DataFrame, target: Location, mode: Mode) -> None:
         writer = writer.mode("overwrite").option("replaceWhere", mode.replace_where)
     elif mode.overwrite:
         writer = writer.mode("overwrite").option("partitionOverwriteMode", "static")
-        old = _old_rows(df.sparkSession, target)
+        old = old_rows(df.sparkSession, target)
         if old is not None and sorted(old.dtypes) != sorted(df.dtypes):
             writer = writer.option("overwriteSchema", "true")  # only then: it also resets the partitioning
     if target.format == "table":
@@ -108,7 +109,7 @@ def _write_delta(df: DataFrame, target: Location, mode: Mode) -> None:
         writer.save(target.name)
 
 
-def _old_rows(spark: SparkSession, target: Location) -> DataFrame | None:
+def old_rows(spark: SparkSession, target: Location) -> DataFrame | None:
     try:
         old = read(spark, target, {})
         return old if old.columns else None
@@ -123,12 +124,12 @@ def _holds_files(spark: SparkSession, path: str) -> bool:
         return False
 
 
-def _write_aside(df: DataFrame, target: Location, mode: Mode) -> None:
+def _write_aside(df: DataFrame, target: Location, mode: Mode, formula_guard: bool) -> None:
     path = target.path
     draft, retired = (path.parent / f".{path.base_name}.{uuid.uuid4().hex}.{it}" for it in ("new", "old"))
     is_one_file = target.format in ("csv", "json") and path.local_path is not None
     try:
-        file_writer(df, target, is_one_file).save(draft.name)
+        file_writer(df, target, is_one_file, formula_guard).save(draft.name)
         written = draft
         if is_one_file:
             written /= next(part for part in draft.names() or [] if part.startswith("part-"))

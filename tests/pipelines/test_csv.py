@@ -5,7 +5,6 @@ import pytest
 
 import rds_spark as rds
 from rds_spark.pipelines.csv_dialect import sniff
-from rds_spark.pipelines.csv_input import require_clean_numbers
 from rds_spark.pipelines.run import Run
 
 CLEAN = "id,city,count,price\n007,Zürich,31,1234.5\n012,NA,45,-0.25\n103,Oslo,27,3\n"
@@ -15,10 +14,10 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
 
 @pytest.fixture
 def read(spark, tmp_path):
-    def read(content, name="people [2].csv", **options):
+    def read(content, name="people [2].csv", features=(), **options):
         path = tmp_path / name
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return Run(input=str(path), read=options).rows()
+        return Run(input=str(path), read=options).rows(keys=["hash(*)"], features=features)
 
     return read
 
@@ -90,7 +89,7 @@ def test_types(read):
         (CLEAN + "1,Bern,2,3,4\n", "'1,Bern,2,3,4' does not"),
         (CLEAN + '1,Bern,2,"3\n2,Graz,4,5\n', "never closed"),
         (CLEAN + "Total,,103,1237.25\n", "sum up"),
-        (CLEAN.replace("-0.25", "#DIV/0!"), "'#DIV/0!' is not a plain one"),
+        (CLEAN.replace("-0.25", "#DIV/0!"), "'#DIV/0!', which is not a plain number"),
         ("id;price\n1;1,234\n2;5,678\n", "decimal mark"),
         ("id;price\n1;1.234\n2;567\n", "decimal mark"),
         ("day,price\n01/02/2024,1\n", "dates=day_first"),
@@ -99,17 +98,7 @@ def test_types(read):
 )
 def test_a_doubtful_file_is_refused_with_the_cause(read, content, cause):
     with pytest.raises(rds.DataError, match=cause):
-        require_clean_numbers(read(content), ["price"])
-
-
-def test_the_files_of_a_folder_must_agree_on_their_columns(spark, tmp_path):
-    for day, content in [(1, "a,b\n1,2\n"), (2, "a,b\n3,4\n")]:
-        (tmp_path / f"day={day}").mkdir()
-        (tmp_path / f"day={day}" / "x.csv").write_text(content)
-    assert sorted(rows_of(Run(input=str(tmp_path)).rows())) == [(1, 2, 1), (3, 4, 2)]
-    (tmp_path / "day=2" / "x.csv").write_text("b,a\n4,3\n")
-    with pytest.raises(Exception, match="header does not conform"):
-        Run(input=str(tmp_path)).rows()
+        read(content, features=["price"])
 
 
 @pytest.mark.parametrize(
@@ -118,6 +107,11 @@ def test_the_files_of_a_folder_must_agree_on_their_columns(spark, tmp_path):
         ("a;b\n1,5;2,5\n3,5;4,5", ";", ["a", "b"], 0),
         ("sep=;\na;b\n1;2", ";", ["a", "b"], 1),
         ("Sizes,,Prices,\na,b,c,d\n1,2,3,4", ",", ["a", "b", "c", "d"], 1),
+        ("km,fare,,,\n1,5,,Note:,prices in EUR", ",", ["km", "fare", "column2", "column3", "column4"], 0),
+        ("Exported by Ann, 2024\na,A,c\n1,2,3", ",", ["a", "A_1", "c"], 1),
+        ("Sales\ncountry;2020;2021\nDE;1,5;2,5", ";", ["country", "2020", "2021"], 1),
+        ("text\nfoo; bar\nbaz", ",", ["text"], 0),
+        ("a,b\nr1,1,2\nr2,3,4", ",", ["a", "b"], 0),
         (",a\n0,5\n1,6", ",", ["column0", "a"], 0),
         ('a\tb\n1\t"x\n"\n2\t"the sample ends', "\t", ["a", "b"], 0),
     ],

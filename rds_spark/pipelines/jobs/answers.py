@@ -1,8 +1,11 @@
 """Reading the answers off a column of sketches, for the sketch and query jobs."""
 
+from typing import Any
+
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+import rds_spark as rds
 from rds_spark import functions as S
 from rds_spark.engine import column, quoted
 from rds_spark.errors import ParameterError
@@ -51,6 +54,15 @@ def deliver(run: Run, answers: DataFrame, groups: int, limit: int) -> Summary:
     rows = numbered.orderBy(*numbered.columns[:groups], "place").drop("place").limit(limit + 1).collect()
     results = [dict(zip(answers.columns, row, strict=True)) for row in rows[:limit]]
     return {"results": results, "truncated": len(rows) > limit}
+
+
+def example(df: DataFrame, name: str) -> Any:
+    """Return None, or a sketch that shows the column's kind and, unless all are empty, its key type."""
+    stored = df.select(column(df, name).alias("sketch")).dropna()
+    if (first := stored.first()) is None:
+        return None
+    found = rds.from_bytes(first[0])
+    return found if found.key_type else rds.from_bytes(stored.orderBy(-F.length("sketch")).head(1)[0][0])
 
 
 def last(sketches: DataFrame) -> Column:

@@ -18,10 +18,15 @@ def communities(run: Run, *, k: int, **options: Any) -> Summary:
         k: How many communities.
     """
     check_options(rds.spectral_clusters, k, **options)
-    result = rds.spectral_clusters(run.rows(), k, **options)
+    result = rds.spectral_clusters(edge_rows(run, options), k, **options)
     if run.output is not None:
         run.write(result)
     return graph_summary(result)
+
+
+def edge_rows(run: Run, options: dict[str, Any]) -> DataFrame:
+    ends = [options.get(name, name) for name in ("src", "dst")]
+    return run.rows(keys=ends, features=[options.get("weight")])
 
 
 def graph_summary(result: DataFrame) -> Summary:

@@ -45,7 +45,7 @@ def dedup(
     whole_number("examples", examples, 0, 1000)
     check_options(rds.drop_near_duplicates, id or _ROW_NUMBER, column, **options)
     if index is None:
-        df = run.rows()
+        df = run.rows(keys=[id], compared=keep or (), written=True)
         if id is None:
             id, df = _ROW_NUMBER, df.withColumn(_ROW_NUMBER, F.monotonically_increasing_id())
         given = inspect.signature(rds.drop_near_duplicates).bind(df, id, column, keep=_order(keep), **options)
@@ -57,7 +57,7 @@ def dedup(
             "An index remembers this run, so it needs --id and --output. To only look, run pairs --index."
         )
     else:
-        df, held = open_index(run, index, id, column, options)
+        df, held = open_index(run, index, id, column, options, compared=keep or (), written=True)
         kept, found = held.admit(df, keep=_order(keep))
 
     sizes = found.ranks.df.groupBy(ROOT).count()
@@ -92,12 +92,19 @@ def forget(run: Run, *, index: str, id: str) -> Summary:
 
 
 def open_index(
-    run: Run, index: str, id: str, column: str | None, options: dict[str, Any], *, must_exist: bool = False
+    run: Run,
+    index: str,
+    id: str,
+    column: str | None,
+    options: dict[str, Any],
+    *,
+    must_exist: bool = False,
+    **uses: Any,
 ) -> tuple[DataFrame, DuplicateIndex]:
     """Return the input's rows and the index."""
     if options.pop("metric", "jaccard") != "jaccard":
         raise ParameterError("An index compares only by Jaccard similarity. Leave out the metric.")
-    name, df = run.use_index(index), run.rows()
+    name, df = run.use_index(index), run.rows(keys=[id], **uses)
     if must_exist and Store(run.spark, name).settings() is None:
         raise StorageError(f"There is no index at {name}. The first run of dedup --index creates it.")
     return df, DuplicateIndex(run.spark, name, id, column, **options)

@@ -6,7 +6,7 @@ import rds_spark as rds
 from rds_spark.engine import require_new
 from rds_spark.errors import ParameterError
 from rds_spark.pipelines.job import Names, Summary, check_options, job, require_known
-from rds_spark.pipelines.jobs.communities import graph_summary
+from rds_spark.pipelines.jobs.communities import edge_rows, graph_summary
 from rds_spark.pipelines.jobs.features import keep_columns, require_columns
 from rds_spark.pipelines.run import Run
 
@@ -57,7 +57,7 @@ def embed(
     function, arguments = functions[kind], [k] if column is None else [column, k]
     require_known(function, options, f"The kind {kind}")
     check_options(function, *arguments, **options)
-    result = function(run.rows(), *arguments, **options)
+    result = function(run.rows() if column else edge_rows(run, options), *arguments, **options)
     run.write(result)
     return graph_summary(result)
 
@@ -69,7 +69,7 @@ def _embed_documents(
     require_known(rds.lsa, options, "The kind documents")
     check_options(rds.lsa, column, k, **options)
     run.check_model(model)
-    df = run.rows()
+    df = run.rows(written=True)
     require_new(df, output)
     require_columns(df, keep)
     fit = rds.lsa(df, column, k, **options)

@@ -6,6 +6,7 @@ import rds_spark as rds
 from rds_spark.core.estimate import Estimate
 from rds_spark.core.parameters import whole_number
 from rds_spark.errors import ParameterError
+from rds_spark.pipelines.cell_types import WRITTEN
 from rds_spark.pipelines.job import Names, Summary, check_options, job, require_known
 from rds_spark.pipelines.jobs.answers import columns_of
 from rds_spark.pipelines.run import Run
@@ -38,10 +39,14 @@ def join(
     whole_number("partitions", options.get("partitions", 1))
     require_known(function, options, f"The method {method}")
     check_options(function, None, column, how, **options)
-    left, right = run.rows(), run.other_rows()
+    left, right = run.rows(keys=column, written=True), run.other_rows(keys=column, written=True)
     assert right is not None
-    taken = {name.lower() for name in left.columns} - {name.lower() for name in column}
-    right = right.toDF(*(f"{name}_other" if name.lower() in taken else name for name in right.columns))
+    keys = {name.lower() for name in column}
+    taken = {name.lower() for name in left.columns} - keys
+    titles = {name: name.removeprefix(WRITTEN).lower() for name in (*left.columns, *right.columns)}
+    spare = [name for name, title in titles.items() if name.startswith(WRITTEN) and title in keys]
+    left, right = (left.drop(*spare), right) if how == "right" else (left, right.drop(*spare))
+    right = right.toDF(*(f"{name}_other" if titles[name] in taken else name for name in right.columns))
     run.write(function(left, right, column, how, **options))
     return {}
 
@@ -55,7 +60,7 @@ def skew(run: Run, *, column: Names, **options: Any) -> Summary:
         partitions: How many partitions the shuffle has. By default, spark.sql.shuffle.partitions.
     """
     whole_number("partitions", options.get("partitions", 1))
-    df = run.rows()
+    df = run.rows(keys=column)
     report = rds.skew_report(df, columns_of(df, column), **options)
     hot = [{"key": key, **_bounded(rows)} for key, rows in report.hot_keys]
     largest = _bounded(report.largest_partition)
@@ -71,8 +76,10 @@ def population(run: Run, *, column: Names, **options: Any) -> Summary:
         confidence: The chance that the size lies within the bounds.
     """
     check_options(rds.estimate_population, column, **options)
-    df = run.rows()
-    return _bounded(rds.estimate_population(df, columns_of(df, column), other=run.other_rows(), **options))
+    df = run.rows(keys=column)
+    return _bounded(
+        rds.estimate_population(df, columns_of(df, column), other=run.other_rows(keys=column), **options)
+    )
 
 
 def _bounded(estimate: Estimate) -> Summary:

@@ -50,7 +50,7 @@ def matmul(run: Run, *, left: Names, right: Names, **options: Any) -> Summary:
         left: Numeric columns, patterns such as x*, or one array or Vector column.
     """
     check_options(rds.matmul, left, right, **options)
-    df = run.rows()
+    df = run.rows(features=[*left, *right])
     a, b = feature_columns(df, left), feature_columns(df, right)
     product = rds.matmul(df, a, b, **options)
     rows, columns = (describe(df, it, categories=False).names for it in (a, b))
@@ -67,7 +67,7 @@ def _add_column(
 ) -> Summary:
     run.require_output()
     check_options(function, features, **options)
-    df = run.rows()
+    df = run.rows(features=features, written=True)
     require_columns(df, keep)
     run.write(keep_columns(function(df, feature_columns(df, features), **options), df, keep))
     return {}

@@ -15,7 +15,6 @@ from rds_spark.errors import DataError, LimitError, ParameterError
 from rds_spark.linalg.model import LinearModel
 from rds_spark.optim.online import SavedLearner
 from rds_spark.optim.sequence import source_of
-from rds_spark.pipelines.csv_input import require_clean_numbers
 from rds_spark.pipelines.job import Names, Summary, check_options, job
 from rds_spark.pipelines.jobs.features import FEATURES, feature_columns, keep_columns, require_columns
 from rds_spark.pipelines.run import Run
@@ -117,7 +116,8 @@ def online(
     labels = [int(it) if are_numbers else it for it in classes] if classes else None
     learner = rds.OnlineLearner(classes=labels, constraint=_constraint(constraint), **options)
     run.check_model(model, updates=True)
-    saved, df = SavedLearner(learner, model), run.rows()
+    saved = SavedLearner(learner, model)
+    df = run.rows(features=[*features, label, weight], compared=order_by, text=_categories(learner.encoding))
     columns = feature_columns(df, features, [label, weight, *order_by])
     source = source_of(df, None, columns, label, weight, missing, order_by)
     rows = saved.learn(source, batch_id, stream, records_empty=False)  # its rows may yet arrive
@@ -146,16 +146,11 @@ def predict(run: Run, *, model: str, keep: Names | None = None, output_column: s
     run.require_output()
     fit = run.load(model)
     if isinstance(fit, rds.TopicModel) and fit.column:
-        df = run.rows()
+        df = run.rows(written=True)
     elif encoding := getattr(fit, "encoding", None):
         # What the model knows, a file need not show: the highest index, or that 1 and 2 are categories.
-        categories = [name for name, levels in encoding.levels.items() if isinstance(levels[0], str)]
-        known: dict[str, dict[str, Any]] = {
-            "libsvm": {"numFeatures": encoding.length},
-            "csv": {"text": categories},
-        }
-        df = run.rows(**known.get(run.source.format, {}))
-        require_clean_numbers(df, encoding.columns)
+        width = {"numFeatures": encoding.length} if run.source.format == "libsvm" else {}
+        df = run.rows(features=encoding.columns, text=_categories(encoding), written=True, defaults=width)
     else:
         raise ParameterError(
             f"{model} holds a {type(fit).__name__} that knows no columns. Give a model fitted on a table."
@@ -170,12 +165,13 @@ def _fit(run: Run, function: Callable[..., Any], **options: Any) -> Summary:
     asked = _Fitting(**{name: options.pop(name) for name in _Fitting.__annotations__ if name in options})
     check_options(function, asked.features, **options)
     run.check_model(asked.model)
-    df = run.rows()
+    others = [options.get("label"), options.get("weight")]
+    df = run.rows(features=[*asked.features, *others], written=True)
     output = asked.output_column or ("prediction" if "label" in options else "scores")
     if run.output:
         require_new(df, output)
         require_columns(df, asked.keep)
-    fit = function(df, feature_columns(df, asked.features, map(options.get, ("label", "weight"))), **options)
+    fit = function(df, feature_columns(df, asked.features, others), **options)
     _require_convergence(fit, function, options)
     summary = {"model": asked.model, **_describe(fit)}
     if run.output:
@@ -198,6 +194,10 @@ def _require_convergence(fit: Any, function: Callable[..., Any], options: dict[s
         f"The fit has not converged after {fit.passes:,} passes, so nothing was written. "
         f"Raise {easier}{budget}."
     )
+
+
+def _categories(encoding: Any) -> list[str]:
+    return [name for name, it in encoding.levels.items() if isinstance(it[0], str)] if encoding else []
 
 
 def _describe(fit: Any) -> Summary:

@@ -6,7 +6,6 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark import engine
 from rds_spark import functions as S
 from rds_spark.core.keys import KeyType, describe
 from rds_spark.core.parameters import whole_number
@@ -46,7 +45,8 @@ def query(
     column = column or _only_binary_column(df)
     groups = answers.columns_of(df, by or Names())
     merged = rds.aggregate(df, groups, rds_merged=rds.merged(column))
-    example = _example(df, column)
+    if (example := answers.example(df, column)) is None:
+        raise DataError(f"Column {column!r} has no sketch in the rows that were read. Check --where.")
     if isinstance(example, rds.BloomFilter | rds.CountMinSketch) != bool(keys):
         advice = "Leave out --keys" if keys else "Say what to look up with --keys"
         raise ParameterError(f"Each row of {column!r} is a {example.layout.NAME}. {advice}.")
@@ -65,16 +65,6 @@ def _only_binary_column(df: DataFrame) -> str:
         found = f"Choose one of {', '.join(names)} with --column" if names else "Give a sketch job's output"
         raise ParameterError(f"The input has {len(names)} columns of sketches. {found}.")
     return names[0]
-
-
-def _example(df: DataFrame, name: str) -> Any:
-    """Return a sketch that shows the column's kind and, unless all are empty, its key type."""
-    stored = df.select(engine.column(df, name).alias("sketch")).dropna()
-    first = stored.first()
-    if first is None:
-        raise DataError(f"Column {name!r} has no sketch in the rows that were read. Check --where.")
-    example = rds.from_bytes(first[0])
-    return example if example.key_type else rds.from_bytes(stored.orderBy(-F.length("sketch")).head(1)[0][0])
 
 
 def _looked_up(merged: DataFrame, example: Any, keys: Names) -> DataFrame:

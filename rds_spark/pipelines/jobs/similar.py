@@ -21,7 +21,8 @@ def pairs(run: Run, *, id: str, column: str, index: str | None = None, **options
     """
     _check(run, rds.similar_pairs, id, column, **options)
     if index is None:
-        return _write(run, rds.similar_pairs(run.rows(), id, column, other=run.other_rows(), **options))
+        df, other = run.rows(keys=[id]), run.other_rows(keys=[options.get("other_id", id)])
+        return _write(run, rds.similar_pairs(df, id, column, other=other, **options))
     if run.other is not None:
         raise ParameterError("Choose one of other and index.")
     df, held = open_index(run, index, id, column, options, must_exist=True)
@@ -32,7 +33,7 @@ def pairs(run: Run, *, id: str, column: str, index: str | None = None, **options
 def clusters(run: Run, *, id: str, column: str, **options: Any) -> Summary:
     """Write each row's id and its cluster: the smallest id that a chain of similar pairs leads to."""
     _check(run, rds.near_duplicates, id, column, **options)
-    return _write(run, rds.near_duplicates(run.rows(), id, column, **options))
+    return _write(run, rds.near_duplicates(run.rows(keys=[id]), id, column, **options))
 
 
 @job(rds.nearest_neighbors, reads_other=True)
@@ -43,7 +44,8 @@ def neighbors(run: Run, *, id: str, column: str, **options: Any) -> Summary:
         k: How many neighbours to find for each row.
     """
     _check(run, rds.nearest_neighbors, None, id, column, **options)
-    return _write(run, rds.nearest_neighbors(run.rows(), run.other_rows(), id, column, **options))
+    df, queries = run.rows(keys=[id]), run.other_rows(keys=[options.get("query_id", id)])
+    return _write(run, rds.nearest_neighbors(df, queries, id, column, **options))
 
 
 @job(rds.minhash_signatures)
@@ -54,7 +56,7 @@ def signatures(run: Run, *, column: str, keep: Names | None = None, **options: A
         size: How many integers a signature has.
     """
     _check(run, rds.minhash_signatures, column, **options)
-    df = run.rows()
+    df = run.rows(written=True)
     run.write(keep_columns(rds.minhash_signatures(df, column, **options), df, keep))
     return {}
 

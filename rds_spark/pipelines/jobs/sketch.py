@@ -1,17 +1,18 @@
 """The sketch job."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any, Literal
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 import rds_spark as rds
+from rds_spark import engine
 from rds_spark.core.parameters import one_of
 from rds_spark.engine import quoted
-from rds_spark.errors import ParameterError
+from rds_spark.errors import IncompatibleError, ParameterError
 from rds_spark.pipelines import reading
-from rds_spark.pipelines.csv_input import require_clean_numbers
 from rds_spark.pipelines.job import Names, Summary, job, require_known
 from rds_spark.pipelines.jobs import answers
 from rds_spark.pipelines.run import Run
@@ -75,14 +76,44 @@ def sketch(
     if kinds not in (["minhash"], ["frequent_items"]):
         run.require_output()
 
-    df = run.rows()
+    keys, amounts = list(by or ()), [it.get("weight") for it in wanted.values()]
+    for described in wanted.values():
+        names = Names.parse(described.get("column", []))
+        keys += names
+        amounts += names if described["kind"] == "sum" else ()
+    df = run.rows(keys=keys, features=amounts)
     groups = answers.columns_of(df, by or Names())
     built = _build(df, groups, {title: _spec(title, described, df) for title, described in wanted.items()})
     if not run.output:
         built = (
             answers.distinct_counts(built) if kinds == ["minhash"] else answers.top_keys(built, answers.TOP)
         )
-    return answers.deliver(run, built, len(groups), answers.LIMIT)
+    if (old := run.kept_rows()) is None:
+        return answers.deliver(run, built, len(groups), answers.LIMIT)
+    with engine.materialize(built) as held:
+        _require_mergeable(held, old, specs, run.replace_where)
+        run.write(held)
+    return {}
+
+
+def _require_mergeable(new: DataFrame, old: DataFrame, names: Container[str], replaced: str | None) -> None:
+    """Refuse sketches that could not be rolled up with those that stay in the output."""
+    old = old.where(~F.expr(replaced).eqNullSafe(True)) if replaced else old
+    stored = {name.lower() for name, data_type in old.dtypes if data_type == "binary"}
+    for name in (
+        name
+        for name, data_type in new.dtypes
+        if data_type == "binary" and name in names and name.lower() in stored
+    ):
+        ours, theirs = (answers.example(it, name) for it in (new, old))
+        if ours is None or theirs is None:
+            continue
+        try:
+            theirs._header.joined(ours._header)
+        except IncompatibleError as error:
+            raise IncompatibleError(
+                f"The new sketches do not fit column {name!r} of the output, so nothing was written. {error}"
+            ) from None
 
 
 def _update(run: Run, definition: Definition, on_delete: OnDelete | None) -> Summary:
@@ -117,8 +148,6 @@ def _spec(title: str, described: dict[str, Any], df: DataFrame | None) -> Spec:
     if not names or (len(names) > 1 and not takes_several):
         raise ParameterError(f"Give the column of {title!r}{'' if takes_several else ': exactly one'}.")
     columns = list(names) if df is None else answers.columns_of(df, names)
-    if df is not None:
-        require_clean_numbers(df, [str(options.get("weight")), *(names if kind == "sum" else ())])
     return _KINDS[kind](columns if takes_several else columns[0], **options)
 
 

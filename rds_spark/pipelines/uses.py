@@ -1,0 +1,66 @@
+"""What a job does with the columns of its input, which decides how the cells of a text file are typed."""
+
+import fnmatch
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+Role: TypeAlias = Literal["text", "feature", "compared", "key"]
+Items: TypeAlias = Sequence[str | None]
+
+_NAME = r"(?:`(?:[^`]|``)+`|[^\W\d]\w*)"
+_TEXT_FUNCTION = (
+    r"substr\w*|left|right|lower|upper|\w?trim|\w*length|split\w*|regexp\w*|concat\w*|replace|\wpad"
+    r"|\w+swith|contains|to_date|to_timestamp\w*|try_\w+|\w*hash\w*|md5|sha\d?"
+)
+_MENTION = re.compile(  # a string literal, or a name with what shows that SQL takes it as text
+    rf"""'(?:\\.|[^'\\])*'|"[^"]*"|(?:\b({_TEXT_FUNCTION})\s*\(\s*)?(?<!\w)({_NAME}(?:\.{_NAME})*|(?<=\()\*)"""
+    r"""(?!\w|\s*\()(?=(\s*(?:(?:not\s+)?(?:[ri]?like|in\s*\(|[!=]?=|<=?>)\s*['"]|is\s|as\s(?!.*\))))?)""",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Uses:
+    """Each item is a column's name or a SQL expression. A column that none of them names stays text."""
+
+    keys: Items = ()
+    """Only told apart, so a column that mixes numbers and words may be text."""
+    compared: Items = ()
+    """Sorted or filtered, where text would put 10 before 9."""
+    features: Items = ()
+    """Numbers or categories. An item may be a pattern, such as x*."""
+    text: Items = ()
+    written: Mapping[str, str] | None = None
+    """If the rows are written: the SQL types that the output has for them. The name * stands for all."""
+
+    def roles(self, columns: Sequence[str]) -> dict[str, set[Role]]:
+        spelled = {name.lower(): name for name in columns}
+        found: dict[str, set[Role]] = {}
+
+        def add(name: str, role: Role) -> None:
+            name = re.sub("`(`?)", r"\1", name) if name not in spelled else name
+            for it in [name] if name in spelled else spelled:
+                if it == name or it.startswith(f"{name}.") or ("*" in name and fnmatch.fnmatchcase(it, name)):
+                    found.setdefault(spelled[it], set()).add(role)
+
+        given: dict[Role, Items] = {
+            "key": self.keys,
+            "compared": self.compared,
+            "feature": self.features,
+            "text": self.text,
+        }
+        for role, items in given.items():
+            for item in map(str.lower, filter(None, items)):
+                if (
+                    role in ("feature", "text")
+                    or item in spelled
+                    or re.fullmatch(rf"{_NAME}(\.{_NAME})*", item)
+                ):
+                    add(item, role)
+                    continue
+                for function, name, operator in _MENTION.findall(item):
+                    if name:
+                        add(name, "key" if function or operator or name == "*" else "compared")
+        return found
