@@ -13,6 +13,8 @@ from rds_spark.core.storage import from_bytes as from_bytes
 from rds_spark.core.storage import load as load
 from rds_spark.engine import explain as explain
 from rds_spark.engine import scratch as scratch
+from rds_spark.errors import BucketWarning as BucketWarning
+from rds_spark.errors import ConvergenceWarning as ConvergenceWarning
 from rds_spark.errors import DataError as DataError
 from rds_spark.errors import FormatError as FormatError
 from rds_spark.errors import IncompatibleError as IncompatibleError
@@ -43,7 +45,6 @@ from rds_spark.linalg.sampling import sample_rows as sample_rows
 from rds_spark.linalg.spectrum import pca as pca
 from rds_spark.linalg.spectrum import svd as svd
 from rds_spark.optim.fit import sgd as sgd
-from rds_spark.optim.model import ConvergenceWarning as ConvergenceWarning
 from rds_spark.optim.model import SgdFit as SgdFit
 from rds_spark.optim.online import OnlineLearner as OnlineLearner
 from rds_spark.similarity.duplicates import drop_near_duplicates as drop_near_duplicates
@@ -51,7 +52,6 @@ from rds_spark.similarity.duplicates import near_duplicates as near_duplicates
 from rds_spark.similarity.index import DuplicateIndex as DuplicateIndex
 from rds_spark.similarity.neighbors import nearest_neighbors as nearest_neighbors
 from rds_spark.similarity.pairs import similar_pairs as similar_pairs
-from rds_spark.similarity.report import BucketWarning as BucketWarning
 from rds_spark.similarity.report import search_report as search_report
 from rds_spark.similarity.signatures import minhash_signatures as minhash_signatures
 from rds_spark.sketching.build import aggregate as aggregate

@@ -1,4 +1,10 @@
-"""Every deliberate error. A message gives the cause, the offending value and the way out."""
+"""Every deliberate error and warning. A message gives the cause, the offending value and the way out."""
+
+import inspect
+import re
+import warnings
+
+_LIBRARY = re.compile(r"rds_spark\.(?!pipelines)|contextlib")
 
 
 class RdsError(Exception):
@@ -27,3 +33,19 @@ class FormatError(RdsError, ValueError):
 
 class StorageError(RdsError):
     """A path or a table cannot be read or written as asked."""
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative method ended short of its tolerance. Its result has `converged` false."""
+
+
+class BucketWarning(UserWarning):
+    """Some buckets were too large to search fully."""
+
+
+def warn(warning: Warning) -> None:
+    """Warn at the caller's own line, however deep the call: Python shows a warning once for each line."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and _LIBRARY.match(frame.f_globals.get("__name__", "")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(warning, stacklevel=level)

@@ -12,6 +12,7 @@ from pyspark.sql import Column
 from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
+from rds_spark import engine
 from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, whole_number
 from rds_spark.core.sketches.bloom import BloomLayout
@@ -19,10 +20,9 @@ from rds_spark.core.sketches.count_min import CountMinLayout
 from rds_spark.core.sketches.frequent import FrequentLayout
 from rds_spark.core.sketches.layout import Layout
 from rds_spark.core.sketches.minhash import CONFIDENCE, MinHashLayout
-from rds_spark.engine import ColumnLike, udfs
+from rds_spark.engine import ColumnLike, KeyColumns
 from rds_spark.sketching import lookups, specs
 from rds_spark.sketching.expressions import SketchLike, as_column, key_columns, over_sketches
-from rds_spark.sketching.keys import KeyColumns
 
 __all__ = [
     "bloom_agg",
@@ -149,7 +149,7 @@ def frequent_items_agg(col: KeyColumns, eps: float = 1e-4, *, weight: ColumnLike
 
 def merge_agg(col: ColumnLike) -> Column:
     """The aggregate for `rds.merged`: the union of a group's stored sketches."""
-    return udfs.aggregate_column("merge_agg", lookups.merge_one, [as_column(col)])
+    return engine.aggregate_column("merge_agg", lookups.merge_one, [as_column(col)])
 
 
 def _estimate(name: str, sketches: Sequence[SketchLike], bounds: bool, confidence: float) -> Column:
@@ -175,4 +175,4 @@ def _build(name: str, spec: specs.Spec, weight: ColumnLike | None = None) -> Col
         return lookups.build_one(layout, Keys.of(*arrays[:width]), *arrays[width:])
 
     arguments = key_columns(spec.columns) + ([] if weight is None else [as_column(weight)])
-    return udfs.aggregate_column(name, compute, arguments)
+    return engine.aggregate_column(name, compute, arguments)

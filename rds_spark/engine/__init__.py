@@ -1,56 +1,55 @@
-"""Moves data and knows no mathematics. Three verbs: fold (`Rows`), map, and share."""
+"""Moves data and knows no mathematics: fold (`Rows`), map, shuffle, share, and rows held still.
 
+The layers above import these names, and no module inside the package.
+"""
+
+from rds_spark.engine.aggregation import Aggregator
 from rds_spark.engine.columns import (
     ColumnLike,
     Input,
     Inputs,
+    arrow_type,
     can_pass_through,
     column,
     column_types,
     is_column,
     quoted,
+    require_batch,
     require_new,
+    require_table,
+    select,
 )
-from rds_spark.engine.failures import deliberate_cause, own_errors
-from rds_spark.engine.groups import fold_by
+from rds_spark.engine.connect_package import with_package
+from rds_spark.engine.delta import ABSENT, ATTEMPTS, Commit, CommitConflict, DeltaTable, raising_conflicts
+from rds_spark.engine.failures import deliberate_cause, encode_error, own_errors
+from rds_spark.engine.groups import fold_by, is_groupable
+from rds_spark.engine.jvm import (
+    JavaError,
+    Unavailable,
+    add_jars,
+    affine_map,
+    is_connect,
+    start_jvm,
+    submitted_settings,
+)
+from rds_spark.engine.keys import COLLATED_KEY, COLLATED_TYPE, Key, KeyColumns, listed, part_hash, type_name
 from rds_spark.engine.mapping import map_rows, with_column
 from rds_spark.engine.paths import file_system, locate
-from rds_spark.engine.pending import Aggregator
+from rds_spark.engine.progress import Progress
+from rds_spark.engine.reports import report_of, with_report
 from rds_spark.engine.rows import Rows, Summary, explain, recording
+from rds_spark.engine.scratch_folders import Scratch, ScratchFolder, has_scratch, holding_in, scratch
+from rds_spark.engine.session import result_limit, setting
 from rds_spark.engine.sharing import Shared, share
-from rds_spark.engine.source import Explanation
-from rds_spark.engine.spilling import Scratch, holding_in, scratch
+from rds_spark.engine.shuffle import TO_DRIVER, Inboxes, Messages, Routed, route_count, shuffle
+from rds_spark.engine.source import Batches, Explanation
 from rds_spark.engine.stability import Held, materialize, stabilize
-
-__all__ = [
-    "Aggregator",
-    "ColumnLike",
-    "Explanation",
-    "Held",
-    "Input",
-    "Inputs",
-    "Rows",
-    "Scratch",
-    "Shared",
-    "Summary",
-    "can_pass_through",
-    "column",
-    "column_types",
-    "deliberate_cause",
-    "explain",
-    "file_system",
-    "fold_by",
-    "holding_in",
-    "is_column",
-    "locate",
-    "map_rows",
-    "materialize",
-    "own_errors",
-    "quoted",
-    "recording",
-    "require_new",
-    "scratch",
-    "share",
-    "stabilize",
-    "with_column",
-]
+from rds_spark.engine.tree import task_limit
+from rds_spark.engine.udfs import (
+    aggregate_column,
+    has_arrow_udfs,
+    register_aggregate,
+    register_scalar,
+    scalar_column,
+)
+from rds_spark.engine.worker import run_task

@@ -1,13 +1,12 @@
 """The source that works for any DataFrame on any platform: the JVM turns rows into Arrow batches."""
 
 import contextlib
-from typing import Any
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, DateType, NumericType, StructType, TimestampType
 
 from rds_spark.engine.columns import Inputs, arrow_ready, lay_out, select
-from rds_spark.engine.session import batches_of_at_most
+from rds_spark.engine.jvm import Unavailable, batches_of_at_most, has_python_udf
 from rds_spark.engine.source import Batches, Explanation, Source, Task
 from rds_spark.engine.worker import run_task
 
@@ -34,10 +33,8 @@ class Bridge(Source):
         if len(fields) > _NARROW_COLUMNS or not all(isinstance(x.dataType, _FIXED_WIDTH) for x in fields):
             return False
         try:
-            jvm: Any = self._selected.sparkSession._jvm
-            udfs = jvm.org.apache.spark.sql.catalyst.trees.TreePattern.PYTHON_UDF()
-            return not self._selected._jdf.queryExecution().analyzed().containsPattern(udfs)
-        except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
+            return not has_python_udf(self._selected)
+        except Unavailable:
             return False
 
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:

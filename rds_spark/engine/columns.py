@@ -13,7 +13,8 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, StructType, UserDefinedType
 
-from rds_spark.engine.session import is_connect, setting
+from rds_spark.engine.jvm import is_connect
+from rds_spark.engine.session import setting
 from rds_spark.errors import ParameterError
 
 ColumnLike: TypeAlias = str | Column

@@ -13,13 +13,13 @@ from rds_spark.errors import RdsError
 _ENCODED = re.compile(r"^\s*(rds_spark\.[\w.]+): (.+)$", re.MULTILINE)
 
 
-def encode(error: RdsError) -> str:
+def encode_error(error: RdsError) -> str:
     """Return the text with which the JVM raises `error`, as through ``raise_error``."""
     return f"\n{_name(_public(type(error)))}: {error}\n"
 
 
-def decode(report: str) -> RdsError | None:
-    """Return the first error in `report` that a worker raised or that `encode` wrote."""
+def decode_error(report: str) -> RdsError | None:
+    """Return the first error in `report` that a worker raised or that `encode_error` wrote."""
     codes = {_name(kind): _public(kind) for kind in _family(RdsError)}
     found = _ENCODED.search(report)
     return codes.get(found[1], RdsError)(found[2]) if found else None
@@ -27,7 +27,7 @@ def decode(report: str) -> RdsError | None:
 
 def deliberate_cause(error: BaseException) -> RdsError | None:
     """Return the `RdsError` that made a lazy result fail on a worker, if one did."""
-    return error if isinstance(error, RdsError) else decode(str(error))
+    return error if isinstance(error, RdsError) else decode_error(str(error))
 
 
 @contextlib.contextmanager

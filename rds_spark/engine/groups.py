@@ -16,13 +16,12 @@ from pyspark.sql.types import ArrayType, DataType, MapType, StructField, StructT
 from rds_spark.core.buffers import frozen, offsets_of
 from rds_spark.core.grouping import group_hashes
 from rds_spark.core.sorting import order_by_code
-from rds_spark.engine import wire
+from rds_spark.engine.aggregation import PARTIALS, ROWS, AggregationBuffer, Aggregator
 from rds_spark.engine.columns import ColumnLike, Inputs, require_table, select
-from rds_spark.engine.pending import PARTIALS, ROWS, Aggregator, Pending
 from rds_spark.engine.rows import Rows
 from rds_spark.engine.session import local_slots
+from rds_spark.engine.shuffle import Inboxes, Messages, Routed, shuffle
 from rds_spark.engine.source import Batches
-from rds_spark.engine.worker import run_task
 from rds_spark.errors import ParameterError
 
 HELD_BYTES = 16 << 20  # of rows, and twice that of partials, before a task folds or sends them
@@ -45,70 +44,63 @@ def fold_by(
         raise ParameterError(f"The result would have two columns named {repeated[0]!r}. Rename one.")
     keys, folders, held_bytes = list(by) or [F.lit(0)], list(aggregators.values()), HELD_BYTES
     key_count, is_grouped = len(keys), bool(by)
-    slots = local_slots(df.sparkSession)
-    routes = _LOCAL_ROUTES if slots else _ROUTES
+    routes = _LOCAL_ROUTES if local_slots(df.sparkSession) else _ROUTES
 
-    def gather(_: int, chunks: Batches) -> Batches:
-        finished = (
-            batch.columns[0 if is_grouped else 1 :]
-            for batch in _gather(chunks, key_count, folders, held_bytes)
-        )
-        for columns in finished if is_grouped else list(finished) or [_of_no_rows(folders)]:
-            yield pa.record_batch(columns, schema.names)
-
-    def scatter(partition: int, batches: Batches) -> Batches:
-        return wire.send(partition, _scatter(batches, Pending(key_count, folders), held_bytes, routes))
+    def finish(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
+        finished = _gather(inboxes, key_count, folders, held_bytes)
+        columns = (batch.columns[0 if is_grouped else 1 :] for batch in finished)
+        yield from columns if is_grouped else list(columns) or [_of_no_rows(folders)]
 
     rows = Rows(df, {**{f"group {at}": key for at, key in enumerate(keys)}, **inputs})
-    sent = rows.run(scatter, wire.SCHEMA)
+    sent = Messages.of(
+        rows, lambda it: _scatter(it, AggregationBuffer(key_count, folders), held_bytes, routes)
+    )
     if not is_grouped:  # Spark runs no task after an empty shuffle
-        sent = sent.union(wire.constant(df.sparkSession, (ROWS, pa.record_batch([], []))))
-    return run_task(wire.deliver(sent, slots if by else 1), gather, schema)
+        sent = sent.with_constant((ROWS, pa.record_batch([], [])))
+    return shuffle(sent, None if is_grouped else 1).table(finish, schema)
 
 
-def _scatter(
-    batches: Batches, pending: Pending, held_bytes: int, routes: int
-) -> Iterator[tuple[int, object]]:
-    full_partial, sent = pending.worth_folding, 0
+def _scatter(batches: Batches, buffer: AggregationBuffer, held_bytes: int, routes: int) -> Routed:
+    full_partial, sent = buffer.worth_folding, 0
     for batch in batches:
-        pending.add(ROWS, batch)
-        if pending.bytes[ROWS] > held_bytes:
-            pending.compact()
-            sent += pending.bytes[ROWS]
-            yield from _routed(pending, ROWS, routes)
+        buffer.add(ROWS, batch)
+        if buffer.bytes[ROWS] > held_bytes:
+            buffer.compact()
+            sent += buffer.bytes[ROWS]
+            yield from _routed(buffer, ROWS, routes)
             # The rows held never outweigh a large summary. Once those sent do, fold a group that dominates.
             if full_partial <= min(sent, _LARGEST_FOLDED * held_bytes):
-                pending.worth_folding = min(full_partial, held_bytes // 2)
-            if pending.bytes[PARTIALS] > 2 * max(held_bytes, full_partial):
-                yield from _routed(pending, PARTIALS, routes)
-    if pending.bytes[ROWS]:
-        pending.compact()
+                buffer.worth_folding = min(full_partial, held_bytes // 2)
+            if buffer.bytes[PARTIALS] > 2 * max(held_bytes, full_partial):
+                yield from _routed(buffer, PARTIALS, routes)
+    if buffer.bytes[ROWS]:
+        buffer.compact()
     for kind in (ROWS, PARTIALS):
-        yield from _routed(pending, kind, routes)
+        yield from _routed(buffer, kind, routes)
 
 
-def _routed(pending: Pending, kind: int, routes: int) -> Iterator[tuple[int, object]]:
-    batch = pending.take(kind)
+def _routed(buffer: AggregationBuffer, kind: int, routes: int) -> Routed:
+    batch = buffer.take(kind)
     if batch is not None:
-        route_of = (group_hashes(batch.columns[: pending.keys]) & np.uint64(routes - 1)).astype(np.int32)
+        route_of = (group_hashes(batch.columns[: buffer.keys]) & np.uint64(routes - 1)).astype(np.int32)
         offsets = offsets_of(np.bincount(route_of, minlength=routes))
         order = pa.array(order_by_code(frozen(route_of), offsets))
         for route in np.flatnonzero(np.diff(offsets)):
             yield int(route), (kind, batch.take(order[offsets[route] : offsets[route + 1]]))
 
 
-def _gather(chunks: Batches, keys: int, aggregators: Sequence[Aggregator], held_bytes: int) -> Batches:
-    pending, current, limit = Pending(keys, aggregators), None, held_bytes
-    for route, (kind, batch) in wire.receive(chunks):
-        if route != current and sum(pending.bytes) > held_bytes // 8:
-            yield from pending.finish()
+def _gather(inboxes: Inboxes, keys: int, aggregators: Sequence[Aggregator], held_bytes: int) -> Batches:
+    buffer, limit = AggregationBuffer(keys, aggregators), held_bytes
+    for _, inbox in inboxes:
+        if sum(buffer.bytes) > held_bytes // 8:
+            yield from buffer.finish()
             limit = held_bytes
-        current = route
-        pending.add(kind, batch)
-        if sum(pending.bytes) > limit:
-            pending.compact()
-            limit = max(held_bytes, 2 * sum(pending.bytes))
-    yield from pending.finish()
+        for kind, batch in inbox:
+            buffer.add(kind, batch)
+            if sum(buffer.bytes) > limit:
+                buffer.compact()
+                limit = max(held_bytes, 2 * sum(buffer.bytes))
+    yield from buffer.finish()
 
 
 def _of_no_rows(aggregators: Sequence[Aggregator]) -> list[pa.Array]:

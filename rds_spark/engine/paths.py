@@ -2,10 +2,10 @@
 
 import contextlib
 
+from pyspark.errors import PySparkRuntimeError
 from pyspark.sql import SparkSession
 
-from rds_spark.engine.jvm.hadoop import HadoopFileSystem
-from rds_spark.engine.session import is_connect
+from rds_spark.engine.jvm import HadoopFileSystem, Unavailable
 from rds_spark.io import Location, PathLike, SparkFileSystem
 
 
@@ -17,7 +17,6 @@ def locate(spark: SparkSession, path: PathLike) -> Location:
 
 def file_system(spark: SparkSession | None = None) -> SparkFileSystem | None:
     """Return the file systems of `spark` or of the running session, if there is one and it shows its JVM."""
-    with contextlib.suppress(Exception):  # Platforms that guard the JVM refuse with errors of their own.
-        spark = spark or SparkSession.active()
-        return None if is_connect(spark) else HadoopFileSystem(spark)
+    with contextlib.suppress(Unavailable, PySparkRuntimeError):
+        return HadoopFileSystem(spark or SparkSession.active())
     return None

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -12,11 +13,12 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from rds_spark.core.buffers import values
-from rds_spark.engine.blocks import CachedBlocks
 from rds_spark.engine.bridge import Bridge
+from rds_spark.engine.caching import CachedBatches
 from rds_spark.engine.columns import ColumnLike, Inputs, column, lay_out, require_batch, require_table
-from rds_spark.engine.direct import direct_scan
-from rds_spark.engine.source import Explanation, ScanSurprise, Source, Task
+from rds_spark.engine.jvm import Unavailable
+from rds_spark.engine.scan import direct_scan
+from rds_spark.engine.source import Explanation, ScanFallback, Source, Task
 from rds_spark.engine.tree import fold_tree, task_limit
 from rds_spark.errors import DataError
 
@@ -50,9 +52,12 @@ class Rows:
         self._df, self._inputs, self._repeat = df, inputs, repeat
         self._first_pass: tuple[int, int] | None = None
         self._cleanup = contextlib.ExitStack()
-        found = direct_scan(df, inputs)
-        self._opened: Source | None = None if isinstance(found, str) else found
-        self.explanation = Explanation("bridge", found) if isinstance(found, str) else found.explanation
+        self._opened: Source | None = None
+        try:
+            self._opened = direct_scan(df, inputs)
+            self.explanation = self._opened.explanation
+        except Unavailable as reason:
+            self.explanation = Explanation("bridge", str(reason))
 
     def __enter__(self) -> "Rows":
         return self
@@ -68,8 +73,8 @@ class Rows:
         """
         try:
             checked = self._fold(lambda number: _Checked(zero(number)), size)
-        except ScanSurprise as surprise:
-            self._fall_back(surprise)
+        except ScanFallback as fallback:
+            self._fall_back(fallback)
             return self.fold(zero, size=size)
         self.count_pass()
         if self._repeat:
@@ -80,14 +85,15 @@ class Rows:
         """Return the lazy output of `task` on every partition's batches."""
         try:
             self._source.verify()
-        except ScanSurprise as surprise:
-            self._fall_back(surprise)
+        except ScanFallback as fallback:
+            self._fall_back(fallback)
         self.count_pass()
         return self._source.run(task, schema, task_limit(self.spark))[0]
 
     def count_pass(self) -> None:
         """Note one more pass over the rows."""
         self.passes += 1
+        logging.getLogger("rds_spark").debug("Pass %d reads by %s", self.passes, self.explanation)
         for recorder in _recorders.get():
             recorder.append(self.explanation)
 
@@ -95,9 +101,9 @@ class Rows:
         """Files that an earlier pass has read get a second try: a store may fail for a moment."""
         with self._source.settings():
             if self._first_pass is not None:
-                with contextlib.suppress(ScanSurprise):
-                    return fold_tree(self.spark, self._source, zero, size)
-            return fold_tree(self.spark, self._source, zero, size)
+                with contextlib.suppress(ScanFallback):
+                    return fold_tree(self.spark, self._source.run, zero, size)
+            return fold_tree(self.spark, self._source.run, zero, size)
 
     @property
     def _source(self) -> Source:
@@ -111,14 +117,14 @@ class Rows:
         read, _ = lay_out(self._inputs, native=True)
         fingerprint = F.xxhash64(*(column(self._df, wanted) for wanted in read))
         bridge = Bridge(self._df, {**self._inputs, _FINGERPRINT: fingerprint}, self.explanation.reason)
-        blocks = CachedBlocks(bridge, task_limit(self.spark))
+        blocks = CachedBatches(bridge, task_limit(self.spark))
         self._cleanup.callback(blocks.release)
         return blocks
 
-    def _fall_back(self, surprise: ScanSurprise) -> None:
+    def _fall_back(self, fallback: ScanFallback) -> None:
         if self._first_pass is not None:
-            raise DataError(f"The input's files changed between two passes: {surprise}")
-        self._opened, self.explanation = None, Explanation("bridge", str(surprise))
+            raise DataError(f"The input's files changed between two passes: {fallback}")
+        self._opened, self.explanation = None, Explanation("bridge", str(fallback))
 
     def _require_same_rows(self, rows: int, fingerprint: int) -> None:
         self._first_pass = self._first_pass or (rows, fingerprint)
@@ -156,13 +162,11 @@ def explain(df: DataFrame, columns: ColumnLike | Sequence[ColumnLike] | None = N
     wanted: Any = (
         df.columns if columns is None else columns if isinstance(columns, list | tuple) else [columns]
     )
-    found = direct_scan(df, {str(position): name for position, name in enumerate(wanted)})
-    if isinstance(found, str):
-        return Explanation("bridge", found)
     try:
+        found = direct_scan(df, {str(position): name for position, name in enumerate(wanted)})
         found.verify()
-    except ScanSurprise as surprise:
-        return Explanation("bridge", str(surprise))
+    except (Unavailable, ScanFallback) as reason:
+        return Explanation("bridge", str(reason))
     return found.explanation
 
 

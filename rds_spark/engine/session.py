@@ -1,14 +1,13 @@
 """What the engine learns of a Spark session. Every read survives a refusal, and no setting is changed."""
 
-import contextlib
 import os
 import re
-from collections.abc import Iterator
 
 from pyspark.errors import PySparkException
 from pyspark.sql import SparkSession
 
-_BATCH_BYTES = "spark.sql.execution.arrow.maxBytesPerBatch"
+from rds_spark.engine.jvm import is_connect
+
 _UNITS = {"": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 
 
@@ -21,35 +20,12 @@ def setting(spark: SparkSession, key: str, default: str) -> str:
     return default if value is None else value
 
 
-def is_connect(spark: SparkSession) -> bool:
-    return ".connect." in type(spark).__module__
-
-
 def local_slots(spark: SparkSession) -> int | None:
     """Return how many tasks run at once on a local master. A cluster can grow, so there it is None."""
     master = re.fullmatch(r"local(?:\[(\d+|\*)(?:,\s*\d+)?\])?", setting(spark, "spark.master", ""))
     if master is None or (master[1] == "*" and is_connect(spark)):
         return None
     return (os.cpu_count() or 1) if master[1] == "*" else int(master[1] or 1)
-
-
-@contextlib.contextmanager
-def batches_of_at_most(spark: SparkSession, size: int) -> Iterator[None]:
-    """Cap the bytes of the Arrow batches in this thread's jobs, from Spark 4 and where there is a JVM to ask.
-
-    It is a property of the jobs, and yields to the session's own setting.
-    """
-    try:
-        context = spark._jsparkSession.sparkContext()
-        before = context.getLocalProperty(_BATCH_BYTES)
-        context.setLocalProperty(_BATCH_BYTES, before or str(size))
-    except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
-        context = None
-    try:
-        yield
-    finally:
-        if context is not None:
-            context.setLocalProperty(_BATCH_BYTES, before)
 
 
 def result_limit(spark: SparkSession) -> float:

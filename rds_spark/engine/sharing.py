@@ -14,7 +14,7 @@ from typing import Any, Generic, TypeVar
 
 from pyspark.sql import SparkSession
 
-from rds_spark.engine.session import is_connect
+from rds_spark.engine.jvm import is_connect
 
 T = TypeVar("T")
 

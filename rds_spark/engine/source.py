@@ -27,24 +27,20 @@ class Explanation:
         return f"{self.source}: {self.reason}"
 
 
-class ScanSurprise(RdsError):
+class ScanFallback(RdsError):
     """A direct scan met a file that Spark might read differently. The pass restarts on the bridge."""
 
 
-class Feed(Protocol):
-    """Delivers batches to tasks, which is all that a merge tree needs."""
-
-    def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
-        """Return the lazy output of `task` over all rows, and an upper bound on the number of tasks."""
-
-
-class Source(Feed, Protocol):
+class Source(Protocol):
     """Delivers the inputs of a DataFrame's rows to tasks, as Arrow batches."""
 
     explanation: Explanation
 
+    def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
+        """Return the lazy output of `task` over all rows, and an upper bound on the number of tasks."""
+
     def verify(self) -> None:
-        """Raise now any `ScanSurprise` that can be foreseen, for a lazy result that cannot restart."""
+        """Raise now any `ScanFallback` that can be foreseen, for a lazy result that cannot restart."""
 
     def settings(self) -> contextlib.AbstractContextManager[None]:
         """Return a block for the jobs of one eager pass, inside which they may run faster."""

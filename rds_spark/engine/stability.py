@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.engine.columns import require_batch
 from rds_spark.engine.failures import own_errors
-from rds_spark.engine.jvm import pinning
-from rds_spark.engine.spilling import ScratchFolder, has_scratch, needs_scratch
+from rds_spark.engine.jvm import Unavailable, pinned, unpersist_checkpoint
+from rds_spark.engine.scratch_folders import ScratchFolder, has_scratch, needs_scratch
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,9 @@ def stabilize(df: DataFrame) -> Held:
     The rows are the same; their order and their partitions need not be.
     """
     require_batch(df)
-    pinned = pinning.pinned(df)
-    return materialize(df, eager=False) if pinned is None else Held(pinned)
+    with contextlib.suppress(Unavailable):
+        return Held(pinned(df))
+    return materialize(df, eager=False)
 
 
 def materialize(df: DataFrame, *, eager: bool = True, ordered: bool = False) -> Held:
@@ -62,7 +63,7 @@ def _in_checkpoint(df: DataFrame, eager: bool) -> Held:
         if _allows_checkpoints(df.sparkSession):  # Then the plan itself failed.
             raise
         raise needs_scratch("This platform refuses checkpoints, and these rows must be held still") from None
-    return Held(held, pinning.checkpoint_release(held))
+    return Held(held, lambda: unpersist_checkpoint(held))
 
 
 def _allows_checkpoints(spark: SparkSession) -> bool:

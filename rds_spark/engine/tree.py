@@ -3,18 +3,22 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
 
 from rds_spark.engine import wire
 from rds_spark.engine.session import local_slots, result_limit
-from rds_spark.engine.source import Batches, Feed
+from rds_spark.engine.source import Batches, Task
 from rds_spark.engine.stability import materialize
 from rds_spark.engine.worker import run_task
 from rds_spark.errors import RdsError
+
+Runner: TypeAlias = Callable[[Task, StructType, int], tuple[DataFrame, int]]
+"""As `Source.run`."""
 
 MAX_TASKS = 4096
 _SHUFFLE_BYTES = 32 << 30  # all partials together: large summaries use fewer tasks
@@ -29,8 +33,8 @@ def task_limit(spark: SparkSession, summary_bytes: int = 1) -> int:
     return min(local_slots(spark) or MAX_TASKS, max(2, _SHUFFLE_BYTES // max(summary_bytes, 1)))
 
 
-def fold_tree(spark: SparkSession, source: Feed, zero: Callable[[int], Any], size: int) -> Any:
-    """Fold every batch of `source`. A deliberate error on a worker travels up the tree and is raised."""
+def fold_tree(spark: SparkSession, run: Runner, zero: Callable[[int], Any], size: int) -> Any:
+    """Fold all that `run` feeds to its tasks. A worker's deliberate error travels up and is raised."""
     size = max(size, _LEAST_BYTES)
     fan_in = min(max(4, _FAN_IN_BYTES // size), _MAX_FAN_IN)
     room = result_limit(spark) / 2
@@ -48,7 +52,7 @@ def fold_tree(spark: SparkSession, source: Feed, zero: Callable[[int], Any], siz
         for route, summary in _merge_by_route(wire.receive(batches)):
             yield from wire.send(route, [(route // fan_in, summary)])
 
-    rows, partials = source.run(summarize, wire.SCHEMA, task_limit(spark, size))
+    rows, partials = run(summarize, wire.SCHEMA, task_limit(spark, size))
     while partials > 1 and partials * size > min(_DRIVER_BYTES, room):
         partials = math.ceil(partials / fan_in)
         rows = run_task(wire.deliver(rows, partials), combine, wire.SCHEMA)

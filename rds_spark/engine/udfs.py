@@ -15,8 +15,7 @@ from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StructType
 
-from rds_spark.engine.jvm.functions import TypeCheck, check_calls
-from rds_spark.engine.session import is_connect
+from rds_spark.engine.jvm import TypeCheck, check_calls, is_connect
 from rds_spark.engine.worker import freeze_imports
 from rds_spark.errors import ParameterError
 

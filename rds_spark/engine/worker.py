@@ -1,12 +1,8 @@
 """Starting a Python task."""
 
-import contextlib
 import functools
 import gc
-import inspect
 import itertools
-import os
-import socket
 
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
@@ -24,7 +20,6 @@ def run_task(df: DataFrame, task: Task, schema: StructType) -> DataFrame:
     output = arrow_schema(schema)
 
     def start(batches: Batches) -> Batches:
-        _acknowledge()
         filled: Batches = (batch for batch in batches if batch.num_rows)
         if (first := next(filled, None)) is not None:
             number, columns = first.columns[-1][0].as_py(), range(first.num_columns - 1)
@@ -42,20 +37,3 @@ def freeze_imports() -> None:
     that takes longer than a small task itself, so exempt those that are alive after a worker's first."""
     gc.collect()
     gc.freeze()
-
-
-def _acknowledge() -> None:
-    """Acknowledge what the JVM has sent so far, where the worker's socket can be found.
-
-    The JVM holds a task's last small packet back until the one before is acknowledged, and Linux delays that
-    by 40 ms: nearly half of a small job.
-    """
-    frame = inspect.currentframe()
-    while frame is not None and "infile" not in frame.f_code.co_varnames:
-        frame = frame.f_back
-    if frame is not None and socket.getdefaulttimeout() is None:  # a timeout would unblock the socket
-        with (
-            contextlib.suppress(OSError, AttributeError, KeyError),
-            socket.socket(fileno=os.dup(frame.f_locals["infile"].fileno())) as connection,
-        ):
-            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from rds_spark import engine
 from rds_spark.core.graph.words import Texts
 from rds_spark.core.parameters import fraction, random_seed, whole_number
-from rds_spark.engine.source import Batches
+from rds_spark.engine import Batches
 from rds_spark.graph.factorizing import MAX_K, ROWS, factorize, sparse_vectors
 from rds_spark.graph.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.graph.topics import TopicModel

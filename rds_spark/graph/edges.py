@@ -14,11 +14,7 @@ from rds_spark import engine
 from rds_spark.core.graph.bands import Cut, Entries
 from rds_spark.core.graph.vertices import Census, Numbering, edge_weights
 from rds_spark.core.grouping import group_hashes
-from rds_spark.engine import wire
-from rds_spark.engine.columns import arrow_type, is_column, require_batch
-from rds_spark.engine.groups import is_groupable
-from rds_spark.engine.source import Batches
-from rds_spark.engine.worker import run_task
+from rds_spark.engine import Batches, arrow_type, is_column, is_groupable, require_batch, run_task
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.graph.matrix import Matrix, cut_for
 
@@ -84,10 +80,10 @@ def read_graph(
             cut = cut_for(len(ids), 2 * census.rows)
         numbering = engine.share(edges.sparkSession, Numbering(hashes))
 
-        def send(task: int, batches: Batches) -> Batches:
-            return wire.send(task, cut.scatter(_entries(it, numbering.get(), names, loops) for it in batches))
+        def send(batches: Batches) -> engine.Routed:
+            return cut.scatter(_entries(it, numbering.get(), names, loops) for it in batches)
 
-        with Matrix(rows.run(send, wire.SCHEMA), cut, title) as matrix:
+        with Matrix(engine.Messages.of(rows, send), cut, title) as matrix:
             yield Graph(matrix, ids, id_type)
 
 

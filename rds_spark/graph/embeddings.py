@@ -1,5 +1,6 @@
 """Embeddings of words and of vertices: the truncated SVD of the positive PMI of what occurs together."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,14 +18,11 @@ from rds_spark.core.matrix.decoding import to_arrow
 from rds_spark.core.matrix.randomness import Purpose, stream
 from rds_spark.core.parameters import fraction, positive, random_seed, whole_number
 from rds_spark.core.similarity.routing import buffered
-from rds_spark.engine import wire
-from rds_spark.engine.source import Batches
-from rds_spark.engine.tree import task_limit
-from rds_spark.engine.worker import run_task
+from rds_spark.engine import Batches
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.graph.edges import read_graph, require_free
 from rds_spark.graph.factorizing import MAX_K, ROWS, factorize, sparse_vectors
-from rds_spark.graph.matrix import Matrix, cut_for, inboxes
+from rds_spark.graph.matrix import Matrix, cut_for
 from rds_spark.graph.report import GraphReport, reported
 from rds_spark.graph.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.linalg.features import DOUBLES
@@ -90,7 +88,7 @@ def word_embeddings(
                 for start in range(0, len(texts.codes), step):
                     yield texts.neighbors(window, start, start + step).mirrored()
 
-        sent = rows.run(lambda task, batches: wire.send(task, cut.scatter(pairs(batches))), wire.SCHEMA)
+        sent = engine.Messages.of(rows, lambda batches: cut.scatter(pairs(batches)))
         schema = T.StructType().add("word", T.StringType()).add("count", T.LongType()).add(output, DOUBLES)
         with Matrix(sent, cut, "word_embeddings") as together:
             result, facts = _embed(together, [words, pa.array(counts)], schema, _CONTEXT_POWER, *solver)
@@ -159,7 +157,7 @@ def node_embeddings(
     return reported(result, GraphReport(**survey.counts, **facts))
 
 
-def _visits(graph: Matrix, mean_degree: float, per_vertex: int, window: int, seed: int) -> DataFrame:
+def _visits(graph: Matrix, mean_degree: float, per_vertex: int, window: int, seed: int) -> engine.Messages:
     """Return the entries that random walks sample. At each step a walk meets the band of its last vertex."""
     cut, key = graph.cut, stream(seed, Purpose.ROW_SAMPLE)
 
@@ -173,18 +171,15 @@ def _visits(graph: Matrix, mean_degree: float, per_vertex: int, window: int, see
     def first_step(band: Band) -> Iterator[tuple[int, Any]]:
         return onward(transitions(band), iter([Walks.starting(band, per_vertex, mean_degree)]), window == 1)
 
-    def next_step(sent: DataFrame, is_last: bool) -> DataFrame:
-        def task(_: int, batches: Batches) -> Batches:
-            for number, inbox in inboxes(batches):
-                yield from wire.send(number, onward(next(inbox), inbox, is_last))
+    def next_step(is_last: bool, inboxes: engine.Inboxes) -> engine.Routed:
+        for _, inbox in inboxes:
+            yield from onward(next(inbox), inbox, is_last)
 
-        tasks = min(len(cut), task_limit(graph.spark))
-        return run_task(wire.deliver(bands.union(sent), tasks), task, wire.SCHEMA)
-
-    bands = graph.send(lambda band: [(band.first // cut.height, transitions(band))], first=True)
-    sent = graph.send(first_step)
+    bands = graph.send(lambda band: [(band.first // cut.height, transitions(band))])
+    sent = graph.send(first_step, stream=1)  # so that a band arrives ahead of its walks
     for step in range(2, window + 1):
-        sent = next_step(sent, step == window)
+        met = engine.shuffle(bands.union(sent), len(cut))
+        sent = met.map(functools.partial(next_step, step == window), stream=1)
     return sent
 
 

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from rds_spark.core.graph.bands import Band
-from rds_spark.engine.columns import arrow_type
+from rds_spark.engine import arrow_type
 from rds_spark.errors import DataError, LimitError
 from rds_spark.linalg.decomposition import Decomposition
 from rds_spark.linalg.spectrum import svd

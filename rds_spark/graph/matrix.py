@@ -1,9 +1,7 @@
 """A sparse symmetric matrix whose row bands are held on the executors."""
 
-import functools
 import itertools
-import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias, TypeVar
 
@@ -13,23 +11,16 @@ from pyspark.sql.types import StructType
 
 from rds_spark import engine
 from rds_spark.core.graph.bands import Band, Cut, InMemory, Passes
-from rds_spark.engine import wire
-from rds_spark.engine.session import result_limit
-from rds_spark.engine.source import Batches, Task
-from rds_spark.engine.tree import fetch, fold_tree, task_limit
-from rds_spark.engine.worker import run_task
-from rds_spark.linalg.progress import Progress
-from rds_spark.similarity.exchange import routes_for
 
 R = TypeVar("R")
-Opener: TypeAlias = Callable[[Batches], Iterator[Band]]
+Opener: TypeAlias = Callable[[engine.Inboxes], Iterator[Band]]
 
 ENTRIES_PER_BAND = 1 << 22
 
 
 def cut_for(size: int, entries: float) -> Cut:
     """Return bands of about `ENTRIES_PER_BAND` of the entries that will be sent."""
-    return Cut.into(size, routes_for(entries, ENTRIES_PER_BAND))
+    return Cut.into(size, engine.route_count(entries, ENTRIES_PER_BAND))
 
 
 class Matrix:
@@ -39,18 +30,18 @@ class Matrix:
     so what reaches the driver does not grow with the entries or with the tasks.
     """
 
-    def __init__(self, entries: DataFrame, cut: Cut, title: str) -> None:
-        self.spark, self.cut = entries.sparkSession, cut
+    def __init__(self, entries: engine.Messages, cut: Cut, title: str) -> None:
+        self.spark, self.cut = entries.df.sparkSession, cut
         self.size, self.is_spread, self.passes = cut.size, len(cut) > 1, 0
-        self._progress, self._tasks = Progress(title), min(len(cut), task_limit(self.spark))
-        self._messages = wire.deliver(entries, self._tasks)
-        self._open: Opener = functools.partial(_collected, cut)
-        self._held: list[engine.Held] = []
+        self._progress, self._messages = engine.Progress(title), engine.shuffle(entries, len(cut))
+        self._open: Opener = lambda inboxes: itertools.starmap(cut.collect, inboxes)
+        self._held: list[engine.Messages] = []
 
     def __enter__(self) -> "Matrix":
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._progress.close()
         self._release(keep=0)
 
     def solve(self, algorithm: Callable[[Passes], R], *, rewrites: bool = False) -> R:
@@ -74,73 +65,51 @@ class Matrix:
 
     def fold(self, zero: Callable[[int], R], *, size: int) -> R:
         self._hold()
-        with engine.own_errors():
-            summary = fold_tree(self.spark, self, zero, size)
+        summary = self._messages.fold(zero, size=size)
         self._count_pass()
         return summary
 
     def rewrite(self, function: Callable[[Band, Any], Band], state: Any) -> None:
         """The next pass does it, and holds the new bands in place of the old."""
         opened, shared = self._open, engine.share(self.spark, state)
-        self._open = lambda batches: (function(band, shared.get()) for band in opened(batches))
+        self._open = lambda inboxes: (function(band, shared.get()) for band in opened(inboxes))
 
     def report(self, state: str) -> None:
         self._progress.note = state
 
-    def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
-        """As a source for the engine, whose batches are bands."""
-        opened, tasks = self._open, min(max_tasks, self._tasks)
-        messages = self._messages.coalesce(tasks)
-        return run_task(messages, lambda number, batches: task(number, opened(batches)), schema), tasks
-
-    def send(self, produce: Callable[[Band], Iterable[tuple[int, Any]]], *, first: bool = False) -> DataFrame:
-        """Return lazy messages made of each band. Those sent `first` arrive before all others."""
+    def send(self, produce: Callable[[Band], engine.Routed], stream: int = 0) -> engine.Messages:
+        """Return the lazy messages that `produce` makes of each band."""
         self._hold()
-        height = self.cut.height
-
-        def task(_: int, bands: Iterator[Band]) -> Batches:
-            for band in bands:
-                number = band.first // height
-                yield from wire.send(-1 - number if first else number, produce(band))
-
-        return self.run(task, wire.SCHEMA, self._tasks)[0]
+        return self._messages.map(
+            lambda it: itertools.chain.from_iterable(map(produce, _received(it))), stream
+        )
 
     def table(self, make: Callable[[Band, Any], list[pa.Array]], state: Any, schema: StructType) -> DataFrame:
         """Return the lazy rows whose columns are `make(band, state)`, valid until the bands are replaced."""
-        shared = engine.share(self.spark, state)
-
-        def task(_: int, bands: Iterator[Band]) -> Batches:
-            for band in bands:
-                yield from pa.table(make(band, shared.get()), schema.names).to_batches(max_chunksize=1 << 16)
-
-        return self.run(task, schema, task_limit(self.spark, shared.size))[0]
+        opened, shared = self._open, engine.share(self.spark, state)
+        bands = self._messages.coalesce(engine.task_limit(self.spark, shared.size))
+        return bands.table(lambda inboxes: (make(band, shared.get()) for band in opened(inboxes)), schema)
 
     def _gather(self, function: Callable[[Band, Any], R], state: Any, size: int) -> list[R]:
-        shared = engine.share(self.spark, state)
-
-        def task(number: int, bands: Iterator[Band]) -> Batches:
-            return wire.send(number, ((band.first, function(band, shared.get())) for band in bands))
-
-        rows, _ = self.run(task, wire.SCHEMA, task_limit(self.spark, size))
-        with engine.own_errors():
-            results = dict(wire.receive(fetch(rows, math.ceil(2 * size / result_limit(self.spark)))))
+        opened, shared = self._open, engine.share(self.spark, state)
+        bands = self._messages.coalesce(engine.task_limit(self.spark, size))
+        sent = bands.map(
+            lambda inboxes: ((band.first, function(band, shared.get())) for band in opened(inboxes))
+        )
+        results = dict(sent.collect(size=size))
         self._count_pass()
         return [results[first] for first in sorted(results)]
 
     def _hold(self) -> None:
         if self._open is not _received:
-            height = self.cut.height
-
-            def task(number: int, bands: Iterator[Band]) -> Batches:
-                return wire.send(number, ((band.first // height, band) for band in bands))
-
-            held = engine.materialize(self.run(task, wire.SCHEMA, self._tasks)[0], eager=False, ordered=True)
-            self._messages, self._open = held.df, _received
-            self._held.append(held)
+            opened, height = self._open, self.cut.height
+            bands = self._messages.map(lambda inboxes: ((it.first // height, it) for it in opened(inboxes)))
+            self._messages, self._open = bands.materialize(), _received
+            self._held.append(self._messages)
 
     def _count_pass(self) -> None:
         self.passes += 1
-        self._progress.passed(self.passes)
+        self._progress.update(self.passes)
         self._release(keep=1)
 
     def _release(self, keep: int) -> None:
@@ -148,18 +117,8 @@ class Matrix:
             self._held.pop(0).close()
 
 
-def inboxes(batches: Batches) -> Iterator[tuple[int, Iterator[Any]]]:
-    """Yield each band's number, and the messages that were delivered to it."""
-    for number, messages in itertools.groupby(wire.receive(batches), key=lambda message: message[0]):
-        yield number, (content for _, content in messages)
-
-
-def _collected(cut: Cut, batches: Batches) -> Iterator[Band]:
-    return (cut.collect(number, inbox) for number, inbox in inboxes(batches))
-
-
-def _received(batches: Batches) -> Iterator[Band]:
-    return (band for _, band in wire.receive(batches))
+def _received(inboxes: engine.Inboxes) -> Iterator[Band]:
+    return (band for _, inbox in inboxes for band in inbox)
 
 
 def _solved_within(band: Band, algorithm: Callable[[Passes], Any]) -> Band:

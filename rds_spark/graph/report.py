@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
-from rds_spark.errors import LimitError, ParameterError
-from rds_spark.optim.model import ConvergenceWarning
+from rds_spark.errors import ConvergenceWarning, LimitError, ParameterError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,8 +9,7 @@ from pyspark.sql import types as T
 from rds_spark import engine
 from rds_spark.core.graph.words import Texts
 from rds_spark.core.similarity.items import Longs
-from rds_spark.engine.columns import is_column
-from rds_spark.engine.source import Batches
+from rds_spark.engine import Batches, is_column
 from rds_spark.errors import DataError, ParameterError
 
 MAX_WORDS = 2_000_000

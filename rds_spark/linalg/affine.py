@@ -1,5 +1,6 @@
 """Scores that are affine in the features, computed in the JVM wherever that gives the same values."""
 
+import contextlib
 import functools
 import math
 import uuid
@@ -14,22 +15,18 @@ from rds_spark import engine
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.decoding import wrong_length
 from rds_spark.core.matrix.encoding import Encoding
-from rds_spark.engine import failures
 from rds_spark.errors import DataError
 from rds_spark.linalg.features import DOUBLE, DOUBLES, length_of, require_encodable, with_values
 from rds_spark.linalg.model import affine
-
-_ONE_OUTPUT = "org.apache.spark.ml.regression.LinearRegressionModel"
-_MANY_OUTPUTS = (
-    "org.apache.spark.ml.classification.LogisticRegressionModel"  # Its raw predictions are Wx + b.
-)
 
 
 def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any, output: str) -> DataFrame:
     """Return `df` with ``weights @ row + offsets``: a double, or for a matrix an array. Null if unusable."""
     row, vector, raw = (f"{name}_{uuid.uuid4().hex}" for name in ("row", "vector", "raw"))
-    is_plain = not encoding.levels and encoding.fill is None
-    operator = _operator(df, weights, offsets, raw) if is_plain else None
+    operator = None
+    if not encoding.levels and encoding.fill is None:
+        with contextlib.suppress(engine.Unavailable):
+            operator = engine.affine_map(df.sparkSession, weights, offsets)
     if operator is None:
         function, length = functools.partial(affine, weights, offsets), np.size(offsets)
         data_type = DOUBLE if weights.ndim == 1 else DOUBLES
@@ -39,28 +36,10 @@ def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any
     engine.require_new(df, output)
     rows = df.withColumn(row, _row(df, encoding))
     vectors = rows.withColumn(vector, _vector(rows.schema[row], encoding))
-    scored = DataFrame(operator.setFeaturesCol(vector).transform(vectors._jdf), df.sparkSession)
+    scored = operator(vectors, vector, raw)
     scores = F.col(raw) if weights.ndim == 1 else F.unwrap_udt(F.col(raw))["values"].cast(DOUBLES)
     first = scores if weights.ndim == 1 else scores[0]  # A NaN or infinite feature spoils every score.
     return scored.withColumn(output, F.when(F.abs(first) < math.inf, scores)).drop(row, vector, raw)
-
-
-def _operator(df: DataFrame, weights: Floats, offsets: Any, output: str) -> Any:
-    """Return an MLlib model in the JVM that computes the scores, or None where that is out of reach."""
-    try:
-        context = df.sparkSession.sparkContext
-        from pyspark.ml.common import _py2java
-        from pyspark.ml.linalg import DenseMatrix, DenseVector
-
-        if weights.ndim == 1:
-            vector = _py2java(context, DenseVector(weights))
-            return getattr(context._jvm, _ONE_OUTPUT)("rds", vector, float(offsets)).setPredictionCol(output)
-        matrix = DenseMatrix(len(weights), weights.shape[1], weights.ravel(), isTransposed=True)
-        arguments = (_py2java(context, it) for it in (matrix, DenseVector(offsets)))
-        model = getattr(context._jvm, _MANY_OUTPUTS)("rds", *arguments, len(weights), True)
-        return model.setRawPredictionCol(output).setProbabilityCol("").setPredictionCol("")
-    except Exception:  # Connect, and platforms that guard the JVM, each refuse in their own way
-        return None
 
 
 def _row(df: DataFrame, encoding: Encoding) -> Column:
@@ -84,7 +63,7 @@ def _vector(field: T.StructField, encoding: Encoding) -> Column:
         vector = array_to_vector(row)
         is_absent = F.array_contains(row, math.nan).isNull()  # A search that fails is null beside a null.
     error = DataError(wrong_length(encoding.columns[0], "\0", encoding.width))
-    before, after = failures.encode(error).rsplit("\0", 1)
+    before, after = engine.encode_error(error).rsplit("\0", 1)
     complaint = F.concat(F.lit(before), F.format_number(length, 0), F.lit(after))
     return (
         F.when(row.isNotNull() & (length != encoding.width), F.raise_error(complaint))

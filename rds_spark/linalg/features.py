@@ -16,7 +16,7 @@ from rds_spark.core.matrix.blocks import Floats, Matrix
 from rds_spark.core.matrix.decoding import to_arrow
 from rds_spark.core.matrix.encoding import UNMEASURED, Encoding, Gaps
 from rds_spark.core.matrix.reading import empty_row
-from rds_spark.engine.columns import require_batch
+from rds_spark.engine import require_batch
 from rds_spark.errors import DataError, ParameterError
 
 Features: TypeAlias = str | Sequence[str]

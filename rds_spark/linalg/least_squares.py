@@ -1,7 +1,6 @@
 """Least squares on a DataFrame."""
 
 import math
-import warnings
 from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame
@@ -12,7 +11,7 @@ from rds_spark.core.matrix.factoring import MAX_WIDTH
 from rds_spark.core.matrix.solution import Solution
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
 from rds_spark.engine import ColumnLike
-from rds_spark.errors import ParameterError
+from rds_spark.errors import ConvergenceWarning, ParameterError, warn
 from rds_spark.linalg.features import Features
 from rds_spark.linalg.fit import LeastSquaresFit
 from rds_spark.linalg.options import EmbeddingKind, Missing, choice
@@ -96,10 +95,10 @@ def lstsq(
     with engine.holding_in(scratch), table:
         found = solve() if method in ("sketch", "precondition") else table.briefly(solve, MAX_WIDTH)
     if not found.converged:
-        warnings.warn(
-            f"lstsq stopped short of full precision after {table.passes} passes. Raise l2 or max_passes.",
-            RuntimeWarning,
-            stacklevel=2,
+        warn(
+            ConvergenceWarning(
+                f"lstsq stopped short of full precision after {table.passes} passes. Raise l2 or max_passes."
+            )
         )
 
     errors, added, total = found.errors, found.sketch_errors, found.centre.total

@@ -1,7 +1,6 @@
 """Truncated SVD and PCA of a DataFrame."""
 
 import math
-import warnings
 from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame
@@ -9,6 +8,7 @@ from pyspark.sql import DataFrame
 from rds_spark import engine
 from rds_spark.core.matrix.spectrum import Spectrum, exact_spectrum, krylov_spectrum
 from rds_spark.core.parameters import fraction, random_seed, whole_number
+from rds_spark.errors import ConvergenceWarning, warn
 from rds_spark.linalg.decomposition import Decomposition
 from rds_spark.linalg.features import Features
 from rds_spark.linalg.options import EmbeddingKind, Missing, choice
@@ -113,11 +113,11 @@ def _decompose(
     method = "exact" if table.width <= widest else "krylov"
     converged = method == "exact" or found.residual <= tolerance
     if not converged:
-        warnings.warn(
-            f"{title} stopped at a residual of {found.residual:.1e} after {table.passes} passes. "
-            "Raise max_passes or tolerance.",
-            RuntimeWarning,
-            stacklevel=3,
+        warn(
+            ConvergenceWarning(
+                f"{title} stopped at a residual of {found.residual:.1e} after {table.passes} passes. "
+                "Raise max_passes or tolerance."
+            )
         )
     return Decomposition(
         encoding=table.encoding,

@@ -18,7 +18,6 @@ from rds_spark.core.matrix.survey import Survey
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.linalg.features import Features, inputs_of, measured, outline, way_to_numbers
 from rds_spark.linalg.options import Missing, choice
-from rds_spark.linalg.progress import Progress
 
 S = TypeVar("S", bound=BlockSummary)
 T = TypeVar("T")
@@ -55,6 +54,7 @@ class Table:
         repeat: bool = True,
         exact: bool = False,
         title: str = "fit",
+        progress: bool | None = None,
     ) -> None:
         self._missing = choice("missing", missing, Missing)
         self._intercept, self._baselines = intercept, baselines
@@ -79,7 +79,7 @@ class Table:
         self._brief_width: float | None = None
         self._fingerprint: int | None = None
         self.spark = df.sparkSession
-        self.progress = Progress(title)
+        self.progress = engine.Progress(title, progress)
         self.rows = self.dropped = 0
 
     def __enter__(self) -> "Table":
@@ -92,6 +92,7 @@ class Table:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self.progress.close()
         self._rows.__exit__()
 
     @property
@@ -123,7 +124,7 @@ class Table:
         self._fingerprint = reading.fingerprint
         self.reader = reader.with_length(reading.length) if reading.length else reader
         self.rows, self.dropped = reading.rows, reading.dropped
-        self.progress.passed(self.passes)
+        self.progress.update(self.passes)
         return reading.summary
 
     def pose(self, intercept: bool, l2: float = 0.0) -> Problem:
@@ -163,7 +164,7 @@ class Table:
         survey = self._rows.fold(lambda _: Survey(reader, impute), size=size)
         encoding = survey.encoding(intercept=self._intercept, baselines=self._baselines)
         self.reader = dataclasses.replace(reader, encoding=encoding)
-        self.progress.passed(self.passes)
+        self.progress.update(self.passes)
 
 
 def _name(column: engine.ColumnLike | None) -> str | None:

@@ -3,7 +3,6 @@
 import dataclasses
 import os
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -18,13 +17,13 @@ from rds_spark.core.optim.objective import Objective
 from rds_spark.core.optim.options import Options
 from rds_spark.core.optim.problem import pose
 from rds_spark.engine import ColumnLike
-from rds_spark.errors import IncompatibleError, ParameterError
+from rds_spark.errors import ConvergenceWarning, IncompatibleError, ParameterError, warn
 from rds_spark.linalg.features import Features
 from rds_spark.linalg.model import LinearModel
 from rds_spark.linalg.table import Table
-from rds_spark.optim import display
 from rds_spark.optim.checkpoint import Checkpoint
-from rds_spark.optim.model import ConvergenceWarning, SgdFit
+from rds_spark.optim.model import SgdFit
+from rds_spark.optim.plot import relative_gap
 
 _ADVICE = {
     "separable": "The classes separate, so no finite model is best and the probabilities mean little. "
@@ -100,7 +99,7 @@ def sgd(
         sampling: How classical SGD draws rows. All three ways are reweighted to be unbiased.
         start: An earlier model of the same columns to begin from.
         checkpoint: A file that holds the fit after each round. If it exists, the fit resumes from it.
-        progress: Whether to draw a bar on stderr after each round. By default only a slow fit does, rarely.
+        progress: Whether to draw a bar on stderr. By default only a fit of over ten seconds does.
         seed: Fixes the rows that are drawn.
         scratch: A folder for held rows, where the platform refuses caches and checkpoints.
     """
@@ -126,12 +125,12 @@ def sgd(
         intercept=intercept,
         text_label=text_label,
         title="sgd",
+        progress=progress,
     )
     with engine.holding_in(scratch), table:
-        table.progress.is_silent |= progress is not None
         problem = pose(table, options)
         objective = problem.objective
-        asked["tol"] = tol = problem.tol
+        asked["tol"] = problem.tol
         if saving:
             saving.require_same_rows(problem, table.encoding.names)
         first = _point_of(resumed or start, objective, table)
@@ -164,14 +163,14 @@ def sgd(
             is_last, passes = latest.status != "running", earlier_passes + table.passes
             is_news = is_last or not history or passes > history[-1]["passes"]
             history.append(latest.entry | {"passes": passes, "seconds": round(time.monotonic() - began, 3)})
-            table.progress.note = display.bar(history[-1], tol, max(latest.method.done, is_last))
-            if progress and is_news:
-                display.show(f"sgd: pass {passes} {table.progress.note}", is_last)
+            table.report(f"objective {latest.objective:.6g}, gap {relative_gap(latest.entry):.0e} of it")
+            if is_last:
+                table.progress.update(table.passes)
             if saving and is_news:
                 saving.write(result(latest), problem, latest.method.state())
         fit = result(latest)
     if not fit.converged:
-        warnings.warn(_warning(fit), ConvergenceWarning, stacklevel=2)
+        warn(ConvergenceWarning(_warning(fit)))
     return fit
 
 

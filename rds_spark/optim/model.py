@@ -16,10 +16,6 @@ if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 
-class ConvergenceWarning(UserWarning):
-    """A fit ended before it reached its tolerance, or has no optimum."""
-
-
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class SgdFit(LinearModel):
     """A linear model, and how close to the optimum it is. Every number of the model is finite."""
@@ -78,7 +74,7 @@ class SgdFit(LinearModel):
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the convergence on Matplotlib axes, by default new ones, and return the figure."""
-        from rds_spark.optim.display import plot_convergence
+        from rds_spark.optim.plot import plot_convergence
 
         return plot_convergence(self, axes)
 

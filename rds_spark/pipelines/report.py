@@ -9,10 +9,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from py4j.protocol import Py4JJavaError
 from pyspark.errors import AnalysisException, PySparkException
 
-from rds_spark.engine import Explanation, deliberate_cause
+from rds_spark.engine import Explanation, JavaError, deliberate_cause
 from rds_spark.errors import ParameterError
 from rds_spark.pipelines.session import SECRET
 
@@ -86,10 +85,10 @@ def foreseen_failure(error: Exception) -> str | None:
         return _with_flags(str(ours))
     if isinstance(error, OSError):
         return str(error)
-    if not isinstance(error, PySparkException | Py4JJavaError) or "Traceback (most" in str(error):
+    if not isinstance(error, PySparkException | JavaError) or "Traceback (most" in str(error):
         return None
     text = str(error).strip()
-    is_wrapped = isinstance(error, Py4JJavaError) or "Job aborted" in text
+    is_wrapped = isinstance(error, JavaError) or "Job aborted" in text
     causes = _JAVA_CAUSE.findall(str(error).replace("\n: ", "\n")) if is_wrapped else []
     return re.sub(r" SQLSTATE: .*|;$", "", causes[-1] if causes else text.splitlines()[0])
 

@@ -16,6 +16,7 @@ import pyspark
 from pyspark.errors import AnalysisException, PySparkRuntimeError
 from pyspark.sql import SparkSession
 
+from rds_spark import engine
 from rds_spark.errors import ParameterError, RdsError
 from rds_spark.pipelines.delta_jars import delta_jars, delta_package
 from rds_spark.pipelines.java import require_java
@@ -98,7 +99,7 @@ def job_session(
     defaults |= _FOR_FEW_ROWS if few_rows else {}
     with _log_kept_on_surprise() as log:
         if is_submitted():
-            given = _submitted_settings() | settings
+            given = engine.submitted_settings() | settings
             if delta and _is_local(given["spark.master"]) and "spark.sql.extensions" not in given:
                 defaults |= _attach_delta(given)
             spark = SparkSession.builder.config(map={**defaults, **given}).getOrCreate()
@@ -121,7 +122,7 @@ def paths_are_local(master: str | None, conf: Mapping[str, object]) -> bool:
     """Return whether it is known, before Spark starts, that a path without a scheme is this machine's."""
     if _is_hosted() or not (is_submitted() or _starts_locally(master)):
         return False
-    given = (_submitted_settings() if is_submitted() else {_DEFAULT_FS: "file:"}) | _as_text(conf)
+    given = (engine.submitted_settings() if is_submitted() else {_DEFAULT_FS: "file:"}) | _as_text(conf)
     return given.get("fs.defaultFS", given.get(_DEFAULT_FS, "")).startswith("file:")
 
 
@@ -165,11 +166,6 @@ def _start_a_worker(spark: SparkSession) -> None:
         spark.range(1, numPartitions=1).mapInArrow(warm, "id long").collect()
 
 
-def _submitted_settings() -> dict[str, str]:
-    pyspark.SparkContext._ensure_initialized()
-    return dict(pyspark.SparkConf().getAll())
-
-
 def _attach_delta(settings: dict[str, str]) -> dict[str, str]:
     """Add Delta to the JVM that spark-submit started, as --jars does, and return the settings to use it.
 
@@ -177,26 +173,13 @@ def _attach_delta(settings: dict[str, str]) -> dict[str, str]:
     """
     if importlib.util.find_spec("delta") is None:
         return {}
-    jvm: Any = pyspark.SparkContext._jvm
-    loader = jvm.Thread.currentThread().getContextClassLoader()
-    for jar in delta_jars(settings):
-        loader.addURL(jvm.java.net.URL(jar.as_uri()))
+    engine.add_jars(delta_jars(settings))
     return {**DELTA_SETTINGS, "spark.databricks.delta.snapshotPartitions": str(_usable_cores())}
 
 
 def _launch(settings: dict[str, str], log: IO[str] | int | None) -> SparkSession:
-    from pyspark.java_gateway import launch_gateway
-
-    if pyspark.SparkContext._gateway is None:
-        # The builder would start the JVM too, but on this process's stdout and stderr.
-        # These go on its command line, which every user of the machine can read.
-        public = [(key, value) for key, value in settings.items() if not SECRET.search(key)]
-        launch_conf = pyspark.SparkConf(loadDefaults=False).setAll(public)
-        try:
-            gateway = launch_gateway(launch_conf, {"stdout": log, "stderr": log})
-        except PySparkRuntimeError:
-            raise RuntimeError("Spark's JVM ended as it started.") from None
-        pyspark.SparkContext._ensure_initialized(gateway=gateway)
+    # Every user of the machine can read the JVM's command line.
+    engine.start_jvm(((key, value) for key, value in settings.items() if not SECRET.search(key)), log)
     return SparkSession.builder.config(map=dict(settings)).getOrCreate()
 
 

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 
 from rds_spark import engine
 from rds_spark.core.parameters import fraction, one_of, random_seed
@@ -21,10 +20,8 @@ from rds_spark.core.similarity.banding import Banding, cosine_banding, hyperplan
 from rds_spark.core.similarity.buckets import Bitmap, Census, Memberships
 from rds_spark.core.similarity.items import NO_LONGS, Longs
 from rds_spark.core.similarity.routing import Block, buffered, by_route, scatter_pairs
-from rds_spark.engine.source import Batches
-from rds_spark.engine.tree import task_limit
+from rds_spark.engine import Batches, task_limit
 from rds_spark.errors import ParameterError
-from rds_spark.similarity.exchange import NOTE, Inboxes, Messages, emit, hold, relay, routes_for
 from rds_spark.similarity.report import PairReport
 from rds_spark.similarity.tables import Decoder, Table
 
@@ -73,10 +70,10 @@ class Candidates:
     Once they are no longer read, `memberships` can be closed.
     """
 
-    parcels: DataFrame | None
+    parcels: engine.Messages | None
     routes: int
     report: PairReport
-    memberships: engine.Held
+    memberships: engine.Messages
 
 
 def candidates(
@@ -85,17 +82,17 @@ def candidates(
     """Bring together the rows that share a bucket. If `listing`, they carry ids, and no bucket is cut."""
     spark, rows = tables[0].df.sparkSession, sum(table.count for table in tables)
     banding = banding or goal.banding(rows, tables[0].width)
-    routes, across = routes_for(rows * (banding.bands + 1), _ENTRIES_PER_ROUTE), len(tables) > 1
+    routes, across = engine.route_count(rows * (banding.bands + 1), _ENTRIES_PER_ROUTE), len(tables) > 1
     room, group_bytes = LISTED_BYTES // min(routes, task_limit(spark)), GROUP_BYTES
 
     def no_census() -> Census:
         return Census(Bitmap(rows), room)
 
-    def find_groups(inboxes: Inboxes) -> Messages:
+    def find_groups(inboxes: engine.Inboxes) -> engine.Routed:
         census = no_census()
         found = (
             part
-            for inbox in inboxes
+            for _, inbox in inboxes
             for part in buckets.memberships(
                 np.concatenate(list(inbox)), census, across=across, complete=listing, group_bytes=group_bytes
             )
@@ -103,12 +100,11 @@ def candidates(
         for memberships in map(np.concatenate, buffered(found)):
             census.note(memberships)
             yield from scatter_pairs(memberships, routes)
-        yield NOTE, census
+        yield engine.TO_DRIVER, census
 
-    entries = _union([_entries(table, tables, banding, goal.seed, routes) for table in tables])
-    grouped, census = hold(
-        relay(entries, routes, find_groups), routes, no_census, Bitmap.size_for(rows) + room
-    )
+    first, *others = (_entries(table, tables, banding, goal.seed, routes) for table in tables)
+    grouped = engine.shuffle(first.union(*others), routes).map(find_groups).materialize()
+    census = grouped.statistics(no_census, size=Bitmap.size_for(rows) + room)
     if census.listed is not None:
         grouped.close()
     for table in tables:
@@ -118,12 +114,16 @@ def candidates(
     if not census.memberships:
         return Candidates(None, 1, report, grouped)
     compared = census.candidates if listing else min(census.candidates, 1024 * census.memberships)
-    destinations = routes_for(max(census.nbytes / _ITEM_BYTES_PER_ROUTE, compared / _CANDIDATES_PER_ROUTE), 1)
-    parcels = _parcels(tables, grouped.df, census, routes, destinations, listing)
+    destinations = engine.route_count(
+        max(census.nbytes / _ITEM_BYTES_PER_ROUTE, compared / _CANDIDATES_PER_ROUTE), 1
+    )
+    parcels = _parcels(tables, grouped, census, routes, destinations, listing)
     return Candidates(parcels, destinations, report, grouped)
 
 
-def _entries(table: Table, tables: Sequence[Table], banding: Banding, seed: int, routes: int) -> DataFrame:
+def _entries(
+    table: Table, tables: Sequence[Table], banding: Banding, seed: int, routes: int
+) -> engine.Messages:
     decoder, smallest, wanted = table.decoder, min(tables, key=lambda it: it.count), None
     if table.count > _LOPSIDED * smallest.count:
         capacity = smallest.count * banding.bands
@@ -131,7 +131,7 @@ def _entries(table: Table, tables: Sequence[Table], banding: Banding, seed: int,
         bitmap = smallest.rows(smallest.banded).fold(keys, size=Bitmap.size_for(capacity)).bitmap
         wanted = engine.share(table.df.sparkSession, bitmap)
 
-    def produce(batches: Batches) -> Messages:
+    def produce(batches: Batches) -> engine.Routed:
         parts = (
             buckets.entries(
                 decoder.refs(piece),
@@ -144,33 +144,33 @@ def _entries(table: Table, tables: Sequence[Table], banding: Banding, seed: int,
         for entries in map(np.concatenate, buffered(parts)):
             yield from scatter_pairs(entries, routes)
 
-    return emit(table.rows(table.banded), produce, decoder.side)
+    return engine.Messages.of(table.rows(table.banded), produce, 1 + decoder.side)
 
 
 def _parcels(
-    tables: Sequence[Table], grouped: DataFrame, census: Census, homes: int, routes: int, with_ids: bool
-) -> DataFrame:
+    tables: Sequence[Table], grouped: engine.Messages, census: Census, homes: int, routes: int, with_ids: bool
+) -> engine.Messages:
     """Address the rows where they are read, if memberships are few. Otherwise both meet at a ref's home."""
     is_listed = census.listed is not None
     lookup = Memberships(np.concatenate(census.listed)) if census.listed else census.marked
     ambiguous = (
         NO_LONGS if with_ids else census.repeated
     )  # An edge could not tell two ids with one ref apart.
-    shared: engine.Shared[Any] = engine.share(grouped.sparkSession, (lookup, ambiguous))
+    shared: engine.Shared[Any] = engine.share(grouped.df.sparkSession, (lookup, ambiguous))
 
     def is_wanted(refs: Longs) -> Any:
         lookup, ambiguous = shared.get()
         return lookup.holds(refs) & ~np.isin(refs, ambiguous)
 
-    def send(decoder: Decoder, batches: Batches) -> Messages:
+    def send(decoder: Decoder, batches: Batches) -> engine.Routed:
         for block in decoder.blocks(batches, is_wanted):
             if is_listed:
                 yield from shared.get()[0].address(block).scatter(routes)
             else:
                 yield from ((home, block.take(rows)) for home, rows in by_route(block.refs, homes))
 
-    def forward(inboxes: Inboxes) -> Messages:
-        for inbox in inboxes:
+    def forward(inboxes: engine.Inboxes) -> engine.Routed:
+        for _, inbox in inboxes:
             memberships = None
             for side, run in itertools.groupby(
                 inbox, lambda it: it.refs[0] & 1 if isinstance(it, Block) else None
@@ -181,15 +181,14 @@ def _parcels(
                     for block in map(Block.concatenate, buffered(run)):
                         yield from memberships.address(block).scatter(routes)
 
-    sent = [
-        emit(table.rows(with_ids=with_ids), functools.partial(send, table.decoder), table.decoder.side)
-        for table in tables
-    ]
-    return _union(sent) if is_listed else relay(_union([grouped, *sent]), homes, forward)
-
-
-def _union(messages: Sequence[DataFrame]) -> DataFrame:
-    return functools.reduce(lambda one, other: one.union(other), messages)
+    first, *others = (
+        engine.Messages.of(
+            it.rows(with_ids=with_ids), functools.partial(send, it.decoder), 1 + it.decoder.side
+        )
+        for it in tables
+    )
+    sent = first.union(*others)
+    return sent if is_listed else engine.shuffle(grouped.union(sent), homes).map(forward)
 
 
 def _pieces(batch: pa.RecordBatch, banding: Banding) -> Iterator[pa.RecordBatch]:

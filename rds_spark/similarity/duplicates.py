@@ -14,11 +14,11 @@ from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.routing import Parcel
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.verification import Effort, Verifier
+from rds_spark.errors import BucketWarning, warn
 from rds_spark.similarity.candidates import Goal, candidates
 from rds_spark.similarity.components import LABELS, REF, ROOT, connect, send_edges
-from rds_spark.similarity.exchange import NOTE, Inboxes, Messages, hold, relay
 from rds_spark.similarity.ordering import Keep, Ordered
-from rds_spark.similarity.report import PairReport, reported, warn_cut_short
+from rds_spark.similarity.report import PairReport
 from rds_spark.similarity.tables import Table, ref_of
 
 RANK = "__rds_rank"
@@ -58,7 +58,9 @@ def near_duplicates(
         with clusters_of(table, goal) as (labels, report):
             clusters = engine.materialize(labelled(ids, "id", labels, "inner").select(REF, smallest)).df
     rows = labelled(ids, "id", few(clusters, 2 * (report.edges or 0)))
-    return reported(rows.select(F.col("id").alias(name), F.coalesce("smallest", "id").alias(output)), report)
+    return engine.with_report(
+        rows.select(F.col("id").alias(name), F.coalesce("smallest", "id").alias(output)), report
+    )
 
 
 def drop_near_duplicates(
@@ -97,7 +99,7 @@ def drop_near_duplicates(
     clustered = Clustered.of(
         df, id, col, threshold, keep, metric, recall, unit, ngram, normalize, seed, scratch
     )
-    return reported(clustered.survivors(), clustered.report)
+    return clustered.survivors()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,7 +141,7 @@ class Clustered:
 
     def survivors(self) -> DataFrame:
         losers = few(self.ranks.df.where(F.col(RANK) > 1).select(REF), self.report.edges or 0)
-        return labelled(self.df, self.id, losers, "left_anti")
+        return labelled(self.df, self.id, engine.with_report(losers, self.report), "left_anti")
 
 
 @contextlib.contextmanager
@@ -150,22 +152,27 @@ def clusters_of(
     found, effort = candidates([table], goal, listing=False, banding=banding), Effort()
     routes, labels = found.routes, table.df.sparkSession.createDataFrame([], LABELS).limit(0)
 
-    def verify(inboxes: Inboxes) -> Messages:
+    def verify(inboxes: engine.Inboxes) -> engine.Routed:
         effort = Effort()
-        for inbox in inboxes:
+        for _, inbox in inboxes:
             verifier = Verifier(Parcel.concatenate(list(inbox)), goal.threshold)
             yield from send_edges(verifier.forest(effort), routes)
-        yield NOTE, effort
+        yield engine.TO_DRIVER, effort
 
     with contextlib.ExitStack() as cleanup:
         if found.parcels is not None:
-            held, effort = hold(relay(found.parcels, routes, verify), routes, Effort, 1)
+            held = engine.shuffle(found.parcels, routes).map(verify).materialize()
+            effort = held.statistics(Effort, size=1)
             found.memberships.close()
             if effort.edges:
                 labels, held = connect(held, routes, effort.edges)
             cleanup.callback(held.close)
         if effort.cut_short:
-            warn_cut_short(effort.cut_short)
+            message = (
+                f"{effort.cut_short:,} buckets or parts of buckets were too large to search fully, so "
+                "duplicates may remain. Strip the text that most rows share, or raise the threshold."
+            )
+            warn(BucketWarning(message))
         report = dataclasses.replace(
             found.report,
             comparisons=effort.comparisons,

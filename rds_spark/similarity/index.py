@@ -14,7 +14,7 @@ from rds_spark import engine
 from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.readers import SetReader, StoredReader, stored
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.engine.source import Batches
+from rds_spark.engine import Batches
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
 from rds_spark.similarity.candidates import Candidates, Goal, candidates
 from rds_spark.similarity.components import REF, ROOT
@@ -22,7 +22,6 @@ from rds_spark.similarity.duplicates import RANK, Clustered, few, labelled
 from rds_spark.similarity.index_store import ATTEMPTS, Store, stored_id_type, stored_schema
 from rds_spark.similarity.ordering import Keep, Ordered
 from rds_spark.similarity.pairs import verified
-from rds_spark.similarity.report import reported
 from rds_spark.similarity.tables import NO_VECTORS, Decoder, Table, ref_of
 
 _DEFAULTS = {"threshold": 0.8, "recall": 0.99, "unit": "word", "ngram": None, "normalize": True, "seed": 0}
@@ -90,7 +89,7 @@ class DuplicateIndex:
             batch = self._table_of(df, is_held=False)
             held = self._store.read(self._store.head().version) if self._exists else self._no_rows(batch)
             pairs, found = self._pairs(batch, held)
-        return reported(pairs.where(F.col("left") != F.col("right")), found.report)
+        return engine.with_report(pairs.where(F.col("left") != F.col("right")), found.report)
 
     def add(self, df: DataFrame, *, keep: Keep = None) -> DataFrame:
         """Store the rows of `df` that duplicate neither an earlier survivor nor each other, and return them.
@@ -136,15 +135,15 @@ class DuplicateIndex:
             clustered = Clustered.among(rows, self._stored_table(hashed, 0), self._goal, self._banding)
             if not self._exists:
                 if table.kind == NO_VECTORS:  # Nothing can match, and their length is yet unknown.
-                    return reported(rows.df, clustered.report), clustered
+                    return engine.with_report(rows.df, clustered.report), clustered
                 self._store.create(table.id_type, {**self._settings, "kind": table.kind})
                 self._open()
                 if self._hashing != hashed_with:  # Another writer created it first, with other settings.
                     return self._admit(rows)
                 self._require_fit(table)
             dropped = self._store_new(hashed, clustered).toDF(_DROPPED_ID)
-        survivors = rows.df.join(dropped, engine.column(rows.df, rows.id) == F.col(_DROPPED_ID), "left_anti")
-        return reported(survivors, clustered.report), clustered
+        is_dropped = engine.column(rows.df, rows.id) == F.col(_DROPPED_ID)
+        return rows.df.join(engine.with_report(dropped, clustered.report), is_dropped, "left_anti"), clustered
 
     def _store_new(self, hashed: DataFrame, clustered: Clustered) -> DataFrame:
         """Store the rows that win, and return the ids of those that do not survive."""

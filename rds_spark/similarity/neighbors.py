@@ -18,11 +18,9 @@ from rds_spark.core.similarity.items import Longs
 from rds_spark.core.similarity.nearest import BYTES_PER_RANK, Nearest
 from rds_spark.core.similarity.routing import FAMILY_SHIFT, Block, Parcel, buffered, by_route
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.engine.source import Batches
-from rds_spark.engine.tree import task_limit
+from rds_spark.engine import Batches, task_limit
 from rds_spark.errors import LimitError
-from rds_spark.similarity.exchange import Inboxes, Messages, conclude, emit, relay, routes_for
-from rds_spark.similarity.report import NeighborReport, reported
+from rds_spark.similarity.report import NeighborReport
 from rds_spark.similarity.tables import Decoder, Table
 
 Placement: TypeAlias = Callable[[Block], Longs]
@@ -98,8 +96,8 @@ def nearest_neighbors(
 
     asked = _sample(asking, BYTES_PER_RANK * k, seed, with_ids=True)
     if asked.block is None:
-        return reported(df.sparkSession.createDataFrame([], schema), NeighborReport())
-    homes = routes_for(asked.rows * k, _RANKS_PER_ROUTE)
+        return engine.with_report(df.sparkSession.createDataFrame([], schema), NeighborReport())
+    homes = engine.route_count(asked.rows * k, _RANKS_PER_ROUTE)
     is_cheap = asked.rows <= 2 * _TRIAL_QUERIES or asked.rows * rows * table.width <= CHEAP_PRODUCTS
     wants_cells = asked.is_dense and recall < 1 and not is_cheap and len(asked.block) >= _LEAST_TRIAL_QUERIES
     plan = None
@@ -114,8 +112,8 @@ def nearest_neighbors(
         placements, routes, report = plan
         found = _by_cells(table, asking, placements, routes, k, homes)
 
-    def merge(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
-        for inbox in inboxes:
+    def merge(inboxes: engine.Inboxes) -> Iterator[list[pa.Array]]:
+        for _, inbox in inboxes:
             merged: list[Nearest] = []
             for parts in buffered(inbox, lambda part: part.scores.size * BYTES_PER_RANK):
                 merged = [Nearest.combine(merged + parts)]
@@ -123,32 +121,32 @@ def nearest_neighbors(
             if nearest.labels is not None:
                 yield nearest.table(metric)
 
-    return reported(conclude(found, homes, merge, schema), report)
+    return engine.with_report(engine.shuffle(found, homes).table(merge, schema), report)
 
 
-def _by_scan(table: Table, queries: Block, k: int, homes: int) -> DataFrame:
+def _by_scan(table: Table, queries: Block, k: int, homes: int) -> engine.Messages:
     """Offer each task's rows to all the queries."""
     decoder, shared = table.decoder, engine.share(table.df.sparkSession, queries)
 
-    def search(batches: Batches) -> Messages:
+    def search(batches: Batches) -> engine.Routed:
         asking = shared.get()
         nearest = Nearest.empty(asking.refs, asking.ids, k)
         for block in decoder.blocks(batches):
             nearest = nearest.search(asking.items, block)
         return _homeward(nearest, homes)
 
-    return emit(table.rows(with_ids=True), search, 0)
+    return engine.Messages.of(table.rows(with_ids=True), search)
 
 
 def _by_cells(
     table: Table, asking: Table, placements: tuple[Placement, Placement], routes: int, k: int, homes: int
-) -> DataFrame:
+) -> engine.Messages:
     """Send rows and queries to their cells, and offer each cell's rows to its queries."""
 
     def weigh(queries: Parcel) -> int:
         return queries.block.nbytes + len(queries.block) * k * BYTES_PER_RANK
 
-    def send(role: int, decoder: Decoder, batches: Batches) -> Messages:
+    def send(role: int, decoder: Decoder, batches: Batches) -> engine.Routed:
         for block in (piece for whole in decoder.blocks(batches) for piece in whole.pieces(_PLACED_AT_ONCE)):
             cells = placements[role](block)
             parcel = Parcel(
@@ -156,8 +154,8 @@ def _by_cells(
             )
             yield from ((route, (role, part)) for route, part in parcel.scatter(routes))
 
-    def search(inboxes: Inboxes) -> Messages:
-        for inbox in inboxes:
+    def search(inboxes: engine.Inboxes) -> engine.Routed:
+        for _, inbox in inboxes:
             offered = None
             for role, run in itertools.groupby(inbox, lambda message: message[0]):  # The rows come first.
                 parcels = (parcel for _, parcel in run)
@@ -175,10 +173,10 @@ def _by_cells(
                         )
 
     rows, queries = (
-        emit(it.rows(with_ids=True), functools.partial(send, role, it.decoder), role)
+        engine.Messages.of(it.rows(with_ids=True), functools.partial(send, role, it.decoder), role)
         for role, it in enumerate((table, asking))
     )
-    return relay(rows.union(queries), routes, search)
+    return engine.shuffle(rows.union(queries), routes).map(search)
 
 
 def _plan_tiles(rows: Sample, queries: Sample) -> tuple[tuple[Placement, Placement], int, NeighborReport]:
@@ -219,7 +217,7 @@ def _plan_cells(
     probes, measured = calibrate(fitted.turns(trial.items, truth.labels.to_numpy()[places]), recall, enough)
     if 2 * probes > len(fitted):  # The vectors have no structure to exploit.
         return None
-    routes = min(routes_for(sample.nbytes, TILE_BYTES, task_limit(spark)), len(fitted))
+    routes = min(engine.route_count(sample.nbytes, TILE_BYTES, task_limit(spark)), len(fitted))
     shards = math.ceil(sample.nbytes / routes / TILE_BYTES)  # A query visits each shard of a large cell.
     numbers = fitted.numbers(routes) * shards
 
@@ -242,7 +240,7 @@ def _sample(table: Table, overhead: int, seed: int, *, with_ids: bool) -> Sample
     )
 
 
-def _homeward(nearest: Nearest, homes: int) -> Messages:
+def _homeward(nearest: Nearest, homes: int) -> engine.Routed:
     return ((home, nearest.take(queries)) for home, queries in by_route(nearest.query_refs, homes))
 
 

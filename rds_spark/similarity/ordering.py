@@ -9,7 +9,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from rds_spark import engine
-from rds_spark.engine.session import is_connect
+from rds_spark.engine import is_connect
 from rds_spark.errors import ParameterError
 from rds_spark.similarity.tables import require_columns
 

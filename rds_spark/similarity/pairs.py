@@ -15,8 +15,6 @@ from rds_spark.core.similarity.routing import Parcel
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.verification import Verifier
 from rds_spark.similarity.candidates import Candidates, Goal, candidates
-from rds_spark.similarity.exchange import Inboxes, conclude
-from rds_spark.similarity.report import reported
 from rds_spark.similarity.tables import Table
 
 
@@ -78,19 +76,19 @@ def verified(
     types = {"left": tables[0].id_type, "right": tables[-1].id_type, "similarity": T.DoubleType()}
     schema = T.StructType([T.StructField(name, data_type) for name, data_type in types.items()])
     if found.parcels is None:
-        return reported(tables[0].df.sparkSession.createDataFrame([], schema), found.report)
+        return engine.with_report(tables[0].df.sparkSession.createDataFrame([], schema), found.report)
 
-    def verify(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
-        for inbox in inboxes:
+    def verify(inboxes: engine.Inboxes) -> Iterator[list[pa.Array]]:
+        for _, inbox in inboxes:
             yield from _pairs_in(list(inbox), threshold, across, by_family)
 
-    pairs = conclude(found.parcels, found.routes, verify, schema)
+    pairs = engine.shuffle(found.parcels, found.routes).table(verify, schema)
     ends = (
         ["left", "right"]
         if across
         else [F.least("left", "right").alias("left"), F.greatest("left", "right").alias("right")]
     )
-    return reported(pairs.groupBy(*ends).agg(F.max("similarity").alias("similarity")), found.report)
+    return engine.with_report(pairs.groupBy(*ends).agg(F.max("similarity").alias("similarity")), found.report)
 
 
 def _pairs_in(

@@ -1,31 +1,11 @@
 """What a search did, and how much it may have missed."""
 
-import inspect
-import warnings
-import weakref
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
 
+from rds_spark import engine
 from rds_spark.core.estimate import Estimate
-from rds_spark.errors import ParameterError
-
-
-class BucketWarning(UserWarning):
-    """Some buckets were too large to search fully."""
-
-
-def warn_cut_short(buckets: int) -> None:
-    """Warn at the user's own line, however deep the call: Python shows a warning once for each line."""
-    frame, level = inspect.currentframe(), 1
-    while frame is not None and frame.f_globals.get("__name__", "").startswith(("rds_spark.", "contextlib")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(
-        f"{buckets:,} buckets or parts of buckets were too large to search fully, so duplicates may remain. "
-        "Strip the text that most rows share, or raise the threshold.",
-        BucketWarning,
-        stacklevel=level,
-    )
 
 
 @dataclass(frozen=True)
@@ -68,22 +48,12 @@ class NeighborReport:
     probes: int | None = None
 
 
-_reports: "weakref.WeakKeyDictionary[DataFrame, PairReport | NeighborReport]" = weakref.WeakKeyDictionary()
-
-
-def reported(result: DataFrame, report: PairReport | NeighborReport) -> DataFrame:
-    _reports[result] = report
-    return result
-
-
 def search_report(result: DataFrame) -> PairReport | NeighborReport:
-    """Return the recall and the effort of the similarity search that returned this DataFrame.
+    """Return the recall and the effort of the similarity search that this DataFrame comes from.
 
     >>> texts = spark.createDataFrame([(1, "a b c d"), (2, "A b c d")], "id long, text string")
     >>> report = rds.search_report(rds.near_duplicates(texts, "id", "text"))
     >>> report.bands, round(report.recall, 3), report.buckets_cut_short
     (16, 0.992, 0)
     """
-    if not hasattr(result, "mapInArrow") or result not in _reports:
-        raise ParameterError("Only the very DataFrame that a similarity search returned has a report.")
-    return _reports[result]
+    return engine.report_of(result, PairReport | NeighborReport, "a similarity search")

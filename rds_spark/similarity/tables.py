@@ -18,11 +18,9 @@ from rds_spark.core.similarity.items import Longs
 from rds_spark.core.similarity.readers import Reader, SetReader, VectorReader
 from rds_spark.core.similarity.routing import Block, buffered
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.engine.columns import require_batch, select
-from rds_spark.engine.source import Batches
+from rds_spark.engine import Batches, Key, require_batch, select, type_name
 from rds_spark.errors import DataError, LimitError, ParameterError
 from rds_spark.linalg.features import describe
-from rds_spark.sketching.keys import Key, type_name
 
 NO_VECTORS = "no vectors"
 _SUSPECTS = 1000

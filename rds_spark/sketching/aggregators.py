@@ -15,7 +15,7 @@ from rds_spark.core.sketches.column import build_groups, merge_groups, sketch_fr
 from rds_spark.core.sketches.layout import Additions, Header
 from rds_spark.core.sketches.table import TableLayout
 from rds_spark.core.totals import sum_groups
-from rds_spark.engine.columns import arrow_type
+from rds_spark.engine import arrow_type
 from rds_spark.errors import DataError, LimitError
 
 Offsets: TypeAlias = NDArray[np.int64]

@@ -12,10 +12,9 @@ from rds_spark import engine
 from rds_spark.core import envelope
 from rds_spark.core.sketches.frequent import FrequentLayout
 from rds_spark.core.sketches.layout import Header, Layout
-from rds_spark.engine.columns import select
+from rds_spark.engine import Key, select
 from rds_spark.errors import FormatError, ParameterError
 from rds_spark.sketching import aggregators, specs
-from rds_spark.sketching.keys import Key
 
 _HEADER_BYTES = 512
 _GENERATOR = re.compile(r"Column<'((pos)?explode|inline|stack)(_outer)?\(", re.IGNORECASE)

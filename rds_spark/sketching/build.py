@@ -9,10 +9,10 @@ from pyspark.sql import DataFrame
 
 from rds_spark import engine
 from rds_spark.core.sketches.bloom import BloomLayout, OverfullError
+from rds_spark.engine import KeyColumns, listed
 from rds_spark.errors import ParameterError
 from rds_spark.sketching.aggregators import Aggregator
 from rds_spark.sketching.binding import Binding
-from rds_spark.sketching.keys import KeyColumns, listed
 from rds_spark.sketching.native import native_count_mins
 from rds_spark.sketching.specs import KeySpec, Spec, UnsizedBloomSpec, bloom, minhash
 

@@ -12,10 +12,9 @@ from rds_spark import engine
 from rds_spark.core.sketches.base import Sketch
 from rds_spark.core.sketches.column import joined
 from rds_spark.core.sketches.layout import Layout
-from rds_spark.engine import failures, udfs
+from rds_spark.engine import COLLATED_KEY, COLLATED_TYPE, KeyColumns, listed
 from rds_spark.errors import ParameterError
 from rds_spark.sketching import lookups
-from rds_spark.sketching.keys import COLLATED_KEY, COLLATED_TYPE, KeyColumns, listed
 
 SketchLike: TypeAlias = Sketch[Any] | engine.ColumnLike
 
@@ -31,7 +30,7 @@ def key_columns(key: KeyColumns) -> list[Column]:
     """Guard the key's columns against collations, which Python cannot see. The optimizer folds the guard."""
     columns, refusal = (
         map(as_column, listed(key)),
-        F.raise_error(failures.encode(ParameterError(COLLATED_KEY))),
+        F.raise_error(engine.encode_error(ParameterError(COLLATED_KEY))),
     )
     return [F.when(F.typeof(x).rlike(COLLATED_TYPE), refusal).otherwise(x) for x in columns]
 
@@ -58,4 +57,4 @@ def over_sketches(
         operands = [handle.get() if handle else next(columns) for handle in handles]
         return compute(operands, len(arrays[0]), *arrays[:width])
 
-    return udfs.scalar_column(name, on_batch, keys + stored or [F.lit(0)], result)
+    return engine.scalar_column(name, on_batch, keys + stored or [F.lit(0)], result)

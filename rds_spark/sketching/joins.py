@@ -11,10 +11,9 @@ from pyspark.sql import types as T
 from rds_spark import engine
 from rds_spark.core.keys import KeyType
 from rds_spark.core.parameters import one_of, whole_number
-from rds_spark.engine.columns import select
+from rds_spark.engine import part_hash, select, type_name
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.sketching.build import sketch
-from rds_spark.sketching.keys import part_hash, type_name
 from rds_spark.sketching.prefilter import Prefilter
 from rds_spark.sketching.skew import SkewReport, key_frame, skew_report
 from rds_spark.sketching.specs import minhash

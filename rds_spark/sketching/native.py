@@ -11,7 +11,7 @@ from rds_spark.core.sketches.base import restore
 from rds_spark.core.sketches.count_min import CountMinLayout, CountMinSketch
 from rds_spark.core.sketches.count_min_kernels import multipliers
 from rds_spark.core.sketches.layout import Header
-from rds_spark.sketching.keys import Key
+from rds_spark.engine import Key
 from rds_spark.sketching.specs import KeySpec, Spec
 
 _MAX_BYTES = 8 << 20  # one task merges the tables of all partitions

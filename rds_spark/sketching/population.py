@@ -8,8 +8,8 @@ from rds_spark.core.estimate import Estimate
 from rds_spark.core.keys import unify
 from rds_spark.core.parameters import fraction
 from rds_spark.core.population import from_collisions, from_overlap
+from rds_spark.engine import Key, KeyColumns, listed
 from rds_spark.errors import DataError
-from rds_spark.sketching.keys import Key, KeyColumns, listed
 
 
 def estimate_population(

@@ -9,9 +9,7 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.sketches.word_filter import BYTES_PER_KEY, MASK_BITS, WordFilter, masks
-from rds_spark.engine.session import result_limit
-from rds_spark.engine.source import Batches
-from rds_spark.engine.worker import run_task
+from rds_spark.engine import Batches, result_limit, run_task
 
 _MAX_BYTES = 256 << 20  # past this, a filter lets more rows through to the join
 

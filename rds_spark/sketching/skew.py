@@ -14,9 +14,8 @@ from rds_spark import engine
 from rds_spark.core.estimate import Estimate
 from rds_spark.core.parameters import whole_number
 from rds_spark.core.sketches.frequent import MIN_EPS
-from rds_spark.engine.session import setting
+from rds_spark.engine import KeyColumns, listed, setting
 from rds_spark.sketching.build import sketch
-from rds_spark.sketching.keys import KeyColumns, listed
 from rds_spark.sketching.specs import count, frequent_items
 
 _PIECES_PER_PARTITION = 16  # a key is hot if it is larger than one such piece

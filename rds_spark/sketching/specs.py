@@ -7,9 +7,8 @@ from rds_spark.core.sketches.count_min import CountMinLayout
 from rds_spark.core.sketches.frequent import FrequentLayout
 from rds_spark.core.sketches.layout import Layout
 from rds_spark.core.sketches.minhash import MinHashLayout
-from rds_spark.engine import ColumnLike
+from rds_spark.engine import ColumnLike, KeyColumns, listed
 from rds_spark.errors import ParameterError
-from rds_spark.sketching.keys import KeyColumns, listed
 
 
 @dataclass(frozen=True, eq=False)

@@ -16,10 +16,9 @@ from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, whole_number
 from rds_spark.core.sketches.base import Sketch
 from rds_spark.core.sketches.minhash import CONFIDENCE
-from rds_spark.engine import udfs
+from rds_spark.engine import COLLATED_KEY, COLLATED_TYPE
 from rds_spark.errors import ParameterError
 from rds_spark.sketching import lookups, specs
-from rds_spark.sketching.keys import COLLATED_KEY, COLLATED_TYPE
 
 _BOUNDS = from_arrow_type(lookups.BOUNDS)
 _ARITY = {"distinct_count": 1, "jaccard": 2, "containment": 2}
@@ -70,11 +69,11 @@ def register(spark: SparkSession, /, **sketches: Sketch[Any]) -> None:
         )
     for name, (function, result) in scalars.items():
         is_probe = name.startswith(("might_contain", "frequency"))
-        udfs.register_scalar(spark, f"rds_{name}", function, result, _check_probe if is_probe else None)
-    if udfs.has_arrow_udfs():
-        udfs.register_aggregate(spark, "rds_merge_agg", lookups.merge_one)
+        engine.register_scalar(spark, f"rds_{name}", function, result, _check_probe if is_probe else None)
+    if engine.has_arrow_udfs():
+        engine.register_aggregate(spark, "rds_merge_agg", lookups.merge_one)
         for name in _AGGREGATES:
-            udfs.register_aggregate(spark, f"rds_{name}_agg", functools.partial(_build, name), _check_keys)
+            engine.register_aggregate(spark, f"rds_{name}_agg", functools.partial(_build, name), _check_keys)
 
 
 def _check_keys(types: Sequence[str]) -> None:

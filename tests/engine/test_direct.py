@@ -15,7 +15,10 @@ from pyspark.sql.types import LongType, StructField, StructType
 
 import rds_spark as rds
 from rds_spark import engine
-from rds_spark.engine.direct import listings, plan, scan, splits
+from rds_spark.engine.jvm import listings
+from rds_spark.engine.jvm import plans as plan
+from rds_spark.engine.scan import driver as scan
+from rds_spark.engine.scan import splits
 
 
 def collecting():
@@ -223,7 +226,7 @@ def test_settings_options_formats_and_types_outside_the_allowlist(spark, files, 
 
 
 def test_an_unknown_jvm_gives_a_reason(files, monkeypatch):
-    monkeypatch.setattr(plan, "origins", lambda spark, scan, *rest: scan.noSuchMethod())
+    monkeypatch.setattr(plan, "_origins", lambda spark, scan, *rest: scan.noSuchMethod())
     refused(files, "could not be inspected (Py4JError)")
 
 

@@ -7,11 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rds_spark.engine.direct import decoding, footers, sizing, splits
-from rds_spark.engine.direct.model import File, Partition, Request, Stored
-from rds_spark.engine.direct.reading import CHECKS_PAGES, Reader
-from rds_spark.engine.direct.storage import split_uri
-from rds_spark.engine.source import ScanSurprise
+from rds_spark.engine.jvm import DataColumn, File, PartitionColumn
+from rds_spark.engine.scan import decoding, footers, sizing, splits
+from rds_spark.engine.scan.reading import CHECKS_PAGES, ParquetReader
+from rds_spark.engine.scan.request import Request
+from rds_spark.engine.scan.storage import split_uri
+from rds_spark.engine.source import ScanFallback
 
 MB = 1 << 20
 
@@ -54,7 +55,7 @@ def stored(tmp_path, table, **options):
 
 
 def reader(columns, dictionaries=()):
-    return Reader(Request(columns, False, False), frozenset(dictionaries))
+    return ParquetReader(Request(columns, False, False), frozenset(dictionaries))
 
 
 def cells(size, count):
@@ -75,7 +76,9 @@ def test_batches_are_bounded_in_bytes(tmp_path, monkeypatch, case):
     monkeypatch.setattr(sizing, "_LEAST_BATCH_BYTES", 200_000)
     monkeypatch.setattr(sizing, "_MOST_BATCH_BYTES", 200_000)
     table = WIDE[case]()
-    read = reader([Stored(field.name, field.type) for field in table.schema]).read(stored(tmp_path, table))
+    read = reader([DataColumn(field.name, field.type) for field in table.schema]).read(
+        stored(tmp_path, table)
+    )
     batches = [pa.RecordBatch.from_arrays(arrays, table.column_names) for arrays in read]
     assert max(batch.nbytes for batch in batches) < 220_000  # offsets and validity are not counted
     assert pa.Table.from_batches(batches).cast(table.schema).equals(table)
@@ -90,7 +93,7 @@ def test_a_row_group_whose_pages_would_fill_a_worker_is_read_in_sweeps(tmp_path,
     table = table.append_column("s", [["a", None] * 1000])
     table = table.append_column("r", [[{"a": [at, None], "b": at} for at in range(2000)]])
     names = table.column_names[::-1]
-    read = reader([Stored(name, table[name].type) for name in names]).read(stored(tmp_path, table))
+    read = reader([DataColumn(name, table[name].type) for name in names]).read(stored(tmp_path, table))
     batches = [pa.RecordBatch.from_arrays(arrays, names) for arrays in read]
     assert min(len(sweeps), len(batches)) > 2
     assert pa.Table.from_batches(batches).to_pydict() == table.to_pydict()
@@ -100,10 +103,10 @@ def test_no_rows_spill_in_the_clear_where_spark_encrypts_its_own(tmp_path, monke
     monkeypatch.setattr(sizing, "_OPEN_PAGES_BYTES", MB)
     table = pa.table({f"x{at}": np.arange(2000.0) + at for at in range(50)})
     request = Request(
-        [Stored(name, pa.float64()) for name in table.column_names], False, False, may_spill=False
+        [DataColumn(name, pa.float64()) for name in table.column_names], False, False, may_spill=False
     )
-    with pytest.raises(ScanSurprise, match="must be encrypted"):
-        Reader(request).check(stored(tmp_path, table))
+    with pytest.raises(ScanFallback, match="must be encrypted"):
+        ParquetReader(request).check(stored(tmp_path, table))
 
 
 @pytest.mark.parametrize("use_dictionary", [False, True])
@@ -111,7 +114,9 @@ def test_int96_timestamps_of_another_writer(tmp_path, use_dictionary):
     moments = pa.array([1_700_000_000_000_001, None, -1, 0] * 100, pa.timestamp("us", "UTC"))
     table = pa.table({"a": moments, "n": range(400), "b": moments[::-1]})
     pieces = stored(tmp_path, table, use_deprecated_int96_timestamps=True, use_dictionary=use_dictionary)
-    (arrays,) = Reader(Request([Stored(it.name, it.type) for it in table.schema], False, True)).read(pieces)
+    (arrays,) = ParquetReader(
+        Request([DataColumn(it.name, it.type) for it in table.schema], False, True)
+    ).read(pieces)
     assert pa.table(arrays, table.column_names) == table
 
 
@@ -119,14 +124,18 @@ def test_a_footer_that_would_fill_a_worker_is_left_to_spark(tmp_path, monkeypatc
     monkeypatch.setattr(footers, "_LARGE_FILE_BYTES", 0)
     monkeypatch.setattr(footers, "_MOST_FOOTER_BYTES", 5000)
     reader([]).check(stored(tmp_path, pa.table({"x": [1]})))
-    with pytest.raises(ScanSurprise, match="the footer takes"):
+    with pytest.raises(ScanFallback, match="the footer takes"):
         reader([]).check(stored(tmp_path, WIDE["columns"]()))
 
 
 def test_dictionaries_are_kept_only_where_they_are_welcome(tmp_path):
     table = pa.table({"few": ["a", None, "b"], "plain": ["c", "d", "e"]})
     pieces = stored(tmp_path, table, use_dictionary=["few"])
-    columns = [Stored("few", pa.string()), Stored("plain", pa.string()), Partition(0, pa.string())]
+    columns = [
+        DataColumn("few", pa.string()),
+        DataColumn("plain", pa.string()),
+        PartitionColumn(0, pa.string()),
+    ]
     [arrays] = reader(columns * 2, dictionaries=[0, 1, 2]).read(pieces)
     assert [pa.types.is_dictionary(array.type) for array in arrays] == [True, False, True] + [False] * 3
     assert [array.to_pylist() for array in arrays] == [*table.to_pydict().values(), ["north"] * 3] * 2
@@ -139,16 +148,16 @@ def test_a_flipped_bit_is_a_surprise(tmp_path):
     damaged = bytearray((tmp_path / "a.parquet").read_bytes())
     damaged[4000] ^= 1
     (tmp_path / "a.parquet").write_bytes(damaged)
-    with pytest.raises(ScanSurprise, match=r"a\.parquet.*checksum"):
-        list(reader([Stored("x", pa.int64())]).read(pieces))
+    with pytest.raises(ScanFallback, match=r"a\.parquet.*checksum"):
+        list(reader([DataColumn("x", pa.int64())]).read(pieces))
 
 
 @pytest.mark.parametrize("damage", [lambda p: p.unlink(), lambda p: p.write_bytes(bytes(p.stat().st_size))])
 def test_a_missing_or_unreadable_file_is_a_surprise(tmp_path, damage):
     pieces = stored(tmp_path, pa.table({"x": [1]}))
     damage(tmp_path / "a.parquet")
-    with pytest.raises(ScanSurprise, match=r"a\.parquet"):
-        reader([Stored("x", pa.int64())]).check(pieces)
+    with pytest.raises(ScanFallback, match=r"a\.parquet"):
+        reader([DataColumn("x", pa.int64())]).check(pieces)
 
 
 @pytest.mark.parametrize(
@@ -167,13 +176,13 @@ def test_a_missing_or_unreadable_file_is_a_surprise(tmp_path, damage):
 )
 def test_another_stored_type_is_a_surprise(tmp_path, found, wanted):
     pieces = stored(tmp_path, pa.table({"x": pa.nulls(1, found)}))
-    with pytest.raises(ScanSurprise, match="is stored as"):
-        reader([Stored("x", wanted)]).check(pieces)
+    with pytest.raises(ScanFallback, match="is stored as"):
+        reader([DataColumn("x", wanted)]).check(pieces)
 
 
 def test_names_that_differ_only_in_case_are_a_surprise(tmp_path):
-    with pytest.raises(ScanSurprise, match="several columns are named 'x'"):
-        reader([Stored("x", pa.int64())]).check(stored(tmp_path, pa.table({"x": [1], "X": [2]})))
+    with pytest.raises(ScanFallback, match="several columns are named 'x'"):
+        reader([DataColumn("x", pa.int64())]).check(stored(tmp_path, pa.table({"x": [1], "X": [2]})))
 
 
 @pytest.mark.parametrize(

@@ -4,13 +4,13 @@ import pyarrow as pa
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.layout import Header
 from rds_spark.engine import groups
-from rds_spark.engine.pending import PARTIALS, ROWS, Pending
+from rds_spark.engine.aggregation import PARTIALS, ROWS, AggregationBuffer
 from rds_spark.sketching.aggregators import KeyAggregator
 
 
 def test_a_hot_group_is_folded_in_its_task_even_if_its_sketch_outweighs_the_rows_held():
     layout, held_bytes, rng = BloomLayout.sized(400_000, 0.01, 0), 100_000, np.random.default_rng(0)
-    pending = Pending(1, [KeyAggregator(["key"], Header(layout, ("long",)))])
+    pending = AggregationBuffer(1, [KeyAggregator(["key"], Header(layout, ("long",)))])
     batches = (
         pa.record_batch([np.zeros(1000, np.int64), rng.integers(0, 2**62, 1000)], ["group", "key"])
         for _ in range(300)

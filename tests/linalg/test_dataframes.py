@@ -73,13 +73,15 @@ def test_pca_matches_scikit_learn_after_loading(table, method):
     )
 
 
-def test_unfinished_iterations_warn_and_show_progress(table, monkeypatch, capsys):
-    monkeypatch.setattr("rds_spark.linalg.progress._QUIET_SECONDS", 0)
-    with pytest.warns(RuntimeWarning, match="svd stopped at a residual"):
+def test_unfinished_iterations_warn_and_show_progress(table, monkeypatch, capsys, caplog):
+    caplog.set_level("INFO", "rds_spark")
+    monkeypatch.setattr("rds_spark.engine.progress._QUIET_SECONDS", 0)
+    with pytest.warns(rds.ConvergenceWarning, match="svd stopped at a residual"):
         assert not rds.svd(table[0], "x", 3, method="krylov", max_passes=3, tolerance=1e-12).converged
-    with pytest.warns(RuntimeWarning, match="short of full precision after 5 passes"):
+    with pytest.warns(rds.ConvergenceWarning, match="short of full precision after 5 passes"):
         assert "NOT CONVERGED" in rds.lstsq(table[0], "x", "y", method="precondition", max_passes=5).summary()
-    assert "lstsq: pass 5 done" in capsys.readouterr().err
+    assert "lstsq: 1 passes" in capsys.readouterr().err
+    assert "lstsq: 5 passes" in caplog.text
 
 
 def test_more_components_than_columns_are_refused(table):

@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression, PoissonRegressor
 import rds_spark as rds
 from rds_spark.core.optim import preconditioner
 from rds_spark.core.optim.constraints import Ball, Box, NonNegative
-from rds_spark.optim.model import ConvergenceWarning
+from rds_spark.errors import ConvergenceWarning
 
 from .support import fit, labels_for
 

@@ -1,5 +1,6 @@
 """`rds.sgd` on Spark."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -15,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 
 import rds_spark as rds
 from rds_spark.core.optim.gauge import Gauge
-from rds_spark.optim.model import ConvergenceWarning
+from rds_spark.errors import ConvergenceWarning
 
 from . import support
 
@@ -141,7 +142,7 @@ def test_an_unconverged_fit_warns_and_can_go_on(table, model, by_passes, capsys)
         short = rds.sgd(table, NAMES, "y", loss="logistic", max_passes=2)
     assert (short.converged, short.status) == (False, "max_passes")
     assert rds.sgd(table, NAMES, "y", loss="logistic", start=model, progress=True).passes == 2
-    assert f"sgd: pass 2 [{'#' * 24}] objective {model.objective:.6g}" in capsys.readouterr().err
+    assert re.search(f"sgd: 2 passes .* objective {model.objective:.6g}", capsys.readouterr().err)
     with pytest.raises(rds.IncompatibleError, match="Leave start out"):
         rds.sgd(table, NAMES[::-1], "y", loss="logistic", start=model)
 

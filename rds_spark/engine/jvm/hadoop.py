@@ -7,6 +7,7 @@ from typing import Any
 from py4j.protocol import Py4JJavaError
 from pyspark.sql import SparkSession
 
+from rds_spark.engine.jvm.access import jvm_of
 from rds_spark.engine.jvm.objects import class_name, fetch
 from rds_spark.io import Location
 
@@ -20,9 +21,9 @@ class HadoopFileSystem:
     """Implements `io.SparkFileSystem`."""
 
     def __init__(self, spark: SparkSession) -> None:
-        jvm: Any = spark._jvm
-        self._spark, self._jvm, self._hadoop = spark, jvm, jvm.org.apache.hadoop.fs
-        self._settings = spark._jsparkSession.sessionState().newHadoopConf()
+        with jvm_of(spark) as jvm:
+            self._spark, self._jvm, self._hadoop = spark, jvm, jvm.org.apache.hadoop.fs
+            self._settings = spark._jsparkSession.sessionState().newHadoopConf()
 
     def qualify(self, path: str) -> str | None:
         if Location.has_scheme(path):
@@ -37,14 +38,14 @@ class HadoopFileSystem:
 
     def connector(self, path: str) -> str:
         """Return the name of the class that serves `path`."""
-        with self._opened(path) as (system, _):
+        with jvm_of(self._spark), self._opened(path) as (system, _):
             return class_name(system)
 
     def changed_settings(self, path: str, pattern: str) -> dict[str, str]:
         """Return the settings for `path` that match `pattern` and are not Hadoop's defaults."""
-        defaults = self._jvm.org.apache.hadoop.conf.Configuration(False)
-        defaults.addResource("core-default.xml")
-        with self._opened(path) as (system, _):
+        with jvm_of(self._spark) as jvm, self._opened(path) as (system, _):
+            defaults = jvm.org.apache.hadoop.conf.Configuration(False)
+            defaults.addResource("core-default.xml")
             # Hadoop caches connectors, so one may have older settings than the session.
             usual, *used = (
                 fetch(self._spark, it.getValByRegex(pattern))

@@ -2,15 +2,14 @@
 
 import contextlib
 import re
-from collections.abc import Callable
 from typing import Any
 
 from pyspark.sql import DataFrame
 
-from rds_spark.engine.direct.listings import UNLISTED_DELTA
-from rds_spark.engine.direct.rewriting import arguments, with_index, with_leaves
+from rds_spark.engine.jvm.access import Unavailable, jvm_of
+from rds_spark.engine.jvm.listings import UNLISTED_DELTA
 from rds_spark.engine.jvm.objects import class_name, items
-from rds_spark.engine.session import is_connect
+from rds_spark.engine.jvm.rewriting import arguments, with_index, with_leaves
 
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _FILES = "org.apache.spark.sql.execution.datasources."
@@ -28,28 +27,19 @@ _AGGREGATE_FUNCTION = re.compile(r'"class":"[\w.]*\.(?:aggregate\.(\w+)|\w*(?:UD
 _EXACT_AGGREGATES = {"AggregateExpression", "Count", "Min", "Max", "Sum"}
 
 
-class _Unrepeatable(Exception):
-    """Nothing proves that the plan gives the same rows twice."""
+def unpersist_checkpoint(held: DataFrame) -> None:
+    """Free the blocks of a local checkpoint. A Connect client does so once the plan is garbage."""
+    with contextlib.suppress(Unavailable), jvm_of(held.sparkSession):
+        held._jdf.queryExecution().analyzed().rdd().unpersist(False)
 
 
-def pinned(df: DataFrame) -> DataFrame | None:
-    """Return `df` with its tables pinned, or None if that would not make its rows repeatable."""
-    if not is_connect(df.sparkSession):
-        with contextlib.suppress(Exception):  # `_Unrepeatable`, or a Spark build whose classes differ
-            return _pinned(df)
-    return None
+def pinned(df: DataFrame) -> DataFrame:
+    """Return `df` with its tables pinned, if that provably makes its rows repeatable."""
+    with jvm_of(df.sparkSession) as jvm:
+        return _pinned(jvm, df)
 
 
-def checkpoint_release(held: DataFrame) -> Callable[[], object]:
-    """Return the function that frees the blocks of a local checkpoint."""
-    if is_connect(held.sparkSession):
-        return lambda: None  # The client tells the server once the plan is garbage.
-    dataset = held._jdf
-    return lambda: dataset.queryExecution().analyzed().rdd().unpersist(False)
-
-
-def _pinned(df: DataFrame) -> DataFrame:
-    jvm: Any = df.sparkSession._jvm
+def _pinned(jvm: Any, df: DataFrame) -> DataFrame:
     plan = df._jdf.queryExecution().analyzed()
     patterns = jvm.org.apache.spark.sql.catalyst.trees.TreePattern
     if (
@@ -57,17 +47,17 @@ def _pinned(df: DataFrame) -> DataFrame:
         or plan.containsPattern(patterns.CURRENT_LIKE())  # current_timestamp() counts as deterministic
         or plan.containsPattern(patterns.PLAN_EXPRESSION())
     ):
-        raise _Unrepeatable
+        raise Unavailable
     _require_repeatable(plan)
     pinned = with_leaves(df, plan, lambda leaf: _pin(jvm, leaf))
     if pinned is not df and _reads_cache(df):  # The new plan might miss the cache, which may hold older rows.
-        raise _Unrepeatable
+        raise Unavailable
     return pinned
 
 
 def _require_repeatable(node: Any) -> None:
     if not _is_repeatable(node, class_name(node)):
-        raise _Unrepeatable
+        raise Unavailable
     for child in items(node.children()):
         _require_repeatable(child)
 
@@ -104,7 +94,7 @@ def _pin(jvm: Any, node: Any) -> Any:
     elif name == _FILES + "CatalogFileIndex":
         pinned = index.filterPartitions(jvm.PythonUtils.toSeq([]))
     else:
-        raise _Unrepeatable
+        raise Unavailable
     return with_index(node, pinned)
 
 

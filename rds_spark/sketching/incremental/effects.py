@@ -4,7 +4,7 @@ import enum
 import math
 from collections.abc import Sequence
 
-from rds_spark.engine.delta import Commit
+from rds_spark.engine import Commit
 
 
 class Effect(enum.Enum):

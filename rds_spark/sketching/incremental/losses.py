@@ -11,8 +11,7 @@ from pyspark.sql import functions as F
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.containment import contains
 from rds_spark.core.sketches.minhash import MinHashLayout
-from rds_spark.engine import quoted
-from rds_spark.engine.delta import Commit, DeltaTable
+from rds_spark.engine import Commit, DeltaTable, quoted
 from rds_spark.sketching import specs
 from rds_spark.sketching.incremental.definition import GROUP, Definition
 from rds_spark.sketching.incremental.effects import Effect, effect_of, replaced_where

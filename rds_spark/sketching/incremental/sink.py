@@ -8,13 +8,10 @@ from pyspark.sql import DataFrame
 from pyspark.sql.streaming import DataStreamWriter
 
 from rds_spark import engine
-from rds_spark.engine.columns import require_table
-from rds_spark.engine.delta import CommitConflict, DeltaTable
-from rds_spark.engine.session import is_connect
+from rds_spark.engine import CommitConflict, DeltaTable, is_connect, require_table, with_package
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.io import PathLike, glob_escape
 from rds_spark.sketching.incremental.definition import Definition
-from rds_spark.sketching.incremental.shipping import with_package
 from rds_spark.sketching.incremental.table import SketchTable, TypesChanged
 from rds_spark.sketching.specs import Spec
 

@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame
 
-from rds_spark.engine import spilling
-from rds_spark.engine.delta import Commit, CommitConflict, DeltaTable
-from rds_spark.engine.session import is_connect, setting
+from rds_spark import engine
+from rds_spark.engine import Commit, CommitConflict, DeltaTable, is_connect, setting
 from rds_spark.errors import RdsError, StorageError
 from rds_spark.io import glob_escape
 from rds_spark.sketching.incremental.effects import ADDING, Effect, effect_of
@@ -115,7 +114,7 @@ class Source:
             stream = narrow(stream)
             if _digest(sorted(stream.dtypes)) != position["source"]["columns"]:
                 raise CannotUpdate(RETYPED)
-            rows, offset = (_copied if spilling.has_scratch() else _captured)(stream, cleanup)
+            rows, offset = (_copied if engine.has_scratch() else _captured)(stream, cleanup)
             if offset["reservoirId"] != self.id or offset["index"] >= 0:
                 raise CommitConflict
             last = offset["reservoirVersion"] - 1
@@ -143,7 +142,7 @@ def _captured(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFra
 
 def _copied(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFrame, dict[str, Any]]:
     """Like `_captured`, through files."""
-    folder = spilling.ScratchFolder(stream.sparkSession)
+    folder = engine.ScratchFolder(stream.sparkSession)
     cleanup.callback(folder.delete)
     path = f"{folder.location.name}/rows"
     offset = _drain(

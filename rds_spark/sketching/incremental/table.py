@@ -14,7 +14,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rds_spark import engine
-from rds_spark.engine.delta import Commit, CommitConflict, DeltaTable
+from rds_spark.engine import Commit, CommitConflict, DeltaTable
 from rds_spark.errors import FormatError, ParameterError, StorageError
 from rds_spark.sketching.aggregators import HEADER_KEY
 from rds_spark.sketching.incremental.covering import NOTHING, covering

@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 from rds_spark import engine
 from rds_spark.core.parameters import one_of
-from rds_spark.engine.delta import Commit, DeltaTable
+from rds_spark.engine import Commit, DeltaTable
 from rds_spark.errors import DataError, ParameterError, StorageError
 from rds_spark.io import PathLike
 from rds_spark.sketching.incremental import losses

@@ -8,12 +8,12 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
-from rds_spark import engine
 from rds_spark.core.keys import MAX_KEY_COLUMNS, Keys, KeyType, hash_keys
 from rds_spark.core.sketches.items import encode_items
+from rds_spark.engine.columns import ColumnLike, Input, column, column_types, is_column
 from rds_spark.errors import ParameterError
 
-KeyColumns: TypeAlias = engine.ColumnLike | Sequence[engine.ColumnLike]
+KeyColumns: TypeAlias = ColumnLike | Sequence[ColumnLike]
 
 COLLATED_TYPE = r" collate (?!UTF8_BINARY\b)"
 """Found in the name of a type whose equal strings can differ in their bytes."""
@@ -37,10 +37,10 @@ _TYPE_NAMES = {
 }
 
 
-def listed(columns: KeyColumns) -> tuple[engine.ColumnLike, ...]:
+def listed(columns: KeyColumns) -> tuple[ColumnLike, ...]:
     """Return one column, or several, as a tuple."""
     several = tuple(columns) if isinstance(columns, list | tuple) else (columns,)
-    if not 1 <= len(several) <= MAX_KEY_COLUMNS or not all(map(engine.is_column, several)):
+    if not 1 <= len(several) <= MAX_KEY_COLUMNS or not all(map(is_column, several)):
         raise ParameterError(
             f"Expected a column name, a Column, or a list of 1 to 255 of them, not {columns!r}."
         )
@@ -59,13 +59,13 @@ class Key:
     """A key of `df`: one column, a struct, or several columns."""
 
     df: DataFrame
-    columns: tuple[engine.ColumnLike, ...]
+    columns: tuple[ColumnLike, ...]
     parts: KeyType
     struct: T.StructType | None
 
     @classmethod
-    def of(cls, df: DataFrame, columns: tuple[engine.ColumnLike, ...]) -> "Key":
-        types, labels = engine.column_types(df, columns), list(map(str, columns))
+    def of(cls, df: DataFrame, columns: tuple[ColumnLike, ...]) -> "Key":
+        types, labels = column_types(df, columns), list(map(str, columns))
         struct = types[0] if len(types) == 1 and isinstance(types[0], T.StructType) else None
         if struct:
             types, labels = (
@@ -94,16 +94,16 @@ class Key:
         """Spark's hash of a decimal depends on its declared type, so decimals are hashed in Python."""
         return "decimal" not in self.parts
 
-    def hashes(self) -> engine.Input:
+    def hashes(self) -> Input:
         native = self.native_hash if self.hashes_natively else None
-        return engine.Input(self.columns, hash_keys, native, dictionaries=True)
+        return Input(self.columns, hash_keys, native, dictionaries=True)
 
-    def items(self) -> engine.Input:
-        return engine.Input(self.columns, lambda *arrays: encode_items(Keys.of(*arrays)))
+    def items(self) -> Input:
+        return Input(self.columns, lambda *arrays: encode_items(Keys.of(*arrays)))
 
     def native_hash(self) -> Column:
         """Return what `hash_keys` gives, as a Spark expression."""
-        parts = [engine.column(self.df, wanted) for wanted in self.columns]
+        parts = [column(self.df, wanted) for wanted in self.columns]
         whole = parts[0]
         if self.struct:
             parts = [whole.getField(name) for name in self.struct.names]

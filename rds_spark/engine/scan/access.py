@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 
 from pyspark.sql import SparkSession
 
-from rds_spark.engine.direct.model import NotDirect, S3Access
-from rds_spark.engine.direct.storage import key_digest, own_identity, split_uri
-from rds_spark.engine.jvm.hadoop import HadoopFileSystem
+from rds_spark.engine.jvm import HadoopFileSystem, Unavailable
+from rds_spark.engine.scan.request import S3Access
+from rds_spark.engine.scan.storage import key_digest, own_identity, split_uri
 from rds_spark.engine.session import setting
 
 _LOCAL_CONNECTORS = {
@@ -39,18 +39,18 @@ _S3_SETTINGS = re.compile(
 def require_same_access(spark: SparkSession, uris: Iterable[str]) -> dict[str, S3Access]:
     """Refuse any other storage, and return how to reach each S3 bucket."""
     if unknown := set(re.findall(r"[^,\s]+", setting(spark, "spark.sql.extensions", ""))) - _EXTENSIONS:
-        raise NotDirect(f"the extension {min(unknown)} may control access")
+        raise Unavailable(f"the extension {min(unknown)} may control access")
     hadoop, buckets = HadoopFileSystem(spark), {}
     for scheme, authority in sorted({split_uri(uri)[:2] for uri in uris}):
         if scheme not in ("file", "s3a", "s3"):
-            raise NotDirect(f"workers do not open {scheme}: paths themselves")
+            raise Unavailable(f"workers do not open {scheme}: paths themselves")
         root = f"{scheme}://{authority}/"
         connector = hadoop.connector(root)
         if connector not in (_LOCAL_CONNECTORS if scheme == "file" else {_S3_CONNECTOR}):
-            raise NotDirect(f"access to the files is through {connector}")
+            raise Unavailable(f"access to the files is through {connector}")
         if scheme != "file":
             if any(name.startswith("AWS_") for name in spark.sparkContext.environment):
-                raise NotDirect("workers have AWS variables of their own")
+                raise Unavailable("workers have AWS variables of their own")
             buckets[authority] = s3_access(
                 hadoop.changed_settings(root, r"^(fs\.s3a|hadoop\.security\.cred)")
             )
@@ -65,11 +65,11 @@ def s3_access(changed: Mapping[str, str]) -> S3Access:
     settings = {key.removeprefix("fs.s3a."): it for key, it in changed.items() if ".s3a.bucket." not in key}
     for key in sorted(settings):
         if not _S3_SETTINGS.fullmatch(key):
-            raise NotDirect(f"access to the files may depend on the setting {key}, which only Spark reads")
+            raise Unavailable(f"access to the files may depend on the setting {key}, which only Spark reads")
     keys = [settings.get(key) for key in ("access.key", "secret.key", "session.token")]
     identity = own_identity(os.environ)
     if identity is None or (any(keys) and identity != key_digest(*keys)):
-        raise NotDirect("Spark and PyArrow may find different AWS credentials")
+        raise Unavailable("Spark and PyArrow may find different AWS credentials")
     endpoint = settings.get("endpoint", _CENTRAL_ENDPOINT)
     if endpoint == _CENTRAL_ENDPOINT:
         return S3Access(identity, None, None)

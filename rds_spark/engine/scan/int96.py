@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rds_spark.core.buffers import values
-from rds_spark.engine.source import ScanSurprise
+from rds_spark.engine.source import ScanFallback
 
 _VALUE = np.dtype([("nanos", "<i8"), ("day", "<i4")])
 _JULIAN_EPOCH, _MICROS_PER_DAY = 2_440_588, 86_400 * 10**6
@@ -29,7 +29,7 @@ def as_bytes(metadata: pq.FileMetaData) -> pq.FileMetaData:
     footer = _ELEMENT.sub(_AS_12_BYTES, sink.getvalue().to_pybytes()[4:-8], count=count)
     changed = pq.read_metadata(pa.BufferReader(b"PAR1" + footer + struct.pack("<I", len(footer)) + b"PAR1"))
     if _leaves(changed) != [(path, kind.replace("INT96", "FIXED_LEN_BYTE_ARRAY")) for path, kind in before]:
-        raise ScanSurprise("an INT96 column is declared in an unusual way")
+        raise ScanFallback("an INT96 column is declared in an unusual way")
     return changed
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pyarrow.parquet as pq
 
-from rds_spark.engine.direct.footers import Layout
+from rds_spark.engine.scan.footers import LeafLayout
 
 _CACHED_ROWS = 1 << 16  # narrow batches stay in the processor's cache
 _MOST_ROWS = 1 << 19
@@ -26,7 +26,7 @@ class Sizing:
     may_expand: bool  # some values take more room decoded than the footer tells
 
 
-def size_batches(group: pq.RowGroupMetaData, layout: Layout) -> Sizing:
+def size_batches(group: pq.RowGroupMetaData, layout: LeafLayout) -> Sizing:
     """Return the size of a row group's batches."""
     decoded = values = 0
     most_rows, may_expand = _CACHED_ROWS, False
@@ -53,7 +53,7 @@ def size_batches(group: pq.RowGroupMetaData, layout: Layout) -> Sizing:
     return Sizing(rows, budget, sweeps, frozenset(dictionaries if len(sweeps) == 1 else ()), may_expand)
 
 
-def _sweeps(layout: Layout, pages: list[int]) -> list[list[int]]:
+def _sweeps(layout: LeafLayout, pages: list[int]) -> list[list[int]]:
     room = _OPEN_PAGES_BYTES if sum(pages) <= _OPEN_PAGES_BYTES else _OPEN_PAGES_BYTES // 4
     sweeps: list[list[int]] = [[]]
     used = 0

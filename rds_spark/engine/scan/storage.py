@@ -9,8 +9,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 from pyarrow import fs
 
-from rds_spark.engine.direct.model import File, S3Access
-from rds_spark.engine.source import ScanSurprise
+from rds_spark.engine.jvm import File
+from rds_spark.engine.scan.request import S3Access
+from rds_spark.engine.source import ScanFallback
 
 _KEYS = ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN")
 # With any other variable, PyArrow and Hadoop may choose different credentials.
@@ -48,7 +49,7 @@ def open_file(file: File, buckets: Mapping[str, S3Access]) -> pa.NativeFile:
     )
     found = filesystem.get_file_info(root + path)
     if found.size != file.size or not _same_time(file.modified_ms, found.mtime_ns):
-        raise ScanSurprise("the size or the time is not what Spark listed")
+        raise ScanFallback("the size or the time is not what Spark listed")
     return filesystem.open_input_file(root + path)
 
 
@@ -63,6 +64,6 @@ def _same_time(listed_ms: int | None, found_ns: int | None) -> bool:
 @functools.cache
 def _s3(bucket: str, access: S3Access) -> fs.FileSystem:
     if own_identity(os.environ) != access.identity:
-        raise ScanSurprise("this worker has other AWS credentials than Spark")
+        raise ScanFallback("this worker has other AWS credentials than Spark")
     region = access.region or ("us-east-1" if access.endpoint else fs.resolve_s3_region(bucket))
     return fs.S3FileSystem(region=region, endpoint_override=access.endpoint)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rds_spark.engine.direct.datatypes import is_bytes
-from rds_spark.engine.direct.model import Request, Stored
-from rds_spark.engine.source import ScanSurprise
+from rds_spark.engine.jvm import DataColumn
+from rds_spark.engine.scan.arrays import is_bytes
+from rds_spark.engine.scan.request import Request
+from rds_spark.engine.source import ScanFallback
 
 # From these moments on, Spark's legacy calendar and the Gregorian one agree in every time zone.
 _FIRST_SAFE_DAY = (datetime.date(1582, 10, 15) - datetime.date(1970, 1, 1)).days
@@ -20,7 +21,7 @@ _PER_SECOND = {"milliseconds": 10**3, "microseconds": 10**6}
 
 
 @dataclass
-class Layout:
+class LeafLayout:
     """Where the requested columns lie in the files of one schema. A leaf is a column of Parquet's."""
 
     # For each column that the file has, its leaves and the bytes of one value: 0 for strings and binary.
@@ -35,10 +36,10 @@ def check_footer_size(source: pa.NativeFile) -> None:
     if source.size() > _LARGE_FILE_BYTES:
         size = int.from_bytes(source.read_at(4, source.size() - 8), "little")
         if size > _MOST_FOOTER_BYTES:
-            raise ScanSurprise(f"the footer takes {size:,} bytes")
+            raise ScanFallback(f"the footer takes {size:,} bytes")
 
 
-def match_columns(file: pq.ParquetFile, request: Request) -> Layout:
+def match_columns(file: pq.ParquetFile, request: Request) -> LeafLayout:
     """Find the requested columns by name, and check their types."""
     fold = str if request.case_sensitive else str.lower
     leaves_of, fields_of = defaultdict(list), defaultdict(list)
@@ -47,20 +48,20 @@ def match_columns(file: pq.ParquetFile, request: Request) -> Layout:
     for field in file.schema_arrow:
         fields_of[fold(field.name)].append(field)
 
-    schema, layout = file.schema, Layout({}, set(), set())
+    schema, layout = file.schema, LeafLayout({}, set(), set())
     for column in request.columns:
-        if not isinstance(column, Stored) or column.name in layout.leaves:
+        if not isinstance(column, DataColumn) or column.name in layout.leaves:
             continue
         fields = fields_of[fold(column.name)]
         if len(fields) > 1:
-            raise ScanSurprise(f"several columns are named {column.name!r}")
+            raise ScanFallback(f"several columns are named {column.name!r}")
         for field in fields:
             leaves = leaves_of[field.name]
             pairs = _leaf_types(field.type, column.type)
             if len(pairs) != len(leaves) or not all(
                 _reads_alike(schema.column(leaf), *pair) for leaf, pair in zip(leaves, pairs, strict=True)
             ):
-                raise ScanSurprise(f"column {column.name!r} is stored as {field.type}, not {column.type}")
+                raise ScanFallback(f"column {column.name!r} is stored as {field.type}, not {column.type}")
             types = {leaf: wanted for leaf, (_, wanted) in zip(leaves, pairs, strict=True)}
             layout.leaves[column.name] = {leaf: _width(wanted) for leaf, wanted in types.items()}
             layout.temporal.update(leaf for leaf, wanted in types.items() if pa.types.is_temporal(wanted))
@@ -99,7 +100,7 @@ def _width(data_type: pa.DataType) -> int:
     return 0 if is_bytes(data_type) else -(-data_type.bit_width // 8)
 
 
-def check_calendar(metadata: pq.FileMetaData, layout: Layout, request: Request) -> None:
+def check_calendar(metadata: pq.FileMetaData, layout: LeafLayout, request: Request) -> None:
     """Refuse dates and timestamps that Spark might move to another calendar, or reject."""
     for number in layout.temporal:
         leaf = metadata.schema.column(number)
@@ -113,7 +114,7 @@ def check_calendar(metadata: pq.FileMetaData, layout: Layout, request: Request) 
             if stats is None or not (
                 stats.min_raw >= first_safe if stats.has_min_max else stats.null_count == chunk.num_values
             ):
-                raise ScanSurprise(f"column {leaf.path!r} may hold dates of a legacy calendar")
+                raise ScanFallback(f"column {leaf.path!r} may hold dates of a legacy calendar")
 
 
 def _is_gregorian(notes: dict[bytes, bytes], is_int96: bool, request: Request) -> bool:

@@ -41,7 +41,7 @@ class Aggregator(Protocol):
         """Return, from each group's run of rows and its run of partials, its partial or its final value."""
 
 
-class Pending:
+class AggregationBuffer:
     """Batches of two kinds, which both start with the `keys` columns that name a group."""
 
     def __init__(self, keys: int, aggregators: Sequence[Aggregator]) -> None:

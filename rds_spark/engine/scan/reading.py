@@ -9,15 +9,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rds_spark.engine.direct import int96
-from rds_spark.engine.direct.datatypes import is_bytes, single
-from rds_spark.engine.direct.decoding import decode
-from rds_spark.engine.direct.footers import Layout, check_calendar, check_footer_size, match_columns
-from rds_spark.engine.direct.model import File, Literal, Partition, Request, Stored
-from rds_spark.engine.direct.sizing import Sizing, size_batches
-from rds_spark.engine.direct.splits import Piece
-from rds_spark.engine.direct.storage import open_file, split_uri
-from rds_spark.engine.source import ScanSurprise
+from rds_spark.engine.jvm import DataColumn, File, Literal, PartitionColumn
+from rds_spark.engine.scan import int96
+from rds_spark.engine.scan.arrays import is_bytes, single
+from rds_spark.engine.scan.decoding import decode
+from rds_spark.engine.scan.footers import LeafLayout, check_calendar, check_footer_size, match_columns
+from rds_spark.engine.scan.request import Request
+from rds_spark.engine.scan.sizing import Sizing, size_batches
+from rds_spark.engine.scan.splits import Piece
+from rds_spark.engine.scan.storage import open_file, split_uri
+from rds_spark.engine.source import ScanFallback
 
 CHECKS_PAGES = int(pa.__version__.partition(".")[0]) >= 15
 _LOCAL_BUFFER_BYTES = 16 << 10
@@ -31,12 +32,12 @@ _parquet_file = functools.partial(
 )
 
 
-class Reader:
+class ParquetReader:
     """Reads the requested columns. Those at `dictionary_positions` may stay dictionary-encoded."""
 
     def __init__(self, request: Request, dictionary_positions: frozenset[int] = frozenset()) -> None:
         self._request, self._dictionary_positions = request, dictionary_positions
-        self._matched: tuple[pa.Schema, pq.ParquetSchema, Layout] | None = None
+        self._matched: tuple[pa.Schema, pq.ParquetSchema, LeafLayout] | None = None
 
     def read(self, pieces: Iterable[Piece]) -> Iterator[list[pa.Array]]:
         """Yield the columns of one batch at a time. No batch is empty."""
@@ -58,12 +59,12 @@ class Reader:
                         yield self._columns(batch, piece.file, layout)
 
     def check(self, pieces: Iterable[Piece]) -> None:
-        """Raise the surprises that `read` would find in the footers."""
+        """Raise the fallbacks that `read` would find in the footers."""
         for piece in pieces:
             with _opened(piece.file, self._request) as source:
                 self._checked(source)
 
-    def _checked(self, source: pa.NativeFile) -> tuple[pq.FileMetaData, Layout]:
+    def _checked(self, source: pa.NativeFile) -> tuple[pq.FileMetaData, LeafLayout]:
         check_footer_size(source)
         file = _parquet_file(source)
         schemas = file.schema_arrow, file.schema
@@ -73,14 +74,14 @@ class Reader:
         if not self._request.may_spill:
             groups = map(file.metadata.row_group, range(file.num_row_groups))
             if any(len(size_batches(it, self._matched[2]).sweeps) > 1 for it in groups if it.num_rows):
-                raise ScanSurprise("a row group is too wide for memory, and local files must be encrypted")
+                raise ScanFallback("a row group is too wide for memory, and local files must be encrypted")
         return file.metadata, self._matched[2]
 
-    def _columns(self, batch: pa.RecordBatch, file: File, layout: Layout) -> list[pa.Array]:
+    def _columns(self, batch: pa.RecordBatch, file: File, layout: LeafLayout) -> list[pa.Array]:
         stored, arrays = dict(zip(layout.leaves, batch.columns, strict=True)), []
         for at, column in enumerate(self._request.columns):
             encode = at in self._dictionary_positions
-            if isinstance(column, Stored) and column.name in stored:
+            if isinstance(column, DataColumn) and column.name in stored:
                 arrays.append(_as_type(stored[column.name], column.type, encode))
             else:
                 arrays.append(_repeated(_constant(column, file), column.type, batch.num_rows, encode))
@@ -95,17 +96,17 @@ def _opened(file: File, request: Request) -> Iterator[pa.NativeFile]:
             yield source
     except Exception as error:
         cause = str(error).partition("\n")[0] or type(error).__name__
-        raise ScanSurprise(f"in the file {split_uri(file.uri)[2]!r}, {cause}") from None
+        raise ScanFallback(f"in the file {split_uri(file.uri)[2]!r}, {cause}") from None
 
 
-def _row_groups(metadata: pq.FileMetaData, layout: Layout, piece: Piece) -> Iterator[tuple[int, Sizing]]:
+def _row_groups(metadata: pq.FileMetaData, layout: LeafLayout, piece: Piece) -> Iterator[tuple[int, Sizing]]:
     groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
     for number in piece.row_groups([max(group.total_byte_size, 0) for group in groups]):
         if groups[number].num_rows:
             yield number, size_batches(groups[number], layout)
 
 
-def _buffer_size(file: File, layout: Layout) -> int:
+def _buffer_size(file: File, layout: LeafLayout) -> int:
     """Without a buffer, PyArrow reads a whole column chunk at once. Remote reads had better be large."""
     if file.uri.startswith("file:"):
         return _LOCAL_BUFFER_BYTES
@@ -122,9 +123,9 @@ def _as_type(array: pa.Array, wanted: pa.DataType, encode: bool) -> pa.Array:
     return array if array.type == wanted else array.cast(wanted)
 
 
-def _constant(column: Stored | Partition | Literal, file: File) -> Any:
+def _constant(column: DataColumn | PartitionColumn | Literal, file: File) -> Any:
     """Return the value of a column that the file does not hold."""
-    if isinstance(column, Partition):
+    if isinstance(column, PartitionColumn):
         return file.partition_values[column.position]
     return column.value if isinstance(column, Literal) else None
 

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from rds_spark.core.buffers import slices
-from rds_spark.engine.direct.sizing import Sizing
-from rds_spark.engine.source import Batches, ScanSurprise
+from rds_spark.engine.scan.sizing import Sizing
+from rds_spark.engine.source import Batches, ScanFallback
 
 _FIRST_ROWS, _GROWTH = 16, 16
 _PAGE_ROWS = 100  # Spark's writer ends no page before this many
@@ -23,7 +23,7 @@ def decode(file: pq.ParquetFile, group: int, sizing: Sizing) -> Batches:
         step = max(sizing.batch_bytes // _longest_entries(batch), 1) if sizing.dictionary_leaves else 1 << 62
         yield from (batch.slice(start, step) for start in range(0, batch.num_rows, step))
     if remaining:
-        raise ScanSurprise("a row group has another number of rows than its footer says")
+        raise ScanFallback("a row group has another number of rows than its footer says")
 
 
 def _side_by_side(file: pq.ParquetFile, group: int, sizing: Sizing) -> Batches:

@@ -1,7 +1,6 @@
-"""Showing how a fit goes: a bar while it runs, and a plot afterwards."""
+"""The convergence plot of a fit."""
 
 import math
-import sys
 from typing import TYPE_CHECKING, Any
 
 from rds_spark.errors import ParameterError
@@ -9,25 +8,11 @@ from rds_spark.errors import ParameterError
 if TYPE_CHECKING:
     from rds_spark.optim.model import SgdFit
 
-_BAR_WIDTH = 24
 _SMALLEST = 1e-16
 
 
 def relative_gap(entry: dict[str, Any]) -> float:
     return max(entry["gap"] / entry["objective"], _SMALLEST) if entry["objective"] > 0 else _SMALLEST
-
-
-def bar(entry: dict[str, Any], tol: float, done: float = 0.0) -> str:
-    """Return a bar of the digits of accuracy gained out of those wanted, or of `done` if that is more."""
-    gap = relative_gap(entry)
-    filled = int(_BAR_WIDTH * min(max(math.log(gap) / math.log(tol), done), 1.0))
-    return f"[{'#' * filled:-<{_BAR_WIDTH}}] objective {entry['objective']:.6g}, gap {gap:.0e} of it"
-
-
-def show(line: str, is_last: bool) -> None:
-    """Redraw in place on a terminal; a log gets one line each time."""
-    text = f"\r{line}\x1b[K" + "\n" * is_last if sys.stderr.isatty() else f"{line}\n"
-    print(text, end="", file=sys.stderr, flush=True)
 
 
 def plot_convergence(fit: "SgdFit", axes: Any) -> Any:

@@ -6,8 +6,8 @@ from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
-from rds_spark.engine.direct.rewriting import with_index, with_leaves
-from rds_spark.engine.jvm import objects as jvm
+from rds_spark.engine.jvm.objects import class_name
+from rds_spark.engine.jvm.rewriting import with_index, with_leaves
 
 UNLISTED_DELTA = "org.apache.spark.sql.delta.files.TahoeLogFileIndex"
 _KEPT = 4
@@ -21,7 +21,7 @@ def with_known_files(selected: DataFrame) -> DataFrame:
         return selected
 
     def listed(leaf: Any) -> Any:
-        if not jvm.class_name(leaf).endswith(".LogicalRelation"):
+        if not class_name(leaf).endswith(".LogicalRelation"):
             return leaf
         snapshot = leaf.relation().location().getSnapshot()  # looks for later commits, as any query does
         for listing in known:

@@ -11,9 +11,9 @@ from pyspark.sql.types import StructType
 
 from rds_spark.engine import wire
 from rds_spark.engine.bridge import Bridge
-from rds_spark.engine.session import batches_of_at_most
+from rds_spark.engine.jvm import batches_of_at_most
+from rds_spark.engine.scratch_folders import has_scratch
 from rds_spark.engine.source import Batches, Source, Task
-from rds_spark.engine.spilling import has_scratch
 from rds_spark.engine.stability import materialize
 from rds_spark.engine.worker import run_task
 
@@ -22,7 +22,7 @@ from rds_spark.engine.worker import run_task
 _BATCH_BYTES_PER_COLUMN, _MOST_BATCH_BYTES = 512 << 10, 64 << 20
 
 
-class CachedBlocks(Source):
+class CachedBatches(Source):
     """A source that fills the cache on its first pass.
 
     With a scratch folder the blocks go there. Without one, where caching is refused, every pass reads anew.

@@ -1,12 +1,11 @@
 """The allowlist of column types, and the Arrow type that the bridge gives each."""
 
-import decimal
 import re
 from typing import Any
 
 import pyarrow as pa
 
-from rds_spark.engine.direct.model import NotDirect
+from rds_spark.engine.jvm.access import Unavailable
 
 _SIMPLE = {
     "boolean": pa.bool_(),
@@ -33,7 +32,7 @@ _READ_SPECIALLY = {
 def field_type(field: dict[str, Any]) -> pa.DataType:
     """Return the Arrow type of a field of a Spark schema in JSON."""
     for key in field["metadata"].keys() & _READ_SPECIALLY.keys():
-        raise NotDirect(f"column {field['name']!r} {_READ_SPECIALLY[key]}")
+        raise Unavailable(f"column {field['name']!r} {_READ_SPECIALLY[key]}")
     return arrow_type(field["type"], field["name"])
 
 
@@ -51,24 +50,11 @@ def arrow_type(spark_type: Any, column: str) -> pa.DataType:
         case {"type": "udt", "class": name, "sqlType": stored} if name == _VECTOR:
             return arrow_type(stored, column)
     kind = spark_type if isinstance(spark_type, str) else spark_type["type"]
-    raise NotDirect(f"column {column!r} holds the type {kind}")
+    raise Unavailable(f"column {column!r} holds the type {kind}")
 
 
 def constant_type(data_type: pa.DataType, column: str) -> pa.DataType:
-    """Return the type of a partition column or a literal, if `single` can make its values."""
+    """Return the type of a partition column or a literal, if JSON can hold its values."""
     if pa.types.is_nested(data_type) or pa.types.is_binary(data_type):
-        raise NotDirect(f"column {column!r} is a constant of type {data_type}")
+        raise Unavailable(f"column {column!r} is a constant of type {data_type}")
     return data_type
-
-
-def single(value: Any, data_type: pa.DataType) -> pa.Array:
-    """Return an array of one value, given as the JSON of Catalyst's own representation."""
-    if value is not None and pa.types.is_decimal(data_type):
-        value = decimal.Decimal(value)
-    elif value is not None and pa.types.is_floating(data_type):
-        value = float(value)  # NaN and the infinities arrive as text
-    return pa.array([value], data_type)
-
-
-def is_bytes(data_type: pa.DataType) -> bool:
-    return pa.types.is_string(data_type) or pa.types.is_binary(data_type)

@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from rds_spark.engine.direct.model import File
+from rds_spark.engine.jvm import File
 
 _OPENING_BYTES = 32 << 10  # opening a file takes about as long as reading this much
 _SMALLEST_TASK_BYTES = 256 << 10
