@@ -17,7 +17,7 @@ from rds_spark.io import TABLE_PREFIX, PathLike, glob_escape, mask_passwords
 
 R = TypeVar("R")
 
-ATTEMPTS = 8  # at a commit that others keep getting ahead of
+_ATTEMPTS = 8  # at a commit that others keep getting ahead of
 ABSENT = re.compile(
     "PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_PATH_DOES_NOT_EXIST|DELTA_TABLE_NOT_FOUND"
     "|DELTA_MISSING_DELTA_TABLE|DELTA_FILE_NOT_FOUND"
@@ -137,14 +137,11 @@ class DeltaTable:
 
     def until_committed(self, attempt: Callable[[], R]) -> R:
         """Repeat `attempt` while it raises `CommitConflict`. A worker's own error is raised as it is."""
-        for _ in range(ATTEMPTS):
+        for _ in range(_ATTEMPTS):
             with contextlib.suppress(CommitConflict), own_errors():
                 return attempt()
-        raise self.too_busy()
-
-    def too_busy(self) -> StorageError:
-        return StorageError(
-            f"Other writers got in first {ATTEMPTS} times, so {self} was left alone. Try again, with fewer "
+        raise StorageError(
+            f"Other writers got in first {_ATTEMPTS} times, so {self} was left alone. Try again, with fewer "
             "at a time."
         )
 

@@ -14,12 +14,13 @@ from rds_spark import engine
 from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.readers import SetReader, StoredReader, stored
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.engine import Batches
+from rds_spark.engine.delta import CommitConflict
+from rds_spark.engine.source import Batches
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
 from rds_spark.similarity.candidates import Candidates, Goal, candidates
 from rds_spark.similarity.components import REF, ROOT
 from rds_spark.similarity.duplicates import RANK, Clustered, few, labelled
-from rds_spark.similarity.index_store import ATTEMPTS, Store, stored_id_type, stored_schema
+from rds_spark.similarity.index_store import Store, stored_id_type, stored_schema
 from rds_spark.similarity.ordering import Keep, Ordered
 from rds_spark.similarity.pairs import verified
 from rds_spark.similarity.tables import NO_VECTORS, Decoder, Table, ref_of
@@ -147,7 +148,8 @@ class DuplicateIndex:
 
     def _store_new(self, hashed: DataFrame, clustered: Clustered) -> DataFrame:
         """Store the rows that win, and return the ids of those that do not survive."""
-        for _ in range(ATTEMPTS):
+
+        def attempt() -> DataFrame:
             head = self._store.head()
             held = self._unwanted(hashed, self._store.read(head.version), clustered)
             unwanted = held.df
@@ -162,7 +164,9 @@ class DuplicateIndex:
             if count == clustered.report.rows or self._store.append(new, head):
                 return few(unwanted.where(F.col("stored").isNull()).select("id"), count)
             held.close()
-        raise self._store.too_busy()
+            raise CommitConflict
+
+        return self._store.until_committed(attempt)
 
     def _unwanted(self, hashed: DataFrame, held: DataFrame, clustered: Clustered) -> engine.Held:
         """Return the rows not to store: all of a cluster that touches the index, and the others' losers.

@@ -9,13 +9,11 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from rds_spark import engine
-from rds_spark.engine import ABSENT, CommitConflict, DeltaTable, raising_conflicts
+from rds_spark.engine.delta import ABSENT, CommitConflict, DeltaTable, raising_conflicts
 from rds_spark.errors import FormatError, StorageError
 from rds_spark.io import PathLike
 
 FORMAT_VERSION = 1
-ATTEMPTS = engine.ATTEMPTS
 _SETTINGS = "rds_spark.duplicate_index"
 
 
@@ -48,7 +46,7 @@ class Store:
 
     def __init__(self, spark: SparkSession, location: PathLike) -> None:
         self.spark, self._table = spark, DeltaTable(spark, location, "index's location")
-        self.read, self.too_busy = self._table.read, self._table.too_busy
+        self.read, self.until_committed = self._table.read, self._table.until_committed
 
     def __str__(self) -> str:
         return str(self._table)
@@ -122,4 +120,4 @@ class Store:
                 (metrics,) = ids.sparkSession.sql(statement, ids=ids.distinct()).collect()
             return int(metrics["num_deleted_rows"])
 
-        return self._table.until_committed(attempt)
+        return self.until_committed(attempt)

@@ -16,7 +16,8 @@ FORMS = [Encoding(["a.b", "flag"]), Encoding(["list"], 2), Encoding(["dense"], 2
 @pytest.fixture(params=["jvm", "python"])
 def route(request, monkeypatch):
     if request.param == "python":
-        monkeypatch.setattr("rds_spark.linalg.affine._operator", lambda *arguments: None)
+        monkeypatch.setattr("rds_spark.engine.jvm.mllib._ONE_OUTPUT", "absent.Model")
+        monkeypatch.setattr("rds_spark.engine.jvm.mllib._MANY_OUTPUTS", "absent.Model")
     else:
         monkeypatch.delattr("rds_spark.linalg.affine.with_values")
     return request.param
