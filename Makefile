@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 INSTALLED := $(VENV)/.installed
 OLDEST := $(VENV)-oldest
 NEWEST := $(VENV)-newest
-PLATFORMS := test-local test-connect test-cluster test-oldest test-newest test-install
+PLATFORMS := test-local test-connect test-cluster test-oldest test-newest test-s3 test-install
 export PATH := $(BIN):$(PATH)
 
 .PHONY: help demo test test-locked lint format bench install lock python java test-platforms $(PLATFORMS)
@@ -16,12 +16,12 @@ help: ## List the targets
 demo: java install ## Run every method on real flights, beside the exact answers
 	@"$(BIN)/rds-spark" demo $(ARGS)
 
-test: test-locked $(if $(ARGS),,test-oldest) ## Run test-locked, and without ARGS test-oldest too
+test: test-locked $(if $(ARGS),,test-oldest test-s3) ## Run test-locked, and without ARGS test-oldest and test-s3 too
 
 test-locked: java lint ## Run the linters, the doctests and the tests; ARGS go to pytest
 	"$(BIN)/python" -m pytest $(ARGS)
 
-test-platforms: $(PLATFORMS) ## Run every feature on each platform: the six targets below
+test-platforms: $(PLATFORMS) ## Run every feature on each platform: the seven targets below
 
 test-local: java install ## ... in local mode, with ANSI mode off; and the rarer histories of Delta tables
 	"$(BIN)/python" -m pytest tests/platforms --full --modes=ansi-off $(ARGS)
@@ -43,6 +43,9 @@ test-newest: java $(NEWEST)/.installed ## ... on the newest Spark and Delta
 	PATH="$(abspath $(NEWEST))/bin:$$PATH" python -c "from rds_spark.pipelines.delta_jars import delta_jars; \
 		delta_jars({'spark.jars.excludes': 'io.unitycatalog:*'})"
 	PATH="$(abspath $(NEWEST))/bin:$$PATH" python -m pytest tests/platforms --full --modes=ansi-on $(ARGS)
+
+test-s3: java install ## ... on an S3 server, which is also the default file system
+	"$(BIN)/python" -m pytest tests/s3/test_s3.py $(ARGS)
 
 test-install: java install ## ... installed by pip from the folder, a wheel and a git URL
 	"$(BIN)/python" -m pytest tests/platforms/test_install.py --install $(ARGS)

@@ -41,7 +41,7 @@ def lsa(
         max_words: Keep this many words, the most frequent.
         tolerance: The residual at which the SVD stops.
         seed: Fixes its start.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     k, min_count = whole_number("k", k, 1, MAX_K), whole_number("min_count", min_count)
     max_words, seed = whole_number("max_words", max_words, k, MAX_WORDS), random_seed(seed)

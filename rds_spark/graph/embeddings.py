@@ -66,7 +66,7 @@ def word_embeddings(
         tolerance: The residual at which the SVD stops.
         output: What to call the embedding.
         seed: Fixes the SVD's start.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     k, window = whole_number("k", k, 1, MAX_K), whole_number("window", window, 1, 1000)
     min_count, max_words = (
@@ -131,7 +131,7 @@ def node_embeddings(
         tolerance: The residual at which the SVD stops.
         output: What to call the embedding.
         seed: Fixes the walks and the SVD's start.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     k, window = whole_number("k", k, 1, MAX_K), whole_number("window", window, 1, 40)
     walks, seed = whole_number("walks", walks, 1, 100_000), random_seed(seed)

@@ -52,7 +52,7 @@ def effective_resistances(
         max_passes: Give up, with an error, after this many.
         output: What to call the resistance.
         seed: Fixes the projections.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     eps, delta, seed = fraction("eps", eps), fraction("delta", delta), random_seed(seed)
     max_passes = None if max_passes is None else whole_number("max_passes", max_passes)
@@ -110,7 +110,7 @@ def sparsify(
         weight: By default the column "weight", or 1 if there is none.
         max_passes: Give up, with an error, after this many.
         seed: Fixes the projections and the sample.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     eps, delta, seed = fraction("eps", eps), fraction("delta", delta), random_seed(seed)
     max_passes = None if max_passes is None else whole_number("max_passes", max_passes)

@@ -62,7 +62,7 @@ def lstsq(
         embedding: The random matrix behind a sketch.
         max_passes: Where to stop iterating, with a warning, short of full precision.
         seed: Fixes the random draws.
-        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     choice("method", method, Method)
     choice("embedding", embedding, EmbeddingKind)

@@ -49,7 +49,7 @@ def leverage_scores(
         embedding: The random matrix behind the sketch.
         seed: Fixes the sketch.
         output: The name of the new column.
-        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     choice("method", method, Method)
     choice("embedding", embedding, EmbeddingKind)

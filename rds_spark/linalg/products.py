@@ -56,7 +56,7 @@ def matmul(
         missing: What to do about a null, NaN or infinity.
         delta: The probability that the error exceeds its bound.
         seed: Fixes the draws.
-        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     samples = None if samples is None else whole_number("samples", samples)
     one_of("missing", missing, ("error", "drop"))

@@ -53,7 +53,7 @@ def sample_rows(
         missing: What to do about a null, NaN or infinity.
         seed: Fixes the draws.
         output: The name of the column of weights.
-        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     choice("method", method, Method)
     choice("missing", missing, Missing)

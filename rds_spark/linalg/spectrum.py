@@ -48,7 +48,7 @@ def svd(
         max_passes: Where it stops otherwise, with a warning.
         embedding: The random matrix that it starts from.
         seed: Fixes that matrix.
-        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     with engine.holding_in(scratch):
         return _decompose(df, features, k, False, method, missing, tolerance, max_passes, embedding, seed)

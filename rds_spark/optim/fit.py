@@ -101,7 +101,7 @@ def sgd(
         checkpoint: A file that holds the fit after each round. If it exists, the fit resumes from it.
         progress: Whether to draw a bar on stderr. By default only a fit of over ten seconds does.
         seed: Fixes the rows that are drawn.
-        scratch: A folder for held rows, where the platform refuses caches and checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     given = locals()
     options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})

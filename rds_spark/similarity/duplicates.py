@@ -94,7 +94,7 @@ def drop_near_duplicates(
         ngram: Words or characters in a shingle. By default 3 words, or 5 characters.
         normalize: Ignore case, and differences of Unicode form.
         seed: Of the hash functions.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     clustered = Clustered.of(
         df, id, col, threshold, keep, metric, recall, unit, ngram, normalize, seed, scratch

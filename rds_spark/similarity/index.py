@@ -14,8 +14,7 @@ from rds_spark import engine
 from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.readers import SetReader, StoredReader, stored
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.engine.delta import CommitConflict
-from rds_spark.engine.source import Batches
+from rds_spark.engine import Batches, CommitConflict
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
 from rds_spark.similarity.candidates import Candidates, Goal, candidates
 from rds_spark.similarity.components import REF, ROOT
@@ -47,7 +46,7 @@ class DuplicateIndex:
         location: A path, or table:NAME for a table in the catalog.
         id: The batches' column that names each row once, over all batches.
         col: Their column of text or of tokens.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
 
     def __init__(

@@ -9,7 +9,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import types as T
 
-from rds_spark.engine.delta import ABSENT, CommitConflict, DeltaTable, raising_conflicts
+from rds_spark.engine import ABSENT, CommitConflict, DeltaTable, raising_conflicts
 from rds_spark.errors import FormatError, StorageError
 from rds_spark.io import PathLike
 

@@ -69,7 +69,7 @@ def nearest_neighbors(
         recall: The share of true neighbours to find. 1 asks for brute force.
         query_id: The id of `queries`, if the name differs.
         query_col: Their column to compare, if the name differs.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     one_of("metric", metric, ("cosine", "euclidean", "jaccard"))
     k, seed, shingling = (

@@ -56,7 +56,7 @@ def similar_pairs(
         ngram: Words or characters in a shingle. By default 3 words, or 5 characters.
         normalize: Ignore case, and differences of Unicode form.
         seed: Of the hash functions.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
     """
     goal, shingling = Goal.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
     with engine.holding_in(scratch):

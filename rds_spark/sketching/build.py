@@ -21,10 +21,11 @@ _SIZING_CONFIDENCE = 1 - 1e-6
 _LEAST_CAPACITY = 1000
 
 
-def sketch(df: DataFrame, /, *specs: Spec) -> Any:
+def sketch(df: DataFrame, /, *specs: Spec, scratch: engine.Scratch = None) -> Any:
     """Return the sketch of all rows, in one pass. Several specs share the pass, and give a tuple.
 
-    The bytes of a Bloom filter, Count-Min or MinHash depend on neither partitioning nor row order.
+    The bytes of a Bloom filter, Count-Min or MinHash depend on neither partitioning nor row order. A filter
+    without a capacity takes two passes, and `scratch` is a folder to hold the keys between them.
 
     >>> visits = spark.createDataFrame([("ada", "/"), ("bo", "/"), ("ada", "/buy")], ["user", "url"])
     >>> "bo" in rds.sketch(visits, rds.bloom("user"))
@@ -41,7 +42,7 @@ def sketch(df: DataFrame, /, *specs: Spec) -> Any:
         binding.bind(minhash(spec.columns, _SIZING_K) if at in unsized else spec)
         for at, spec in enumerate(specs)
     ]
-    with engine.Rows(df, binding.inputs, repeat=bool(unsized)) as rows:
+    with engine.holding_in(scratch), engine.Rows(df, binding.inputs, repeat=bool(unsized)) as rows:
         results: list[Any] | None = (
             native_count_mins(df, specs) if rows.explanation.source == "bridge" else None
         )

@@ -38,7 +38,7 @@ def stream_sketches(
         target: A path, or table:NAME. The first batch makes it.
         by: Column names or SQL expressions. The columns of the specs are read in the same way.
         checkpoint: The folder in which Spark keeps the stream's progress.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
 
     >>> events, daily, progress = (str(getfixture("tmp_path") / name) for name in ("in", "out", "progress"))
     >>> spark.range(100).selectExpr("id % 2 AS day", "id AS user").write.parquet(events)

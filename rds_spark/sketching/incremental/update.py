@@ -73,7 +73,7 @@ def update_sketches(
         on_delete: If rows were removed from the source: "keep" them in the sketches, or "rebuild" without
             them. By default that is an error, and nothing changes.
         overwrite: Build the target anew, whatever it holds.
-        scratch: A folder for held rows, where the platform refuses checkpoints.
+        scratch: A folder for held rows, in place of the executors' own storage.
 
     >>> events, daily = (str(getfixture("tmp_path") / name) for name in ("events", "daily"))
     >>> spark.range(100).selectExpr("id % 2 AS day", "id AS user").write.format("delta").save(events)
