@@ -89,12 +89,12 @@ def read_cells(
         cells = cells.where(f"concat_ws('', {', '.join(texts)}) RLIKE '[^ \t]'")
         cells = cells.withColumn(_ROW, F.monotonically_increasing_id())
         cells = cells if dialect.starts_with_header else cells.where(F.col(_ROW) > dialect.titles)
-        _refuse_damage(cells, texts, label, dialect, options)
+        has_guards = _inspect(cells, texts, label, dialect, options)
 
-        columns = [decoded(F.col(it)) for it in texts]
+        columns: list[Any] = [decoded(F.col(it)) for it in texts] if high else texts
         names = dialect.names
         if str(options.get("formula_guard", True)).lower() == "true":
-            columns = [F.regexp_replace(it, f"^'{FORMULA}", "") for it in columns]
+            columns = [F.regexp_replace(it, f"^'{FORMULA}", "") for it in columns] if has_guards else columns
             names = [re.sub(f"^'{FORMULA}", "", it) for it in names]
         folders = [it for it in files.columns[1:] if it.lower() not in map(str.lower, names)]
         tables.append(cells.select(*columns, *map(quoted, folders)).toDF(*names, *folders))
@@ -125,16 +125,18 @@ def _first_lines(lines: DataFrame, name: str) -> list[str]:
     return text
 
 
-def _refuse_damage(
+def _inspect(
     cells: DataFrame, texts: list[str], name: str, dialect: Dialect, options: Mapping[str, Any]
-) -> None:
+) -> bool:
+    """Refuse a damaged file, and say whether a cell may have the apostrophe that guards a formula."""
     row = F.expr(f"concat_ws(' ', {', '.join(texts)})")
     is_total = F.col(texts[0]).rlike(r"(?i)^\s*(grand )?totals?:?\s*$")
-    ((garbled, unparsed, totals, ends_in_total),) = cells.agg(
+    ((garbled, unparsed, totals, ends_in_total, has_guards),) = cells.agg(
         F.min(F.when(row.contains("\ufffd"), F.regexp_extract(row, ".{0,10}\ufffd.{0,10}", 0))),
         F.min(F.substring(_UNPARSED, 1, 80)),
         F.count(F.when(is_total, 1)),
         F.max_by(is_total, _ROW),
+        F.max(row.rlike(r"'[-+=@\t\r]")),
     ).collect()
     garbled = garbled or next((it for it in dialect.names if "\ufffd" in it), None)
     if garbled and "encoding" not in options:
@@ -149,6 +151,7 @@ def _refuse_damage(
             f"The last row of {name} is a total, so it seems to sum up the others. "
             f"Delete it or, if it is data, pass --read text={dialect.names[0]}."
         )
+    return bool(has_guards)
 
 
 def _not_utf8(name: str, sample: str) -> DataError:

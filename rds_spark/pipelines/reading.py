@@ -88,7 +88,9 @@ def _require_all_files(spark: SparkSession, source: Location, options: Mapping[s
     """Spark passes over a subfolder unless it is named KEY=VALUE, and over the files beside such folders."""
 
     def listed(**more: Any) -> set[str]:
-        return set(spark.read.load(source.pattern, "binaryFile", **options, **more).inputFiles())
+        files = spark.read.load(source.pattern, "binaryFile", **options, **more)
+        is_partitioned = files.columns[-1] != "content"
+        return {it for it in files.inputFiles() if not is_partitioned or "=" in it.split("/")[-2]}
 
     if left_out := listed(recursiveFileLookup=True) - listed():
         raise DataError(

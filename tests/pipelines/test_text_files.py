@@ -158,6 +158,9 @@ def test_no_row_is_left_out_in_silence(files):
     with pytest.raises(rds.DataError, match=r"2024/b\.csv"):
         rows("t")
     assert sorted(rows("t", {"recursiveFileLookup": "true"})) == [("1",), ("2",)]
+    files({"u/day=1/a.csv": "x\n1\n", "u/b.csv": "x\n2\n"})
+    with pytest.raises(rds.DataError, match=r"u/b\.csv"):
+        rows("u")
     with pytest.raises(rds.DataError, match=r'several JSON values.*"2"'):
         rows("a.jsonl")
 
