@@ -21,8 +21,9 @@ class GraphReport:
         converged: False only if you set `max_passes`, and they ran out.
         residual: The relative error that the solver certifies, which is within its tolerance if `converged`.
         eigenvalues: The lowest of the regularized normalized Laplacian.
+        log_weights: Whether that is the Laplacian of the weights' logarithms.
         singular_values: The largest of the matrix that an embedding factorizes.
-        cluster_sizes: By cluster, so descending.
+        cluster_sizes: By cluster, so descending. Strays are in none.
         modularity: The share of the weight within clusters, less what chance would put there.
         projections: The random projections behind each resistance.
         edges_kept: By `sparsify`.
@@ -35,6 +36,7 @@ class GraphReport:
     converged: bool = True
     residual: float = 0.0
     eigenvalues: tuple[float, ...] | None = None
+    log_weights: bool | None = None
     singular_values: tuple[float, ...] | None = None
     cluster_sizes: tuple[int, ...] | None = None
     modularity: float | None = None

@@ -10,7 +10,8 @@ from pyspark.sql.types import IntegerType
 
 from rds_spark import engine
 from rds_spark.core.graph import clusters, spectrum
-from rds_spark.core.graph.bands import Passes
+from rds_spark.core.graph.bands import Passes, pass_limit
+from rds_spark.core.graph.eigenmap import Eigenmap, Search
 from rds_spark.core.graph.survey import Survey
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.decoding import to_arrow
@@ -40,7 +41,8 @@ def spectral_clusters(
     """Return each vertex's `id` and its cluster, one of `k` that few edges join. The largest is number 0.
 
     It is k-means on the lowest eigenvectors of the regularized normalized Laplacian. Direction is ignored,
-    and repeated edges add up. `graph_report` gives the eigenvalues, their residual and the modularity.
+    and repeated edges add up. The vertices of a small component that is no cluster get -1. `graph_report`
+    gives the eigenvalues, their residual and the modularity.
 
     >>> edges = spark.createDataFrame(map(tuple, "ab bc ca cd de ef fg gd df eg".split()), ["src", "dst"])
     >>> [row.cluster for row in rds.spectral_clusters(edges, 2).orderBy("id").collect()]
@@ -52,7 +54,7 @@ def spectral_clusters(
         dst: The other end.
         weight: How strongly an edge ties its ends. By default the column "weight", or 1 if there is none.
         regularization: Degrees are raised to this multiple of the mean degree; 0 gives the plain Laplacian.
-            By default it is from 0.5 for even degrees to 2 for very uneven ones.
+            By default it adapts to the graph, and weights that drown its structure count by their logarithm.
         tolerance: The largest residual of an eigenvector, as a fraction of the last eigenvalue.
         max_passes: Stop after this many, with a warning. By default the result converges, or is an error.
         output: What to call the new column.
@@ -136,29 +138,28 @@ class _Solver:
         laplacian = spectrum.Laplacian.of(survey, self.regularization)
         facts: dict[str, Any] = {}
         if laplacian.major >= self.count:
-            labels = clusters.whole_components(survey, self.count)
+            labels = clusters.whole_components(laplacian, self.count)
         else:
-            vectors, facts = self._eigenvectors(graph, laplacian, spare=1)
-            labels = clusters.assign(laplacian, vectors, self.seed)
+            found, facts = self._eigenvectors(graph, laplacian, spare=1)
+            labels = found.clusters(self.seed)
         facts["modularity"] = clusters.modularity(graph, survey, labels)
-        facts["cluster_sizes"] = tuple(np.bincount(labels).tolist())
+        facts["cluster_sizes"] = tuple(np.bincount(labels[labels != clusters.STRAY]).tolist())
         return labels.astype(np.int32), GraphReport(**survey.counts, **facts, passes=graph.passes)
 
     def embedding(self, graph: Passes) -> tuple[Floats, GraphReport]:
         survey = Survey.of(graph)
-        laplacian = spectrum.Laplacian.of(survey, self.regularization)
-        (vectors, facts), degrees = self._eigenvectors(graph, laplacian), laplacian.degrees
-        coordinates = vectors[:, 1:] * np.sqrt(degrees[degrees < np.inf].sum() / degrees)[:, None]
-        coordinates *= np.where(coordinates.max(axis=0) < -coordinates.min(axis=0), -1, 1)
-        return coordinates, GraphReport(**survey.counts, **facts, passes=graph.passes)
+        found, facts = self._eigenvectors(graph, spectrum.Laplacian.of(survey, self.regularization))
+        return found.coordinates(), GraphReport(**survey.counts, **facts, passes=graph.passes)
 
     def _eigenvectors(
         self, graph: Passes, laplacian: spectrum.Laplacian, spare: int = 0
-    ) -> tuple[Floats, dict[str, Any]]:
-        most = self.max_passes and self.max_passes - spare
-        found = spectrum.lowest_eigenpairs(graph, laplacian, self.count, self.tolerance, most, self.seed)
-        facts = {"eigenvalues": tuple(found.values.tolist()), "residual": found.residual}
-        return found.vectors, facts | {"converged": found.residual <= self.tolerance}
+    ) -> tuple[Eigenmap, dict[str, Any]]:
+        limit = pass_limit(graph, self.max_passes and self.max_passes - spare)
+        search = Search(graph, self.count, self.tolerance, limit, self.seed)
+        found = search.adaptive(laplacian) if self.regularization is None else search.fixed(laplacian)
+        values, residual = tuple(found.spectrum.values.tolist()), found.spectrum.residual
+        facts = {"eigenvalues": values, "residual": residual, "log_weights": found.log_weights}
+        return found, facts | {"converged": residual <= self.tolerance and not search.is_cut_short}
 
 
 def _require_vertices(k: int, vertices: int, needed: int) -> None:

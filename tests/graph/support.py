@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from rds_spark.core.graph.bands import Cut, Entries, InMemory
+from rds_spark.graph.spectral import _Solver
 
 
 def planted(vertices, edges, groups, mixing, *, power=None, seed=0):
@@ -34,6 +35,24 @@ def in_memory(heads, tails, weights=None, bands=3):
     cut = Cut.into(size, bands)
     sent = list(cut.scatter([Entries(heads.astype(np.int32), tails.astype(np.int32), weights).mirrored()]))
     return InMemory([cut.collect(band, [it for to, it in sent if to == band]) for band in range(len(cut))])
+
+
+def solver(count, *, regularization=None, max_passes=None):
+    return _Solver(count, regularization, 1e-3, max_passes, 0)
+
+
+def labels(heads, tails, k, weights=None):
+    found, report = solver(k).clusters(in_memory(heads, tails, weights))
+    assert report.converged
+    return found
+
+
+def blocks(chances, across, size=200, seed=0):
+    """Return a stochastic block model. Vertex v is in block v // size."""
+    heads, tails = clique(range(size * len(chances)))
+    chances = np.where(heads // size == tails // size, np.array(chances)[heads // size], across)
+    is_edge = np.random.default_rng(seed).random(len(heads)) < chances
+    return heads[is_edge], tails[is_edge]
 
 
 def adjacency(heads, tails, weights=None, size=None):

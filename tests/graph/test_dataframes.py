@@ -76,7 +76,20 @@ def test_every_vertex_gets_a_label(stored):
     assert found.dtypes == [("id", "bigint"), ("cluster", "int")]
     labels = values(found)
     assert len(labels) == 20  # 16 is only a dst, 17 only in a loop, 18 and 19 only in an edge of no weight
-    assert set(labels[[*range(8), 16]]) == {labels[0]} != {labels[8]} == set(labels[8:16])
+    assert labels.tolist() == [0] * 8 + [1] * 8 + [0, -1, -1, -1]
+    assert rds.graph_report(found).cluster_sizes == (9, 8)
+
+
+def test_wide_weights_and_a_hanging_vertex_across_tasks(spark, stored, spread, monkeypatch):
+    monkeypatch.setattr("rds_spark.graph.matrix.ENTRIES_PER_BAND", 400)
+    heads, tails = joined(clique(range(20)), clique(range(20, 40)), ([0, 1, 39], [20, 21, 40]))
+    weights = np.random.default_rng(0).lognormal(0, 3, len(heads))
+    weights[-3:] = 1e5, 1e5, 1e-200
+    before = set(held(spark))
+    found = rds.spectral_clusters(stored(src=heads, dst=tails, weight=weights), 2)
+    assert values(found).tolist() == [1] * 20 + [0] * 21
+    assert rds.graph_report(found).log_weights
+    assert set(held(spark)) <= before
 
 
 @pytest.mark.parametrize(
@@ -128,7 +141,7 @@ def test_what_has_not_converged_says_so(stored):
 
 
 def test_by_default_what_has_not_converged_is_an_error(stored, spread, monkeypatch):
-    monkeypatch.setattr("rds_spark.core.graph.spectrum.pass_limit", lambda *_: 2)
+    monkeypatch.setattr("rds_spark.graph.spectral.pass_limit", lambda *_: 2)
     with pytest.raises(rds.LimitError, match=r"residual of .* after 2 passes"):
         rds.spectral_embedding(stored(src=range(500), dst=range(1, 501)), 1)
 

@@ -1,4 +1,4 @@
-"""The jobs communities and embed, from their example configurations."""
+"""The jobs communities, embed and sparsify, from their example configurations."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from sklearn.metrics import normalized_mutual_info_score as agreement
 import rds_spark as rds
 from rds_spark.pipelines.cli import run_job
 
-from .support import nearest_agrees, planted, topical_texts
+from .support import adjacency, clique, generalized_eigenvalues, nearest_agrees, planted, topical_texts
 
 CONF = Path(__file__).parents[2] / "conf"
 PARQUET = ["--output-format", "parquet"]
@@ -34,6 +34,16 @@ def test_communities():
     rows = pd.read_parquet("data/communities")
     assert agreement(rows.cluster, rows.id % 4) == 1
     assert (summary["converged"], summary["cluster_sizes"]) == (True, [50] * 4)
+
+
+def test_sparsify():
+    heads, tails = clique(range(500))
+    pd.DataFrame({"src": heads, "dst": tails}).to_parquet("data/links/part-0.parquet")
+    summary = run_job("sparsify", ["--config", str(CONF / "sparsify.yaml")])
+    rows = pd.read_parquet("data/sparse_links.parquet")
+    assert summary["output_rows"] == len(rows) < len(heads) / 2
+    sparser = adjacency(rows.src, rows.dst, rows.weight)
+    assert np.abs(generalized_eigenvalues(sparser, adjacency(heads, tails)) - 1).max() <= 0.5
 
 
 def test_embed_documents():

@@ -65,6 +65,18 @@ def test_resistances_keep_their_promise_and_bridges_are_exact(name, decades):
     np.testing.assert_array_equal(values[is_bridge], 1 / edges.weights[is_bridge].astype(float))
 
 
+@pytest.mark.parametrize("weight", [1e-16, 1e-200])
+@pytest.mark.parametrize("neighbours", [[5], [5, 9]])
+def test_a_first_vertex_that_hangs_on_by_light_edges_is_solved(weight, neighbours):
+    heads, tails = joined(clique(range(1, 301)), ([0] * len(neighbours), neighbours))
+    weights = np.where(heads == 0, weight, np.random.default_rng(0).uniform(1, 2, len(heads)))
+    edges, values, _ = estimated(heads, tails, weights, max_passes=200)
+    np.testing.assert_allclose(values[edges.rows == 0], 1 / weight / len(neighbours), rtol=0.25)
+    sparser, _ = sparsified(heads, tails, weights, 0.9)
+    assert sparser[0].sum() == weight * len(neighbours)
+    assert np.count_nonzero(sparser) < len(heads)
+
+
 def test_a_clique_is_exact_but_for_the_solves():
     _, values, _ = estimated(*clique(range(50)), None)
     np.testing.assert_allclose(values, 2 / 50, rtol=1e-4)

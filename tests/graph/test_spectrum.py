@@ -7,23 +7,17 @@ from scipy.sparse import csgraph
 from sklearn import datasets, neighbors
 from sklearn.metrics import normalized_mutual_info_score as agreement
 
-from rds_spark.core.graph import clusters
 from rds_spark.core.graph.bands import Cut, Entries, multiply
 from rds_spark.core.graph.spectrum import Laplacian, lowest_eigenpairs
 from rds_spark.core.graph.survey import Survey
 
-from .support import adjacency, clique, in_memory, joined, path, planted
+from .support import adjacency, clique, in_memory, joined, labels, path, planted
 
 
-def solved(graph, count, regularization=None, tolerance=1e-3, max_passes=None):
+def solved(graph, count, regularization=None, tolerance=1e-3, max_passes=10_000):
     laplacian = Laplacian.of(Survey.of(graph), regularization)
-    return laplacian, lowest_eigenpairs(graph, laplacian, count, tolerance, max_passes, 0)
-
-
-def labels(heads, tails, k, weights=None):
-    laplacian, found = solved(in_memory(heads, tails, weights), k)
-    assert found.residual <= 1e-3
-    return clusters.assign(laplacian, found.vectors, 0)
+    *_, found = lowest_eigenpairs(graph, laplacian, count, tolerance, max_passes, 0)
+    return laplacian, found
 
 
 def test_bands_sum_repeats_and_both_directions_and_keep_a_loop_single():
@@ -59,7 +53,7 @@ def test_eigenvalues_are_those_of_scipy_within_the_residual(ends, is_spread):
     weights = np.random.default_rng(0).uniform(1, 2, len(heads))
     graph = in_memory(heads, tails, weights)
     graph.is_spread = is_spread
-    _, found = solved(graph, 6, regularization=0, max_passes=10_000)
+    _, found = solved(graph, 6, regularization=0)
     normalized = csgraph.laplacian(adjacency(heads, tails, weights), normed=True)
     expected = linalg.eigvalsh(normalized)[:6]
     misses = np.linalg.norm(normalized @ found.vectors - found.vectors * found.values, axis=0)
@@ -113,9 +107,18 @@ def test_small_sets_do_not_take_the_clusters(nuisance):
     assert agreement(found[:2000], np.arange(2000) % 4) > 0.95
 
 
-def test_a_stray_component_stays_whole():
-    found = labels(*joined(CORE, *NUISANCES["stray cliques"]), 4)
-    assert (np.ptp(found[2000:].reshape(10, 12), axis=1) == 0).all()
+@pytest.mark.parametrize("mixing", [0.1, 0], ids=["by eigenvectors", "by whole components"])
+def test_stray_components_are_in_no_cluster(mixing):
+    strays = [clique(range(at, at + 3)) for at in range(400, 1000, 3)]
+    found = labels(*joined(planted(400, 6000, 4, mixing), *strays, ([1001], [1001])), 4)
+    assert agreement(found[:400], np.arange(400) % 4) == 1
+    assert set(found[:400]) == {0, 1, 2, 3}
+    assert set(found[400:]) == {-1}
+
+
+def test_components_past_the_kth_share_a_cluster_unless_they_are_small():
+    ends = joined(*(path(range(*it)) for it in [(0, 900), (900, 1700), (1700, 2400), (2400, 2450)]))
+    np.testing.assert_array_equal(labels(*ends, 2), np.repeat([0, 1, 0, -1], [900, 800, 700, 50]))
 
 
 def test_a_major_component_gets_a_cluster_before_another_is_split_further():

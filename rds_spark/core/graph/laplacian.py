@@ -24,7 +24,9 @@ class Forest:
         from scipy.sparse import coo_matrix, csgraph
 
         size, (heads, tails, weights) = len(survey.degrees), survey.forest
-        roots = np.flatnonzero(survey.roots == np.arange(size))
+        # The rounding errors of a whole tree flow to its root, so that must not hang on by a light edge.
+        by_degree = np.argsort(survey.degrees, kind="stable")[::-1]
+        roots = by_degree[np.unique(survey.roots[by_degree], return_index=True)[1]]
         ends = np.append(heads, roots), np.append(tails, np.full(len(roots), size))  # all under one more root
         tree = coo_matrix((np.ones(size), ends), shape=(size + 1, size + 1)).tocsr()
         order, parents = csgraph.breadth_first_order(tree, size, directed=False)

@@ -1,16 +1,17 @@
 """The lowest eigenpairs of the regularized normalized Laplacian, I - D'^-1/2 A D'^-1/2."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from rds_spark.core.graph.bands import Passes, multiply, pass_limit
+from rds_spark.core.graph.bands import Passes, multiply
 from rds_spark.core.graph.survey import Survey
 from rds_spark.core.matrix import krylov
 from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.matrix.randomness import Purpose, stream, uniforms
+from rds_spark.core.similarity.items import Longs
 
 MAX_NUMBERS = 85_000_000  # vertices times vectors: three such blocks and their images fill 4 GB
 _LEAST_STEPS = 4  # in a dense graph every random vector is nearly an eigenvector, which proves nothing
@@ -45,33 +46,40 @@ class Laplacian:
     """How many components are not damped. They are the first."""
 
     @classmethod
-    def of(cls, survey: Survey, regularization: float | None) -> "Laplacian":
+    def of(cls, survey: Survey, regularization: float | None, regions: Longs | None = None) -> "Laplacian":
         """Raise degrees, or dangling trees, heavy edges and stray components would take the eigenvectors.
 
-        Adding the mean degree to all, the usual cure, ruins meshes and neighbour graphs: their eigenvalues
-        are far smaller than the ripple that it adds. A floor that follows the degrees' spread spares them.
+        The floors come from the degrees of each of the `regions`, by default the components. Adding the mean
+        degree to all, the usual cure, would also change a graph of even degrees, which needs none.
         """
-        degrees, components = survey.degrees, survey.components
-        sizes = np.bincount(components)
-        damping = np.maximum(math.sqrt(sizes[0]) / sizes, 1) if regularization != 0 else np.ones(len(sizes))
-        if regularization != 0:
-            mean = np.bincount(components, degrees) / sizes
-            spread = np.sqrt(np.bincount(components, (degrees - mean[components]) ** 2) / sizes)
-            floors = regularization * mean if regularization else np.clip(2 * spread, mean / 2, 2 * mean)
-            mean_weight = mean * sizes / np.maximum(np.bincount(components, survey.neighbors), 1)
-            of_heavy_edge = 6 * (survey.peaks - 3 * mean_weight[components])
-            degrees = np.maximum.reduce([degrees, floors[components], of_heavy_edge]) * damping[components]
+        degrees, sizes = survey.degrees, np.bincount(survey.components)
+        if regularization == 0:
+            return cls(survey, np.where(degrees > 0, degrees, np.inf), len(sizes))
+        regions = survey.components if regions is None else regions
+        totals, counts = np.bincount(regions, degrees), np.maximum(np.bincount(regions), 1)
+        mean = (totals / counts)[regions]
+        if regularization is None:
+            relative = np.divide(degrees, mean, out=np.ones(len(mean)), where=mean > 0)
+            variation = np.sqrt(np.bincount(regions, (relative - 1) ** 2) / counts)
+            floors = np.clip(2 * variation, 0.5, 2)[regions] * mean
+        else:
+            floors = regularization * mean
+        mean_weight = totals / np.maximum(np.bincount(regions, survey.neighbors), 1)
+        of_heavy_edge = 6 * (survey.peaks - 3 * mean_weight[regions])
+        damping = np.maximum(math.sqrt(sizes[0]) / sizes, 1)
+        degrees = np.maximum.reduce([degrees, floors, of_heavy_edge]) * damping[survey.components]
         return cls(survey, np.where(degrees > 0, degrees, np.inf), int(np.count_nonzero(damping == 1)))
 
 
 def lowest_eigenpairs(
-    graph: Passes, laplacian: Laplacian, count: int, tolerance: float, max_passes: int | None, seed: int
-) -> Spectrum:
-    """Run block Krylov iteration, which settles a graph of distinct communities in about ten passes.
+    graph: Passes, laplacian: Laplacian, count: int, tolerance: float, limit: int, seed: int
+) -> Iterator[Spectrum]:
+    """Yield ever better eigenpairs, until they are within `tolerance` or the graph has had `limit` passes.
 
+    The first come from block Krylov iteration, which settles distinct communities in about ten passes.
     Past that the gaps are small and a restarted basis gains little, so Chebyshev filters do the rest.
     """
-    size, limit = graph.size, pass_limit(graph, max_passes)
+    size = graph.size
     widest = min(block_width(count), size, max(MAX_NUMBERS // size, count))
     scale, linked = laplacian.degrees[:, None] ** -0.5, laplacian.degrees[laplacian.degrees < np.inf]
     fits_single = 1e-15 < linked.min(initial=1) <= linked.max(initial=1) < 1e15
@@ -104,8 +112,9 @@ def lowest_eigenpairs(
             report=graph.report,
             judge=judge,
         )
+        yield Spectrum(np.maximum(1 - found.values[:count], 0), found.vectors[:, :count], residual)
         if residual <= tolerance or graph.passes >= limit:
-            return Spectrum(np.maximum(1 - found.values[:count], 0), found.vectors[:, :count], residual)
+            return
         is_single, most = False, _LATER_STEPS
         edge = np.clip(max(1 - found.values[-1], 1.3 * (1 - found.values[count - 1])), _SMALLEST_SCALE, 1.5)
         start = np.column_stack([found.vectors, _random(size, widest - start.shape[1], seed + 1)])

@@ -15,7 +15,7 @@ from rds_spark.core.similarity.components import find, roots
 from rds_spark.core.similarity.items import Longs
 from rds_spark.errors import DataError
 
-_WIDEST_DEGREES = 1e150  # so that squares of degrees, and of their inverses, are finite
+_LARGEST_DEGREE = 1e150  # so that squares of degrees are finite
 
 
 class Survey:
@@ -30,10 +30,8 @@ class Survey:
     def of(cls, graph: Passes, *, heaviest: bool = False) -> "Survey":
         size = graph.size
         survey = graph.fold(lambda _: cls(size, heaviest), size=32 * size)
-        linked = survey.degrees[survey.degrees > 0]
-        for degree in (linked.min(initial=1), linked.max(initial=1)):
-            if not 1 / _WIDEST_DEGREES < degree < _WIDEST_DEGREES:
-                raise DataError(f"The weights at one vertex add up to {degree:g}. Rescale them.")
+        if (degree := survey.degrees.max()) >= _LARGEST_DEGREE:
+            raise DataError(f"The weights at one vertex add up to {degree:g}. Rescale them.")
         return survey
 
     def update(self, band: Band) -> None:
@@ -55,7 +53,7 @@ class Survey:
     @functools.cached_property
     def roots(self) -> Longs:
         """The least vertex of each vertex's component."""
-        return roots(frozen(np.column_stack(self.forest[:2]).astype(np.int64)), len(self.degrees))
+        return roots_of(self.forest, len(self.degrees))
 
     @functools.cached_property
     def components(self) -> Longs:
@@ -72,7 +70,12 @@ class Survey:
         edges = Entries.joined([self.forest, more])
         if self._heaviest:
             edges = edges.take(np.argsort(edges.weights, kind="stable")[::-1])
-        self.forest = edges.take(_joining(frozen(edges.rows), frozen(edges.columns), len(self.degrees)))
+        self.forest = edges.take(joining(frozen(edges.rows), frozen(edges.columns), len(self.degrees)))
+
+
+def roots_of(edges: Entries, size: int) -> Longs:
+    """Return the least vertex of each vertex's component."""
+    return roots(frozen(np.column_stack(edges[:2]).astype(np.int64)), size)
 
 
 def by_size(labels: Longs) -> Longs:
@@ -81,7 +84,8 @@ def by_size(labels: Longs) -> Longs:
 
 
 @kernel
-def _joining(heads: Ints, tails: Ints, size: int) -> Mask:
+def joining(heads: Ints, tails: Ints, size: int) -> Mask:
+    """Return which edges, taken in order, close no cycle."""
     parents, joins = np.arange(size), np.empty(len(heads), np.bool_)
     for edge in range(len(heads)):
         a, b = find(parents, signed(heads[edge])), find(parents, signed(tails[edge]))

@@ -1,0 +1,67 @@
+"""Single passes over the edges at some of the vertices."""
+
+import numpy as np
+
+from rds_spark.core.buffers import frozen, run_sums
+from rds_spark.core.graph.bands import Band, Entries, Passes
+from rds_spark.core.graph.survey import joining, roots_of
+from rds_spark.core.matrix.blocks import Floats, Mask
+from rds_spark.core.similarity.items import Longs
+
+
+def induced_components(graph: Passes, is_chosen: Mask) -> Longs:
+    """Return the least vertex of each vertex's component, in the subgraph that the chosen ones induce."""
+    forest = graph.fold(lambda _: _InducedForest(is_chosen), size=16 * graph.size)
+    return roots_of(forest.edges, graph.size)
+
+
+def nearest_seeds(graph: Passes, is_seed: Mask) -> Longs:
+    """Return the seed to which each vertex has the widest path, or the vertex itself if it has none.
+
+    The paths are those of a maximum spanning forest with one seed in each tree: a watershed cut.
+    """
+    forest = graph.fold(lambda _: _SeededForest(is_seed), size=16 * graph.size)
+    trees, seeds = roots_of(forest.edges, graph.size), np.full(graph.size, -1)
+    seeds[trees[is_seed]] = np.flatnonzero(is_seed)
+    return np.where(seeds[trees] < 0, np.arange(graph.size), seeds[trees])
+
+
+def staying_chances(graph: Passes, labels: Longs) -> Floats:
+    """Return for each vertex the chance that a step of a random walk keeps its label."""
+    return np.concatenate(graph.gather(_staying_chances, labels.astype(np.int32), size=8 * graph.size))
+
+
+def _staying_chances(band: Band, labels: Longs) -> Floats:
+    stays = np.repeat(labels[band.span], np.diff(band.offsets)) == labels.take(band.columns)
+    within, degrees = run_sums(band.weights * stays, band.offsets, np.float64), band.sums()
+    return np.divide(within, degrees, out=np.ones(len(degrees)), where=degrees > 0)
+
+
+class _InducedForest:
+    def __init__(self, is_chosen: Mask) -> None:
+        self.is_chosen, self.edges = is_chosen, Entries.joined([])
+
+    def update(self, band: Band) -> None:
+        edges = band.edges()
+        self._grow(edges.take(self.is_chosen[edges.rows] & self.is_chosen[edges.columns]))
+
+    def merge(self, other: "_InducedForest") -> "_InducedForest":
+        self._grow(other.edges)
+        return self
+
+    def _grow(self, more: Entries) -> None:
+        edges = Entries.joined([self.edges, more])
+        self.edges = edges.take(joining(frozen(edges.rows), frozen(edges.columns), len(self.is_chosen)))
+
+
+class _SeededForest(_InducedForest):
+    def update(self, band: Band) -> None:
+        edges = band.edges()
+        self._grow(edges.take(~(self.is_chosen[edges.rows] & self.is_chosen[edges.columns])))
+
+    def _grow(self, more: Entries) -> None:
+        """Kruskal's algorithm with the seeds as one vertex. Ties go by vertex, so no order matters."""
+        edges, size = Entries.joined([self.edges, more]), len(self.is_chosen)
+        edges = edges.take(np.lexsort(edges)[::-1])
+        heads, tails = (frozen(np.where(self.is_chosen[it], np.int32(size), it)) for it in edges[:2])
+        self.edges = edges.take(joining(heads, tails, size + 1))
