@@ -45,7 +45,7 @@ def _require_one_value_each(texts: DataFrame, name: str, options: Mapping[str, A
     """Spark reads the first value of a line, and drops the rest."""
     values = F.concat(F.lit("["), F.regexp_replace("value", r"^\uFEFF|,\s*\z", ""), F.lit("]"))
     syntax = {key: str(it) for key, it in options.items() if key.lower().startswith("allow")}
-    is_one = F.size(F.from_json(values, "array<string>", syntax)).eqNullSafe(1)
+    is_one = F.size(F.from_json(values, "array<string>", syntax or None)).eqNullSafe(1)
     several = texts.where(F.col("value").rlike(r"[}\]][\s,]*[{\[]") & ~is_one)
     if found := several.select(F.substring("value", 1, 80)).first():
         raise DataError(
