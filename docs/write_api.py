@@ -17,12 +17,12 @@ _OPENING = """# API reference
 """
 # A name goes under the first heading that lists a part of its module's path.
 _HEADINGS = {
-    "Sketches and joins": {"sketching", "sketches", "estimate"},
-    "Least squares and linear algebra": {"linalg", "matrix"},
-    "Optimization": {"optim"},
+    "Sketches and joins": {"sketches", "joins", "estimate"},
+    "Least squares and linear algebra": {"linalg", "least_squares", "decomposition"},
+    "Optimization": {"optim", "sgd", "online"},
     "Similarity": {"similarity"},
-    "Graphs and embeddings": {"graph"},
-    "Tables and storage": {"pipelines", "storage", "engine"},
+    "Graphs and embeddings": {"graph", "embeddings", "topics"},
+    "Tables and storage": {"pipelines", "storage", "loading", "engine"},
     "Errors": {"errors"},
 }
 # Functions return these, so their constructors are left out.

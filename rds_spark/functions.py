@@ -21,8 +21,8 @@ from rds_spark.core.sketches.frequent import FrequentLayout
 from rds_spark.core.sketches.layout import Layout
 from rds_spark.core.sketches.minhash import CONFIDENCE, MinHashLayout
 from rds_spark.engine import ColumnLike, KeyColumns
-from rds_spark.sketching import lookups, specs
-from rds_spark.sketching.expressions import SketchLike, as_column, key_columns, over_sketches
+from rds_spark.sketches import lookups, specs
+from rds_spark.sketches.expressions import SketchLike, as_column, key_columns, over_sketches
 
 __all__ = [
     "bloom_agg",

@@ -6,6 +6,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
+from rds_spark.core.arrays import Bytes, Longs, Mask
+
 T = TypeVar("T", bound=np.generic)
 
 
@@ -30,12 +32,12 @@ def values(array: pa.Array, dtype: DTypeLike) -> NDArray[Any]:
     return frozen(data[array.offset * width : (array.offset + len(array)) * width].view(dtype))
 
 
-def validity(array: pa.Array) -> NDArray[np.bool_] | None:
+def validity(array: pa.Array) -> Mask | None:
     """Return which rows are not null, or None if none is null."""
     return array.is_valid().to_numpy(zero_copy_only=False) if array.null_count else None
 
 
-def slices(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+def slices(array: pa.Array) -> tuple[Bytes, Longs]:
     """Return the bytes of a string or binary array, and the len + 1 offsets into them."""
     if len(array) == 0:
         return frozen(np.empty(0, np.uint8)), frozen(np.zeros(1, np.int64))
@@ -46,24 +48,22 @@ def slices(array: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     return frozen(data), frozen(bounds[array.offset :].astype(np.int64, copy=False))
 
 
-def binary_array(
-    data: NDArray[np.uint8], offsets: NDArray[np.int64], valid: NDArray[np.bool_] | None = None
-) -> pa.Array:
+def binary_array(data: Bytes, offsets: Longs, valid: Mask | None = None) -> pa.Array:
     """Return the large binary array whose row i is ``data[offsets[i]:offsets[i + 1]]``."""
     buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
-def long_array(words: NDArray[Any], valid: NDArray[np.bool_] | None = None) -> pa.Array:
+def long_array(words: NDArray[Any], valid: Mask | None = None) -> pa.Array:
     """Return 64-bit words as longs, null where `valid` is false."""
     return pa.Array.from_buffers(pa.int64(), len(words), [_bitmap(valid), pa.py_buffer(words)])
 
 
-def _bitmap(valid: NDArray[np.bool_] | None) -> pa.Buffer | None:
+def _bitmap(valid: Mask | None) -> pa.Buffer | None:
     return None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
-def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
+def offsets_of(lengths: NDArray[Any]) -> Longs:
     """Return the len + 1 offsets of consecutive runs of these lengths."""
     offsets = np.zeros(len(lengths) + 1, np.int64)
     np.cumsum(lengths, out=offsets[1:])
@@ -73,16 +73,16 @@ def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
 class Slices(NamedTuple):
     """Byte strings, the i-th being ``data[starts[i]:ends[i]]``. Kernels take the three unpacked."""
 
-    data: NDArray[np.uint8]
-    starts: NDArray[np.int64]
-    ends: NDArray[np.int64]
+    data: Bytes
+    starts: Longs
+    ends: Longs
 
     @classmethod
-    def of(cls, data: NDArray[np.uint8], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> "Slices":
+    def of(cls, data: Bytes, starts: Longs, ends: Longs) -> "Slices":
         return cls(frozen(data), frozen(starts), frozen(ends))
 
     @classmethod
-    def packed(cls, data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> "Slices":
+    def packed(cls, data: Bytes, offsets: Longs) -> "Slices":
         return cls.of(data, offsets[:-1], offsets[1:])
 
     @classmethod
@@ -91,24 +91,24 @@ class Slices(NamedTuple):
         return cls.packed(whole, np.array([0, len(whole)], np.int64))
 
     @property
-    def lengths(self) -> NDArray[np.int64]:
+    def lengths(self) -> Longs:
         return self.ends - self.starts
 
     def take(self, rows: NDArray[Any]) -> "Slices":
         return Slices(self.data, frozen(self.starts[rows]), frozen(self.ends[rows]))
 
-    def at(self, row: int) -> NDArray[np.uint8]:
+    def at(self, row: int) -> Bytes:
         return self.data[self.starts[row] : self.ends[row]]
 
 
-def rows_of(offsets: NDArray[np.int64], runs: NDArray[Any]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def rows_of(offsets: Longs, runs: NDArray[Any]) -> tuple[Longs, Longs]:
     """Return the rows of the chosen runs, one run after another, and their new offsets."""
     lengths = offsets[runs + 1] - offsets[runs]
     packed = offsets_of(lengths)
     return np.arange(packed[-1]) + np.repeat(offsets[runs] - packed[:-1], lengths), packed
 
 
-def run_sums(numbers: NDArray[Any], offsets: NDArray[np.int64], dtype: DTypeLike = np.int64) -> NDArray[Any]:
+def run_sums(numbers: NDArray[Any], offsets: Longs, dtype: DTypeLike = np.int64) -> NDArray[Any]:
     """Sum each run. The runs cover `numbers`, and may be empty."""
     sums = np.zeros(len(offsets) - 1, dtype)
     filled = offsets[1:] > offsets[:-1]

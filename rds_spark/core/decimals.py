@@ -5,8 +5,8 @@ from decimal import Decimal
 import numpy as np
 import pyarrow as pa
 from numpy import uint64 as u64
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Words
 from rds_spark.core.buffers import values
 from rds_spark.core.jit import kernel
 
@@ -15,7 +15,7 @@ _LOW_HALF = u64(0xFFFFFFFF)
 _TEN = u64(10)
 
 
-def canonical_decimals(array: pa.Array) -> NDArray[u64]:
+def canonical_decimals(array: pa.Array) -> Words:
     """Return three words a row: the digits without trailing zeros (low, high), and 2 * exponent + sign."""
     if not pa.types.is_decimal128(array.type):
         array = array.cast(pa.decimal128(38, array.type.scale))
@@ -30,7 +30,7 @@ def decimal_of(words: bytes) -> Decimal:
 
 
 @kernel
-def _strip_zeros(words: NDArray[u64], declared_exponent: int) -> NDArray[u64]:
+def _strip_zeros(words: Words, declared_exponent: int) -> Words:
     result = np.zeros((len(words) // 2, 3), u64)
     for row in range(len(result)):
         low, high = words[2 * row], words[2 * row + 1]

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from rds_spark.core import hashing
+from rds_spark.core.arrays import Ints, Longs, Words
 from rds_spark.core.buffers import Slices, binary_array, frozen, long_array, offsets_of, validity, values
 from rds_spark.core.keys import canonical, hash_keys
 
 
-def group_codes(columns: Sequence[pa.Array]) -> tuple[NDArray[np.int32], int]:
+def group_codes(columns: Sequence[pa.Array]) -> tuple[Ints, int]:
     """Number the distinct rows from 0, exactly. Return each row's number, and how many there are."""
     codes, count = _codes(columns[0])
     for column in columns[1:]:
@@ -21,7 +21,7 @@ def group_codes(columns: Sequence[pa.Array]) -> tuple[NDArray[np.int32], int]:
     return codes, count
 
 
-def group_hashes(columns: Sequence[pa.Array]) -> NDArray[np.uint64]:
+def group_hashes(columns: Sequence[pa.Array]) -> Words:
     """Hash each row, so that equal rows get equal hashes in every process."""
     states = np.zeros(len(columns[0]), np.uint64)
     for column in columns:
@@ -36,7 +36,7 @@ def group_hashes(columns: Sequence[pa.Array]) -> NDArray[np.uint64]:
     return states
 
 
-def _codes(column: pa.Array) -> tuple[NDArray[np.int32], int]:
+def _codes(column: pa.Array) -> tuple[Ints, int]:
     if pa.types.is_struct(column.type):
         return group_codes([column.is_valid(), *column.flatten()])
     if pa.types.is_nested(column.type):
@@ -46,7 +46,7 @@ def _codes(column: pa.Array) -> tuple[NDArray[np.int32], int]:
     return values(encoded.indices, np.int32), len(encoded.dictionary)
 
 
-def _list_offsets(column: pa.Array) -> NDArray[np.int64]:
+def _list_offsets(column: pa.Array) -> Longs:
     return offsets_of(pc.list_value_length(column).fill_null(0).to_numpy())
 
 

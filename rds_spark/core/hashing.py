@@ -6,6 +6,7 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Words
 from rds_spark.core.intrinsics import load8, load32, load64, signed
 from rds_spark.core.jit import kernel
 
@@ -62,7 +63,7 @@ def hash_long(word: u64, seed: u64) -> u64:
 
 
 @kernel(inline="always")
-def hash_bytes(data: NDArray[np.uint8], start: int, end: int) -> u64:
+def hash_bytes(data: Bytes, start: int, end: int) -> u64:
     at = start
     state = SPARK_SEED + _P5
     if end - start >= 32:
@@ -88,7 +89,7 @@ def hash_bytes(data: NDArray[np.uint8], start: int, end: int) -> u64:
 
 
 @kernel
-def hash_longs(words: NDArray[u64]) -> NDArray[u64]:
+def hash_longs(words: Words) -> Words:
     hashes = np.empty(len(words), u64)
     for row in range(len(words)):
         hashes[row] = hash_long(words[row], SPARK_SEED)
@@ -96,7 +97,7 @@ def hash_longs(words: NDArray[u64]) -> NDArray[u64]:
 
 
 @kernel
-def hash_ints(words: NDArray[np.uint32]) -> NDArray[u64]:
+def hash_ints(words: NDArray[np.uint32]) -> Words:
     hashes = np.empty(len(words), u64)
     for row in range(len(words)):
         hashes[row] = _avalanche(_absorb32(SPARK_SEED + _P5 + u64(4), u64(words[row])))
@@ -104,7 +105,7 @@ def hash_ints(words: NDArray[np.uint32]) -> NDArray[u64]:
 
 
 @kernel
-def hash_slices(data: NDArray[np.uint8], starts: NDArray[Any], ends: NDArray[Any]) -> NDArray[u64]:
+def hash_slices(data: Bytes, starts: NDArray[Any], ends: NDArray[Any]) -> Words:
     hashes = np.empty(len(starts), u64)
     for row in range(len(starts)):
         hashes[row] = hash_bytes(data, signed(starts[row]), signed(ends[row]))
@@ -112,7 +113,7 @@ def hash_slices(data: NDArray[np.uint8], starts: NDArray[Any], ends: NDArray[Any
 
 
 @kernel
-def chain(states: NDArray[u64], words: NDArray[u64]) -> None:
+def chain(states: Words, words: Words) -> None:
     """Hash one more long into each state, as ``xxhash64(a, b, ...)`` does for its next argument."""
     for row in range(len(words)):
         states[row] = hash_long(words[row], states[row])

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from rds_spark.core import hashing
+from rds_spark.core.arrays import Mask, Words
 from rds_spark.core.buffers import Slices, contiguous, frozen, long_array, slices, validity, values
 from rds_spark.core.decimals import canonical_decimals
 from rds_spark.core.lists import from_list
@@ -51,7 +52,7 @@ class Keys:
     """A batch of keys, a column for each of their parts. `valid` is false for null keys."""
 
     columns: Sequence[pa.Array]
-    valid: NDArray[np.bool_] | None
+    valid: Mask | None
 
     @classmethod
     def of(cls, *columns: pa.Array) -> "Keys":
@@ -184,7 +185,7 @@ def canonical_bytes(array: pa.Array) -> Slices:
     return Slices.packed(words.reshape(-1).view(np.uint8), np.arange(len(array) + 1, dtype=np.int64) * width)
 
 
-def _hash_column(array: pa.Array) -> NDArray[np.uint64]:
+def _hash_column(array: pa.Array) -> Words:
     if pa.types.is_dictionary(array.type):
         return _through_dictionary(array, _hash_column)
     if pa.types.is_decimal(array.type):

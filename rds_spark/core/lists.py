@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 from numba import types
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Longs
 from rds_spark.core.buffers import long_array
 from rds_spark.core.intrinsics import copy_bytes, copy_from_address
 from rds_spark.core.jit import kernel
@@ -42,7 +42,7 @@ def from_list(items: Any) -> pa.Array | pa.ChunkedArray:
 
 
 @kernel(nogil=False)
-def _read_longs(items: int, longs: NDArray[np.int64]) -> bool:
+def _read_longs(items: int, longs: Longs) -> bool:
     overflow = np.zeros(1, np.int32)
     for row in range(len(longs)):
         longs[row] = _as_long(_item(items, row), overflow.ctypes.data)
@@ -53,7 +53,7 @@ def _read_longs(items: int, longs: NDArray[np.int64]) -> bool:
 
 
 @kernel(nogil=False)
-def _read_strings(items: int, offsets: NDArray[np.int64]) -> NDArray[np.uint8]:
+def _read_strings(items: int, offsets: Longs) -> Bytes:
     """Return the UTF-8 bytes. At the first item that is no string, stop, and leave the last offset zero."""
     size, data = np.zeros(1, np.intp), np.empty(32 * len(offsets), np.uint8)
     for row in range(len(offsets) - 1):

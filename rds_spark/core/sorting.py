@@ -1,13 +1,13 @@
 """Sorting inside kernels. Numba's own sort takes seconds to compile, and allocates on every call."""
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Ints, Longs
 from rds_spark.core.jit import kernel
 
 
 @kernel
-def sort_in_place(numbers: NDArray[np.int64]) -> None:
+def sort_in_place(numbers: Longs) -> None:
     """Sort non-negative numbers. It takes linear time when they are spread evenly, as hashes are."""
     count = len(numbers)
     if count > 24:
@@ -34,7 +34,7 @@ def sort_in_place(numbers: NDArray[np.int64]) -> None:
 
 
 @kernel
-def order_by_code(codes: NDArray[np.int32], offsets: NDArray[np.int64]) -> NDArray[np.int32]:
+def order_by_code(codes: Ints, offsets: Longs) -> Ints:
     """Return the stable order that puts the rows with code c at ``offsets[c]:offsets[c + 1]``."""
     order, next_place = np.empty(len(codes), np.int32), offsets.copy()
     for row in range(len(codes)):

@@ -13,11 +13,11 @@ _CLASS_OF = {
     Kind.COUNT_MIN: "rds_spark.core.sketches.count_min:CountMinSketch",
     Kind.MINHASH: "rds_spark.core.sketches.minhash:MinHash",
     Kind.FREQUENT_ITEMS: "rds_spark.core.sketches.frequent:FrequentItems",
-    Kind.LEAST_SQUARES: "rds_spark.linalg.fit:LeastSquaresFit",
-    Kind.SGD: "rds_spark.optim.model:SgdFit",
-    Kind.DECOMPOSITION: "rds_spark.linalg.decomposition:Decomposition",
-    Kind.ONLINE_LEARNER: "rds_spark.optim.online:OnlineLearner",
-    Kind.LSA: "rds_spark.graph.topics:TopicModel",
+    Kind.LEAST_SQUARES: "rds_spark.models.least_squares:LeastSquaresFit",
+    Kind.SGD: "rds_spark.models.sgd:SgdFit",
+    Kind.DECOMPOSITION: "rds_spark.models.decomposition:Decomposition",
+    Kind.ONLINE_LEARNER: "rds_spark.models.online:OnlineLearner",
+    Kind.LSA: "rds_spark.models.topics:TopicModel",
 }
 
 

@@ -3,14 +3,14 @@
 import numpy as np
 import pyarrow as pa
 from numpy import uint64 as u64
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Longs, Words
 from rds_spark.core.buffers import run_sums, validity, values
 from rds_spark.core.jit import kernel
 from rds_spark.errors import LimitError
 
 
-def sum_groups(numbers: pa.Array, offsets: NDArray[np.int64]) -> pa.Array:
+def sum_groups(numbers: pa.Array, offsets: Longs) -> pa.Array:
     """Sum each run of doubles, or of 128-bit decimals. As in SQL, a run without a number gives null."""
     valid = validity(numbers)
     is_empty = (np.diff(offsets) if valid is None else run_sums(valid, offsets)) == 0
@@ -27,7 +27,7 @@ def sum_groups(numbers: pa.Array, offsets: NDArray[np.int64]) -> pa.Array:
 
 
 @kernel
-def _add_wide(words: NDArray[u64], offsets: NDArray[np.int64], sums: NDArray[u64]) -> bool:
+def _add_wide(words: Words, offsets: Longs, sums: Words) -> bool:
     """Add 128-bit integers, and say whether all went without overflow."""
     overflow = u64(0)
     for group in range(len(offsets) - 1):

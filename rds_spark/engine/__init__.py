@@ -37,7 +37,7 @@ from rds_spark.engine.mapping import map_rows, with_column
 from rds_spark.engine.paths import file_system, locate
 from rds_spark.engine.progress import Progress
 from rds_spark.engine.reports import report_of, with_report
-from rds_spark.engine.rows import Rows, Summary, explain, recording
+from rds_spark.engine.rows import Rows, explain, recording
 from rds_spark.engine.scratch_folders import Scratch, ScratchFolder, has_scratch, holding_in, scratch
 from rds_spark.engine.session import result_limit, setting
 from rds_spark.engine.sharing import Shared, share

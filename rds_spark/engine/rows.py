@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from rds_spark.core.buffers import values
+from rds_spark.core.summary import Summary
 from rds_spark.engine.bridge import Bridge
 from rds_spark.engine.caching import CachedBatches
 from rds_spark.engine.columns import ColumnLike, Inputs, column, lay_out, require_batch, require_table
@@ -22,20 +23,10 @@ from rds_spark.engine.source import Explanation, ScanFallback, Source, Task
 from rds_spark.engine.tree import fold_tree, task_limit
 from rds_spark.errors import DataError
 
-S = TypeVar("S", bound="Summary")
+S = TypeVar("S", bound=Summary[pa.RecordBatch])
 
 _FINGERPRINT = "__fingerprint"
 _recorders: contextvars.ContextVar[tuple[list[Explanation], ...]] = contextvars.ContextVar("rds", default=())
-
-
-class Summary(Protocol):
-    """What a fold builds. It is pickled between tasks, so `__getstate__` can leave scratch behind."""
-
-    def update(self, batch: pa.RecordBatch) -> None:
-        """Take in one batch, which is never empty."""
-
-    def merge(self: S, other: S) -> S:
-        """Return the summary of both. `other` has the later partitions. Either may be changed."""
 
 
 class Rows:

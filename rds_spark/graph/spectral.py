@@ -9,17 +9,17 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import IntegerType
 
 from rds_spark import engine
+from rds_spark.core.arrays import Floats
+from rds_spark.core.features.decoding import to_arrow
 from rds_spark.core.graph import clusters, spectrum
 from rds_spark.core.graph.bands import Passes, pass_limit
 from rds_spark.core.graph.eigenmap import Eigenmap, Search
 from rds_spark.core.graph.survey import Survey
-from rds_spark.core.matrix.blocks import Floats
-from rds_spark.core.matrix.decoding import to_arrow
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
 from rds_spark.errors import ParameterError
+from rds_spark.features.columns import DOUBLES
 from rds_spark.graph.edges import read_graph, require_free
 from rds_spark.graph.report import GraphReport, reported
-from rds_spark.linalg.features import DOUBLES
 
 MAX_K = 1000
 

@@ -5,12 +5,12 @@ from typing import Literal, TypeAlias
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.matrix.leverage import exact_leverage, sketched_leverage
+from rds_spark.core.linalg.leverage import exact_leverage, sketched_leverage
 from rds_spark.core.parameters import fraction, non_negative, random_seed
-from rds_spark.linalg.features import Features
-from rds_spark.linalg.options import EmbeddingKind, Missing, choice
-from rds_spark.linalg.scored import with_score
-from rds_spark.linalg.table import Table
+from rds_spark.features.columns import Features
+from rds_spark.features.design_matrix import DesignMatrix
+from rds_spark.features.options import EmbeddingKind, Missing, choice
+from rds_spark.features.scored import with_score
 
 Method: TypeAlias = Literal["auto", "exact", "sketch"]
 
@@ -59,10 +59,10 @@ def leverage_scores(
     engine.require_new(df, output)
     with engine.holding_in(scratch):
         df = engine.stabilize(df).df
-    with Table(
+    with DesignMatrix(
         df, features, missing=missing, intercept=intercept, repeat=False, exact=exact, title="leverage"
     ) as table:
-        problem = table.pose(bool(intercept), l2)
+        problem = table.problem(bool(intercept), l2)
         score = exact_leverage(problem) if exact else sketched_leverage(problem, eps, delta, embedding, seed)
     shared = table.share(score)
     return with_score(df, table.encoding, lambda _: lambda x: (shared.get()(x), None), output)

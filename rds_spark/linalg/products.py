@@ -8,11 +8,11 @@ from typing import Literal
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.matrix.blocks import Floats
-from rds_spark.core.matrix.products import multiply
+from rds_spark.core.arrays import Floats
+from rds_spark.core.linalg.products import multiply
 from rds_spark.core.parameters import fraction, one_of, random_seed, whole_number
-from rds_spark.linalg.features import Features
-from rds_spark.linalg.table import Table
+from rds_spark.features.columns import Features
+from rds_spark.features.design_matrix import DesignMatrix
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,9 @@ def matmul(
     one_of("missing", missing, ("error", "drop"))
     delta, seed = fraction("delta", delta), random_seed(seed)
     repeat = samples is not None
-    table = Table(df, left, partner=right, missing=missing, categories=False, repeat=repeat, title="matmul")
+    table = DesignMatrix(
+        df, left, partner=right, missing=missing, categories=False, repeat=repeat, title="matmul"
+    )
     with engine.holding_in(scratch), table:
         assert table.reader.partner is not None
         compute = partial(multiply, table, (table.width, table.reader.partner.width), samples, seed)

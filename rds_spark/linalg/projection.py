@@ -4,12 +4,12 @@ from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame
 
-from rds_spark.core.matrix.blocks import dense
-from rds_spark.core.matrix.projections import MAX_DIM, FourierFeatures, Projection, projection_dim
+from rds_spark.core.blocks import dense
+from rds_spark.core.linalg.projections import MAX_DIM, FourierFeatures, Projection, projection_dim
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
 from rds_spark.errors import LimitError
-from rds_spark.linalg.features import DOUBLES, Features, RowFunction, measured, outline, with_values
-from rds_spark.linalg.options import choice
+from rds_spark.features.columns import DOUBLES, Features, RowFunction, measured, outline, with_values
+from rds_spark.features.options import choice
 
 __all__ = ["project", "projection_dim", "random_features"]
 

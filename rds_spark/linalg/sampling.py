@@ -8,15 +8,16 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.matrix.blocks import Block, Floats, Mask, Matrix, squared_row_norms
-from rds_spark.core.matrix.importance import probabilities, sampling_rate
-from rds_spark.core.matrix.leverage import Leverage, exact_leverage
-from rds_spark.core.matrix.randomness import Coins
+from rds_spark.core.arrays import Floats, Mask
+from rds_spark.core.blocks import Block, Matrix, squared_row_norms
+from rds_spark.core.linalg.importance import probabilities, sampling_rate
+from rds_spark.core.linalg.leverage import Leverage, exact_leverage
 from rds_spark.core.parameters import non_negative, random_seed, whole_number
-from rds_spark.linalg.features import Features
-from rds_spark.linalg.options import Missing, choice
-from rds_spark.linalg.scored import Scorer, with_score
-from rds_spark.linalg.table import Table
+from rds_spark.core.randomness import Coins
+from rds_spark.features.columns import Features
+from rds_spark.features.design_matrix import DesignMatrix
+from rds_spark.features.options import Missing, choice
+from rds_spark.features.scored import Scorer, with_score
 
 Method: TypeAlias = Literal["leverage", "norm", "uniform"]
 
@@ -61,12 +62,12 @@ def sample_rows(
     engine.require_new(df, output)
     with engine.holding_in(scratch):
         df, exact = engine.stabilize(df).df, method == "leverage"
-    with Table(
+    with DesignMatrix(
         df, features, missing=missing, intercept=intercept, repeat=False, exact=exact, title="sample"
     ) as table:
         score: Callable[[Block], Floats] = _evenly
         if method == "leverage":
-            score = functools.partial(_by_leverage, exact_leverage(table.pose(bool(intercept), l2)))
+            score = functools.partial(_by_leverage, exact_leverage(table.problem(bool(intercept), l2)))
         elif method == "norm":
             score = functools.partial(_by_norm, bool(intercept))
         rate = sampling_rate(table, score, size)

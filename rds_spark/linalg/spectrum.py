@@ -6,13 +6,13 @@ from typing import Literal, TypeAlias
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.matrix.spectrum import Spectrum, exact_spectrum, krylov_spectrum
+from rds_spark.core.linalg.spectrum import Spectrum, exact_spectrum, krylov_spectrum
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.errors import ConvergenceWarning, warn
-from rds_spark.linalg.decomposition import Decomposition
-from rds_spark.linalg.features import Features
-from rds_spark.linalg.options import EmbeddingKind, Missing, choice
-from rds_spark.linalg.table import Table
+from rds_spark.features.columns import Features
+from rds_spark.features.design_matrix import DesignMatrix
+from rds_spark.features.options import EmbeddingKind, Missing, choice
+from rds_spark.models.decomposition import Decomposition
 
 Method: TypeAlias = Literal["auto", "exact", "krylov"]
 
@@ -100,13 +100,13 @@ def _decompose(
     widest = {"auto": _EXACT_WIDTH, "exact": math.inf, "krylov": 0}[method]
 
     def decompose() -> Spectrum:
-        problem = table.pose(centred)
+        problem = table.problem(centred)
         whole_number("k", k, 1, table.width)
         if table.width <= widest:
             return exact_spectrum(problem, k)
         return krylov_spectrum(problem, k, embedding, seed, tolerance, max_passes)
 
-    with Table(
+    with DesignMatrix(
         df, features, missing=missing, baselines=False, exact=method != "krylov", title=title
     ) as table:
         found = table.briefly(decompose, widest)

@@ -8,7 +8,7 @@ from typing import Any
 from rds_spark.core import storage
 from rds_spark.core.optim.problem import Problem
 from rds_spark.errors import IncompatibleError, StorageError
-from rds_spark.optim.model import SgdFit
+from rds_spark.models.sgd import SgdFit
 
 _MAY_CHANGE = ("tol", "max_passes")
 

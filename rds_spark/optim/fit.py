@@ -10,7 +10,7 @@ import numpy as np
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.constraints import Constraint
 from rds_spark.core.optim.loop import Round, rounds
 from rds_spark.core.optim.objective import Objective
@@ -18,12 +18,12 @@ from rds_spark.core.optim.options import Options
 from rds_spark.core.optim.problem import pose
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ConvergenceWarning, IncompatibleError, ParameterError, warn
-from rds_spark.linalg.features import Features
-from rds_spark.linalg.model import LinearModel
-from rds_spark.linalg.table import Table
+from rds_spark.features.columns import Features
+from rds_spark.features.design_matrix import DesignMatrix
+from rds_spark.models.base import LinearModel
+from rds_spark.models.plot import relative_gap
+from rds_spark.models.sgd import SgdFit
 from rds_spark.optim.checkpoint import Checkpoint
-from rds_spark.optim.model import SgdFit
-from rds_spark.optim.plot import relative_gap
 
 _ADVICE = {
     "separable": "The classes separate, so no finite model is best and the probabilities mean little. "
@@ -116,7 +116,7 @@ def sgd(
     began += time.monotonic()
 
     text_label = options.as_loss.classifies
-    table = Table(
+    table = DesignMatrix(
         df,
         features,
         label,
@@ -186,7 +186,7 @@ def _warning(fit: SgdFit) -> str:
     )
 
 
-def _point_of(model: LinearModel | None, objective: Objective, table: Table) -> Floats | None:
+def _point_of(model: LinearModel | None, objective: Objective, table: DesignMatrix) -> Floats | None:
     if model is None:
         return None
     old, new, coefficients = model.encoding, table.encoding, model.coefficients

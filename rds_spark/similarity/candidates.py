@@ -14,11 +14,12 @@ import numpy as np
 import pyarrow as pa
 
 from rds_spark import engine
+from rds_spark.core.arrays import Longs
 from rds_spark.core.parameters import fraction, one_of, random_seed
 from rds_spark.core.similarity import buckets
 from rds_spark.core.similarity.banding import Banding, cosine_banding, hyperplane_agreement, jaccard_banding
 from rds_spark.core.similarity.buckets import Bitmap, Census, Memberships
-from rds_spark.core.similarity.items import NO_LONGS, Longs
+from rds_spark.core.similarity.items import NO_LONGS
 from rds_spark.core.similarity.routing import Block, buffered, by_route, scatter_pairs
 from rds_spark.engine import Batches, task_limit
 from rds_spark.errors import ParameterError

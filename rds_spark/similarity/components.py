@@ -8,8 +8,8 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from rds_spark import engine
+from rds_spark.core.arrays import Longs
 from rds_spark.core.similarity import components
-from rds_spark.core.similarity.items import Longs
 from rds_spark.core.similarity.routing import scatter_pairs
 from rds_spark.core.similarity.verification import Effort
 

@@ -12,9 +12,9 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from rds_spark import engine
+from rds_spark.core.arrays import Longs
 from rds_spark.core.parameters import fraction, one_of, random_seed, whole_number
 from rds_spark.core.similarity.cells import ROWS_PER_CELL, Cells, Sample, calibrate
-from rds_spark.core.similarity.items import Longs
 from rds_spark.core.similarity.nearest import BYTES_PER_RANK, Nearest
 from rds_spark.core.similarity.routing import FAMILY_SHIFT, Block, Parcel, buffered, by_route
 from rds_spark.core.similarity.shingles import Shingling

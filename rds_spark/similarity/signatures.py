@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.matrix.decoding import to_arrow
+from rds_spark.core.features.decoding import to_arrow
 from rds_spark.core.parameters import random_seed, whole_number
 from rds_spark.core.similarity.readers import SetReader
 from rds_spark.core.similarity.shingles import Shingling

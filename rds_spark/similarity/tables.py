@@ -13,14 +13,14 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
+from rds_spark.core.arrays import Longs
 from rds_spark.core.buffers import values
-from rds_spark.core.similarity.items import Longs
 from rds_spark.core.similarity.readers import Reader, SetReader, VectorReader
 from rds_spark.core.similarity.routing import Block, buffered
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.engine import Batches, Key, require_batch, select, type_name
 from rds_spark.errors import DataError, LimitError, ParameterError
-from rds_spark.linalg.features import describe
+from rds_spark.features.columns import describe
 
 NO_VECTORS = "no vectors"
 _SUSPECTS = 1000

@@ -5,7 +5,7 @@ from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.layout import Header
 from rds_spark.engine import groups
 from rds_spark.engine.aggregation import PARTIALS, ROWS, AggregationBuffer
-from rds_spark.sketching.aggregators import KeyAggregator
+from rds_spark.sketches.aggregators import KeyAggregator
 
 
 def test_a_hot_group_is_folded_in_its_task_even_if_its_sketch_outweighs_the_rows_held():

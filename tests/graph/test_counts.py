@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import rds_spark as rds
+from rds_spark.core.embeddings.walks import Walks, positive_pmi, transitions
+from rds_spark.core.embeddings.words import Texts
 from rds_spark.core.graph.bands import Entries
-from rds_spark.core.graph.walks import Walks, positive_pmi, transitions
-from rds_spark.core.graph.words import Texts
 
 from .support import adjacency, in_memory, nearest_agrees, planted, topical_texts
 

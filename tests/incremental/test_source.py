@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import rds_spark as rds
-from rds_spark.sketching.incremental.source import Source
+from rds_spark.sketches.incremental.source import Source
 
 thorough = pytest.mark.usefixtures("thorough")
 

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from rds_spark.core.matrix.blocks import Block
+from rds_spark.core.blocks import Block
 
 
 class LocalRows:

@@ -5,9 +5,9 @@ import pytest
 from pyspark.ml.linalg import Vectors
 
 import rds_spark as rds
-from rds_spark.core.matrix.encoding import Encoding
+from rds_spark.core.features.encoding import Encoding
 from rds_spark.engine import deliberate_cause
-from rds_spark.linalg.affine import with_affine
+from rds_spark.features.affine import with_affine
 
 WEIGHTS, OFFSETS = np.array([[0.0, 2.0], [3.0, -1.0]]), np.array([10.0, 20.0])
 FORMS = [Encoding(["a.b", "flag"]), Encoding(["list"], 2), Encoding(["dense"], 2), Encoding(["sparse"], 2)]
@@ -19,7 +19,7 @@ def route(request, monkeypatch):
         monkeypatch.setattr("rds_spark.engine.jvm.mllib._ONE_OUTPUT", "absent.Model")
         monkeypatch.setattr("rds_spark.engine.jvm.mllib._MANY_OUTPUTS", "absent.Model")
     else:
-        monkeypatch.delattr("rds_spark.linalg.affine.with_values")
+        monkeypatch.delattr("rds_spark.features.affine.with_values")
     return request.param
 
 

@@ -5,12 +5,12 @@ import pyarrow as pa
 import pytest
 from scipy import sparse
 
-from rds_spark.core.matrix import records
-from rds_spark.core.matrix.blocks import dense, is_sparse
-from rds_spark.core.matrix.encoding import Encoding, Gaps
-from rds_spark.core.matrix.moments import Moments
-from rds_spark.core.matrix.reading import Reader
-from rds_spark.core.matrix.survey import Survey
+from rds_spark.core import records
+from rds_spark.core.blocks import dense, is_sparse
+from rds_spark.core.features.encoding import Encoding, Gaps
+from rds_spark.core.features.encoding_fitter import Survey
+from rds_spark.core.features.moments import Moments
+from rds_spark.core.features.reading import Reader
 from rds_spark.errors import DataError, FormatError
 
 VECTOR = pa.struct(

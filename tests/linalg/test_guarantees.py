@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from scipy import sparse, stats
 
-from rds_spark.core.matrix import approximate, precise
-from rds_spark.core.matrix.blocks import squared_row_norms
-from rds_spark.core.matrix.embeddings import EMBEDDINGS
-from rds_spark.core.matrix.factoring import Problem
-from rds_spark.core.matrix.importance import probabilities, sampling_rate
-from rds_spark.core.matrix.leverage import exact_leverage, sketched_leverage
-from rds_spark.core.matrix.randomness import Coins, Purpose, normals, stream, uniforms
+from rds_spark.core.blocks import squared_row_norms
+from rds_spark.core.linalg.embeddings import EMBEDDINGS
+from rds_spark.core.linalg.factoring import Problem
+from rds_spark.core.linalg.importance import probabilities, sampling_rate
+from rds_spark.core.linalg.leverage import exact_leverage, sketched_leverage
+from rds_spark.core.randomness import Coins, Purpose, normals, stream, uniforms
+from rds_spark.core.regression import approximate, precise
 
 FALSE_ALARM = 1e-6
 SOLVERS = [(approximate.by_sketch, kind) for kind in EMBEDDINGS] + [(approximate.by_sample, "sparse")]

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy import linalg, sparse
 
-from rds_spark.core.matrix import factoring, precise
-from rds_spark.core.matrix.factoring import Problem
+from rds_spark.core.linalg import factoring
+from rds_spark.core.linalg.factoring import Problem
+from rds_spark.core.regression import precise
 from rds_spark.errors import DataError, LimitError
 
 NIST = ["Norris", "Pontius", "Longley", "Filip", "Wampler1"]

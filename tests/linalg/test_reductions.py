@@ -6,12 +6,12 @@ from scipy import sparse, stats
 from scipy.sparse.linalg import LinearOperator, svds
 from scipy.spatial.distance import pdist
 
-from rds_spark.core.matrix.embeddings import EMBEDDINGS
-from rds_spark.core.matrix.factoring import Problem
-from rds_spark.core.matrix.krylov import largest_eigenpairs, require_room
-from rds_spark.core.matrix.products import multiply
-from rds_spark.core.matrix.projections import FourierFeatures, Projection, projection_dim
-from rds_spark.core.matrix.spectrum import exact_spectrum, krylov_spectrum
+from rds_spark.core.linalg.embeddings import EMBEDDINGS
+from rds_spark.core.linalg.factoring import Problem
+from rds_spark.core.linalg.krylov import largest_eigenpairs, require_room
+from rds_spark.core.linalg.products import multiply
+from rds_spark.core.linalg.projections import FourierFeatures, Projection, projection_dim
+from rds_spark.core.linalg.spectrum import exact_spectrum, krylov_spectrum
 from rds_spark.errors import LimitError
 
 FALSE_ALARM = 1e-6

@@ -9,8 +9,8 @@ from pyspark.ml.linalg import Vectors
 from scipy import sparse
 
 import rds_spark as rds
+from rds_spark.core import records
 from rds_spark.core.envelope import Kind, seal
-from rds_spark.core.matrix import records
 
 GOLDEN = Path(__file__).parent.parent / "golden"
 ROWS = {"size": [1.0, None, 2.0], "city": ["Oslo", "Lima", "Rome"]}

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from scipy import optimize, special
 
-from rds_spark.core.matrix.blocks import Block
+from rds_spark.core.blocks import Block
 from rds_spark.core.optim import constraints, survey
 from rds_spark.core.optim.examples import InMemory
 from rds_spark.core.optim.loop import rounds

@@ -16,12 +16,12 @@ from pyspark.sql import functions as F
 from scipy import sparse
 
 import rds_spark as rds
+from rds_spark.core import records
 from rds_spark.core.envelope import Kind, seal, unseal
-from rds_spark.core.matrix import records
 from rds_spark.core.optim.constraints import Ball, Box, Simplex
-from rds_spark.optim import versioned_file
-from rds_spark.optim.online import OnlineLearner, SavedLearner
-from rds_spark.optim.sequence import source_of
+from rds_spark.models import versioned_file
+from rds_spark.models.online import OnlineLearner, SavedLearner
+from rds_spark.models.sequence import source_of
 
 from .support import LOSSES, optimum, problem
 
@@ -250,7 +250,7 @@ def test_writers_at_once_all_count_and_a_batch_counts_once(tmp_path, earlier):
 def test_a_writer_that_is_killed_in_its_save_blocks_others_only_for_its_lease(tmp_path, monkeypatch):
     script = """
 import os, signal, sys
-from rds_spark.optim.versioned_file import VersionedFile
+from rds_spark.models.versioned_file import VersionedFile
 file = VersionedFile(sys.argv[1])
 file.read = lambda: os.kill(os.getpid(), signal.SIGKILL)  # it reads once it has the lock
 file.compare_and_swap(None, b"lost")

@@ -4,7 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark.sketching.prefilter import Prefilter
+from rds_spark.joins.prefilter import Prefilter
 
 
 def same_rows(ours, theirs):

@@ -8,12 +8,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats, Ints, Longs
 from rds_spark.core.buffers import frozen, offsets_of, run_sums
-from rds_spark.core.graph.vertices import Ints
 from rds_spark.core.intrinsics import prefetch
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Floats
-from rds_spark.core.similarity.items import Longs
 from rds_spark.core.similarity.routing import buffered, grouped
 
 R = TypeVar("R")

@@ -4,13 +4,13 @@ import warnings
 
 import numpy as np
 
+from rds_spark.core.arrays import Floats, Longs, Mask
+from rds_spark.core.blocks import squared_row_norms
 from rds_spark.core.graph.bands import Passes
 from rds_spark.core.graph.spectrum import Laplacian
 from rds_spark.core.graph.subgraphs import staying_chances
 from rds_spark.core.graph.survey import Survey, by_size
-from rds_spark.core.matrix.blocks import Floats, Mask, squared_row_norms
-from rds_spark.core.matrix.randomness import Purpose, stream, uniforms
-from rds_spark.core.similarity.items import Longs
+from rds_spark.core.randomness import Purpose, stream, uniforms
 
 STRAY = -1
 _LEAST_SAMPLE, _SAMPLE_PER_CLUSTER = 10_000, 200

@@ -12,12 +12,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from rds_spark.core.arrays import Floats, Longs, Mask
+from rds_spark.core.blocks import squared_row_norms
 from rds_spark.core.graph import clusters, subgraphs, weights
 from rds_spark.core.graph.bands import Passes
 from rds_spark.core.graph.spectrum import Laplacian, Spectrum, lowest_eigenpairs
 from rds_spark.core.graph.survey import Survey
-from rds_spark.core.matrix.blocks import Floats, Mask, squared_row_norms
-from rds_spark.core.similarity.items import Longs
 
 _MOST_SPLITS, _MOST_PLAIN_SOLVES = 12, 2
 _TIE = 0.01  # Stabilities within this fraction are equal.

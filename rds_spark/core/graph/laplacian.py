@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats, Ints
+from rds_spark.core.blocks import squared_row_norms
 from rds_spark.core.buffers import frozen
 from rds_spark.core.graph.bands import Passes, multiply
 from rds_spark.core.graph.survey import Survey
-from rds_spark.core.graph.vertices import Ints
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Floats, squared_row_norms
 from rds_spark.errors import LimitError
 
 _MOST_RESTARTS = 5

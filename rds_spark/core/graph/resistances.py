@@ -15,16 +15,14 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats, Ints, Longs, Mask, Words
 from rds_spark.core.buffers import frozen
 from rds_spark.core.graph.bands import Band, Entries, Passes, pass_limit
 from rds_spark.core.graph.laplacian import Forest, potentials
 from rds_spark.core.graph.survey import Survey
-from rds_spark.core.graph.vertices import Ints
 from rds_spark.core.intrinsics import signed
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Floats, Mask
-from rds_spark.core.matrix.randomness import Purpose, draw, stream
-from rds_spark.core.similarity.items import Longs
+from rds_spark.core.randomness import Purpose, draw, stream
 
 LEAST_WIDTH = 8  # of a block of solves
 SPARSIFIER_PROJECTIONS = 32
@@ -136,12 +134,12 @@ def _bridged(graph: Passes, forest: Forest) -> Ints:
     return np.where(forest.subtree_sums(flows[:, None])[:, 0] == own, forest.parents, -1).astype(np.int32)
 
 
-def _net_flows(band: Band, _: None) -> NDArray[u64]:
+def _net_flows(band: Band, _: None) -> Words:
     rows, columns, _weights = band.entries()
     return np.diff(np.append(u64(0), np.cumsum(_flows(rows, columns)))[band.offsets])
 
 
-def _flows(heads: Ints, tails: Ints) -> NDArray[u64]:
+def _flows(heads: Ints, tails: Ints) -> Words:
     words = _edge_words(u64(0), frozen(heads), frozen(tails))
     return np.where(heads < tails, words, -words)
 
@@ -190,7 +188,7 @@ def _normals() -> NDArray[Any]:
 
 
 @kernel
-def _edge_words(key: u64, heads: Ints, tails: Ints) -> NDArray[u64]:
+def _edge_words(key: u64, heads: Ints, tails: Ints) -> Words:
     """Return a random word for each edge, the same from either end."""
     words = np.empty(len(heads), u64)
     for at in range(len(heads)):
@@ -205,7 +203,7 @@ def _net_currents(
     offsets: Longs,
     columns: Ints,
     weights: Floats,
-    words: NDArray[u64],
+    words: Words,
     first: int,
     width: int,
     normals: NDArray[Any],

@@ -6,12 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.graph.bands import Passes, multiply
 from rds_spark.core.graph.survey import Survey
-from rds_spark.core.matrix import krylov
-from rds_spark.core.matrix.blocks import Floats
-from rds_spark.core.matrix.randomness import Purpose, stream, uniforms
-from rds_spark.core.similarity.items import Longs
+from rds_spark.core.linalg import krylov
+from rds_spark.core.randomness import Purpose, stream, uniforms
 
 MAX_NUMBERS = 85_000_000  # vertices times vectors: three such blocks and their images fill 4 GB
 _LEAST_STEPS = 4  # in a dense graph every random vector is nearly an eigenvector, which proves nothing

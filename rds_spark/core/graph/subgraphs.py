@@ -2,11 +2,10 @@
 
 import numpy as np
 
+from rds_spark.core.arrays import Floats, Longs, Mask
 from rds_spark.core.buffers import frozen, run_sums
 from rds_spark.core.graph.bands import Band, Entries, Passes
 from rds_spark.core.graph.survey import joining, roots_of
-from rds_spark.core.matrix.blocks import Floats, Mask
-from rds_spark.core.similarity.items import Longs
 
 
 def induced_components(graph: Passes, is_chosen: Mask) -> Longs:

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from rds_spark.core.arrays import Ints, Longs, Mask
 from rds_spark.core.buffers import frozen
 from rds_spark.core.graph.bands import Band, Entries, Passes
-from rds_spark.core.graph.vertices import Ints
 from rds_spark.core.intrinsics import signed
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Mask
 from rds_spark.core.similarity.components import find, roots
-from rds_spark.core.similarity.items import Longs
 from rds_spark.errors import DataError
 
 _LARGEST_DEGREE = 1e150  # so that squares of degrees are finite

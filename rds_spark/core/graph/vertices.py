@@ -1,21 +1,19 @@
 """From ids of any type to the numbers 0 to n - 1, by way of their 64-bit hashes."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats, Ints, Words
 from rds_spark.core.buffers import frozen
+from rds_spark.core.features.decoding import numbers
 from rds_spark.core.grouping import group_hashes
 from rds_spark.core.intrinsics import prefetch
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Floats
-from rds_spark.core.matrix.decoding import numbers
 from rds_spark.errors import DataError, LimitError
-
-Ints: TypeAlias = NDArray[np.int32]
 
 _AHEAD = 8  # look-ups between a prefetch and its use
 _ADDED_AT_ONCE = 1 << 18  # The table makes room as if all were new.
@@ -24,7 +22,7 @@ _ADDED_AT_ONCE = 1 << 18  # The table makes room as if all were new.
 class Numbering:
     """Numbers distinct hashes in the order of their arrival. Only the hashes travel, not the table."""
 
-    def __init__(self, hashes: NDArray[u64] | None = None) -> None:
+    def __init__(self, hashes: Words | None = None) -> None:
         self._hashes, self._slots, self._count = np.empty(0, u64), np.full(1, -1, np.int32), 0
         if hashes is not None:
             self.add(hashes)
@@ -36,10 +34,10 @@ class Numbering:
         return Numbering, (self.hashes,)
 
     @property
-    def hashes(self) -> NDArray[u64]:
+    def hashes(self) -> Words:
         return self._hashes[: self._count]
 
-    def add(self, hashes: NDArray[u64]) -> NDArray[np.intp]:
+    def add(self, hashes: Words) -> NDArray[np.intp]:
         """Number the new ones, and return where each of them first stands in `hashes`."""
         if self._count + len(hashes) > len(self._hashes):
             known, room = self.hashes, 1 << (self._count + len(hashes)).bit_length()
@@ -49,13 +47,13 @@ class Numbering:
         self._count += len(new)
         return new
 
-    def find(self, hashes: NDArray[u64]) -> Ints:
+    def find(self, hashes: Words) -> Ints:
         """Return the number of each, or -1."""
         return _look_up(self._slots, self._hashes, self._count, frozen(hashes), False)
 
 
 @kernel
-def _look_up(slots: Ints, known: NDArray[u64], count: int, hashes: NDArray[u64], adds: bool) -> Ints:
+def _look_up(slots: Ints, known: Words, count: int, hashes: Words, adds: bool) -> Ints:
     found, mask = np.empty(len(hashes), np.int32), u64(len(slots) - 1)
     for at in range(len(hashes)):
         if at + 2 * _AHEAD < len(hashes):
@@ -93,12 +91,12 @@ class Census:
         self._add(other._numbering.hashes, pa.concat_arrays(other._ids))
         return self
 
-    def vertices(self) -> tuple[NDArray[u64], pa.Array]:
+    def vertices(self) -> tuple[Words, pa.Array]:
         """Return hashes and ids in the order of the hashes: random, and the same for any order of rows."""
         order = np.argsort(self._numbering.hashes)
         return self._numbering.hashes[order], pa.concat_arrays(self._ids).take(order)
 
-    def _add(self, hashes: NDArray[u64], ids: pa.Array) -> None:
+    def _add(self, hashes: Words, ids: pa.Array) -> None:
         for start in range(0, len(ids), _ADDED_AT_ONCE):
             new = start + self._numbering.add(hashes[start : start + _ADDED_AT_ONCE])
             if len(self._numbering) > self._limit:

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from rds_spark.core.arrays import Floats
 from rds_spark.core.graph.bands import Band, Passes
 from rds_spark.core.graph.survey import Survey
-from rds_spark.core.matrix.blocks import Floats
 
 
 def are_heavy_tailed(survey: Survey) -> bool:

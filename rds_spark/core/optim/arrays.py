@@ -5,10 +5,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Block, Matrix
 from rds_spark.core.buffers import contiguous
-from rds_spark.core.matrix.blocks import Block, Floats, Matrix
-from rds_spark.core.matrix.decoding import numbers
-from rds_spark.core.matrix.encoding import all_finite
+from rds_spark.core.features.decoding import numbers
+from rds_spark.core.features.encoding import all_finite
 from rds_spark.errors import DataError, ParameterError
 
 

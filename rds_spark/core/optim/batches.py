@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Block, is_sparse
+from rds_spark.core.blocks import Block, is_sparse
 from rds_spark.core.optim.learner import Learner
 from rds_spark.errors import IncompatibleError
 

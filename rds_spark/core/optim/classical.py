@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Floats, Matrix
-from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Matrix
 from rds_spark.core.optim.descent import ADAPTIVE, FIXED, Descent
 from rds_spark.core.optim.drawing import Constants, Draws, Importance
 from rds_spark.core.optim.evaluation import Evaluation, Measured
@@ -20,6 +20,7 @@ from rds_spark.core.optim.gauge import Gauge
 from rds_spark.core.optim.losses import POISSON, SQUARED
 from rds_spark.core.optim.options import Options
 from rds_spark.core.optim.subproblem import model_step
+from rds_spark.core.passes import Passes
 from rds_spark.errors import LimitError
 
 _ROUND_ENTRIES = 1 << 22  # what the driver receives in a round
@@ -221,7 +222,7 @@ class Classical:
 
 def _leverage(table: Passes, intercept: bool, seed: int) -> Callable[[Matrix], Floats]:
     """Return rough scores, from one more pass. An error in them costs variance, never bias."""
-    from rds_spark.core.matrix import factoring, leverage
+    from rds_spark.core.linalg import factoring, leverage
 
     factoring.require_square_fits(table.width, 'Pass sampling="lipschitz"')
     return leverage.sketched_leverage(factoring.Problem(table, intercept), 0.5, 0.01, "sparse", seed)

@@ -12,16 +12,18 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.linalg import lapack
 
-from rds_spark.core.matrix.blocks import EPSILON, Block, Floats
-from rds_spark.core.matrix.compression import Triangle
-from rds_spark.core.matrix.moments import Moments
-from rds_spark.core.matrix.passes import Passes, Travelling
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import EPSILON, Block
+from rds_spark.core.features.moments import Moments
+from rds_spark.core.linalg.compression import Triangle
 from rds_spark.core.optim.conditioning import Basis, basis_of
 from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
 from rds_spark.core.optim.evaluation import Measured
 from rds_spark.core.optim.examples import Frame
 from rds_spark.core.optim.preconditioner import centred
 from rds_spark.core.optim.problem import Problem
+from rds_spark.core.passes import Passes
+from rds_spark.core.summary import TransientState
 
 _SINGULAR = 1e-9  # a pivot of the correlation matrix; the Hessian's damping takes over soon below this
 _NOISE = 100 * EPSILON
@@ -114,7 +116,7 @@ class NullSpace:
         return table.fold(lambda _: _Selected(frame, features, right, zero()), size=size).summary
 
 
-class _Selected(Travelling):
+class _Selected(TransientState):
     """A summary of some features, or of their product with `right`."""
 
     def __init__(self, frame: Frame, features: NDArray[np.intp], right: Floats | None, summary: Any) -> None:

@@ -10,9 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from rds_spark.core.matrix.blocks import EPSILON, Floats, Matrix, dense, is_sparse
-from rds_spark.core.matrix.decoding import csr
-from rds_spark.core.matrix.moments import Moments
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import EPSILON, Matrix, dense, is_sparse
+from rds_spark.core.features.decoding import csr
+from rds_spark.core.features.moments import Moments
 
 WILD = 30  # a standard deviation this many times the spread of the bulk is the work of outliers
 _WEAK = 1e-4  # of a column's spread: a rest that is smaller loses half of its digits in a Gram matrix

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.arrays import Floats
 from rds_spark.core.parameters import positive
 from rds_spark.errors import ParameterError
 

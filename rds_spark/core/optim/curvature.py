@@ -6,16 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Matrix, is_sparse, scale_rows, squared_row_norms, with_entries
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import (
-    Floats,
-    Matrix,
-    is_sparse,
-    scale_rows,
-    squared_row_norms,
-    with_entries,
-)
 from rds_spark.core.optim.conditioning import Basis
 from rds_spark.core.optim.examples import Examples, add_gradients, stack
 from rds_spark.core.optim.losses import probabilities

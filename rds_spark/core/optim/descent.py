@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import is_sparse
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Floats, is_sparse
 from rds_spark.core.optim.constraints import Ball, Box, Constraint, Projection, Simplex
 from rds_spark.core.optim.examples import Examples
 from rds_spark.core.optim.losses import MULTINOMIAL, SHARP, Corner, Loss, cross_entropy, pointwise

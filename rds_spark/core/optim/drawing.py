@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Floats, Matrix, squared_row_norms
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Matrix, squared_row_norms
 from rds_spark.core.optim.examples import Examples, Frame, margins_of, stack
 from rds_spark.core.optim.losses import HUBER, LOGISTIC, MULTINOMIAL, POISSON, SQUARED, Loss
 

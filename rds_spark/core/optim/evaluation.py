@@ -7,12 +7,14 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Block, Floats
-from rds_spark.core.matrix.passes import Passes, Travelling
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Block
 from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
 from rds_spark.core.optim.examples import Examples, Frame, add_gradients, margins_of
 from rds_spark.core.optim.losses import TOTALS, Corner, Loss
 from rds_spark.core.optim.objective import Objective
+from rds_spark.core.passes import Passes
+from rds_spark.core.summary import TransientState
 
 _NUDGE = 1e-3
 
@@ -100,7 +102,7 @@ def from_workers(gradient: Floats, offset: Floats) -> Floats:
     return centred.ravel()
 
 
-class _Sums(Travelling):
+class _Sums(TransientState):
     def __init__(
         self,
         frame: Frame,

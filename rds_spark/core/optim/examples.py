@@ -10,10 +10,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Floats, Ints
+from rds_spark.core.blocks import Block, Matrix, is_sparse
 from rds_spark.core.buffers import frozen
+from rds_spark.core.features.decoding import csr, numbers, python_values
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Block, Floats, Matrix, is_sparse
-from rds_spark.core.matrix.decoding import csr, numbers, python_values
 from rds_spark.errors import DataError
 
 _SMALL_PRODUCT = 800_000
@@ -62,7 +63,7 @@ class Frame:
     classes: list[Any] | None
     far: NDArray[np.intp]
     shift: Floats
-    used: NDArray[np.uint8] | None = None  # one bit for each column, or None to keep them all
+    used: Bytes | None = None  # one bit for each column, or None to keep them all
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_places"}
@@ -79,7 +80,7 @@ class Frame:
         return csr(x.data, indices, x.indptr, count)
 
     @functools.cached_property
-    def _places(self) -> tuple[NDArray[np.int32], int]:
+    def _places(self) -> tuple[Ints, int]:
         assert self.used is not None
         is_used = np.unpackbits(self.used).view(bool)
         return np.where(is_used, np.cumsum(is_used, dtype=np.int32) - 1, np.int32(-1)), int(is_used.sum())

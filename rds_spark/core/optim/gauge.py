@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Floats
-from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.collinearity import NullSpace
 from rds_spark.core.optim.conditioning import WILD
 from rds_spark.core.optim.curvature import Curvature
@@ -15,6 +14,7 @@ from rds_spark.core.optim.losses import SQUARED, Corner
 from rds_spark.core.optim.metric import Metric, Secant
 from rds_spark.core.optim.preconditioner import Preconditioner, plan_curvature, rank_of
 from rds_spark.core.optim.problem import Problem
+from rds_spark.core.passes import Passes
 
 _ROUNDING = 1e-15
 _FEW_ROWS = 10_000

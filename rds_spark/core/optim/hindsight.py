@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from rds_spark.core.matrix.passes import Passes
 from rds_spark.core.optim.learner import Learner, Regret
 from rds_spark.core.optim.options import Options
+from rds_spark.core.passes import Passes
 from rds_spark.errors import DataError, ParameterError
 
 _TOL = 1e-8

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rds_spark.core.matrix import records
-from rds_spark.core.matrix.blocks import Block, Floats
+from rds_spark.core import records
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Block
 from rds_spark.core.optim import constraints, descent
 from rds_spark.core.optim.descent import Descent
 from rds_spark.core.optim.examples import Examples, class_indices, plain_labels

@@ -7,8 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from rds_spark.core.matrix.blocks import Floats
-from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.classical import Classical
 from rds_spark.core.optim.evaluation import Measured
 from rds_spark.core.optim.examples import InMemory
@@ -18,6 +17,7 @@ from rds_spark.core.optim.objective import Objective
 from rds_spark.core.optim.options import Options
 from rds_spark.core.optim.problem import Problem
 from rds_spark.core.optim.separation import SeparationCheck
+from rds_spark.core.passes import Passes
 from rds_spark.errors import DataError
 
 _LOCAL_TOL, _LOCAL_CORNER_TOL = 1e-14, 1e-9  # where passes cost next to nothing, go on past `tol`

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.matrix.blocks import Floats
 from rds_spark.core.parameters import one_of
 
 NAMES = ("squared", "absolute", "huber", "poisson", "logistic", "hinge", "multinomial")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 from scipy.linalg import blas
 
-from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.arrays import Floats, Mask
 
 Secant: TypeAlias = tuple[Floats, Floats]
 """A move, and the change of the gradient along it, scaled so that their product is 1."""
@@ -26,7 +26,7 @@ class Block:
     def apply(self, vector: Floats) -> Floats:
         return self.matrix @ vector
 
-    def factor(self, kept: NDArray[np.bool_], shift: Floats) -> Floats:
+    def factor(self, kept: Mask, shift: Floats) -> Floats:
         """Return the upper Cholesky factor of the `kept` part plus diag(shift)."""
         cut = self.matrix.copy() if kept.all() else self.matrix[np.ix_(kept, kept)]
         cut[np.diag_indices_from(cut)] += shift
@@ -44,7 +44,7 @@ class RootedBlock(Block):
     def apply(self, vector: Floats) -> Floats:
         return (self.matrix @ vector) @ self.matrix
 
-    def factor(self, kept: NDArray[np.bool_], shift: Floats) -> Floats:
+    def factor(self, kept: Mask, shift: Floats) -> Floats:
         stacked = np.vstack([self.matrix[:, kept], np.diag(np.sqrt(shift))[shift > 0]])
         return np.asarray(np.linalg.qr(stacked, mode="r"))
 
@@ -54,7 +54,7 @@ class Metric:
 
     def __init__(self, diagonal: Floats, blocks: Sequence[Block], secants: Sequence[Secant] = ()) -> None:
         self.diagonal, self.blocks, self._secants = diagonal, blocks, list(secants)
-        self._factored: tuple[NDArray[np.bool_], Floats | float, list[Any]] | None = None
+        self._factored: tuple[Mask, Floats | float, list[Any]] | None = None
 
     def apply(self, vector: Floats) -> Floats:
         """Return the matrix times `vector`."""
@@ -64,7 +64,7 @@ class Metric:
             product -= _solve_small(middle, wings @ vector) @ wings
         return product
 
-    def solve(self, vector: Floats, free: NDArray[np.bool_], shift: Floats | float = 0.0) -> Floats:
+    def solve(self, vector: Floats, free: Mask, shift: Floats | float = 0.0) -> Floats:
         """Solve with the matrix plus diag(shift), cut down to the `free` coordinates. The others get zero."""
         solution = self.solve_base(vector, free, shift)
         if self._secants:
@@ -73,7 +73,7 @@ class Metric:
             solution += _solve_small(middle - bent @ wings.T, bent @ vector) @ bent
         return solution
 
-    def solve_whole(self, vector: Floats, movable: NDArray[np.bool_]) -> Floats:
+    def solve_whole(self, vector: Floats, movable: Mask) -> Floats:
         """Like `solve` if no secant has moved another coordinate, and far cheaper: two-loop L-BFGS."""
         rest, shares = vector.copy(), []
         for move, change in reversed(self._secants):
@@ -95,7 +95,7 @@ class Metric:
         earlier = np.tril(products[:, count:], -1)
         return wings, np.block([[products[:, :count], earlier], [earlier.T, -np.eye(count)]])
 
-    def solve_base(self, vectors: Floats, free: NDArray[np.bool_], shift: Floats | float = 0.0) -> Floats:
+    def solve_base(self, vectors: Floats, free: Mask, shift: Floats | float = 0.0) -> Floats:
         """Like `solve` without the secants, for a vector or for each row of a matrix."""
         solutions = vectors * (free / (self.diagonal + shift))
         for places, factor in self._factors(free, shift):
@@ -110,7 +110,7 @@ class Metric:
             product[block.places] = block.apply(vector[block.places])
         return product
 
-    def _factors(self, free: NDArray[np.bool_], shift: Floats | float) -> list[Any]:
+    def _factors(self, free: Mask, shift: Floats | float) -> list[Any]:
         known = self._factored
         if known is None or not (np.array_equal(known[0], free) and np.array_equal(known[1], shift)):
             factors, shifts = [], np.broadcast_to(shift, free.shape)

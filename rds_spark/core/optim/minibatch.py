@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Floats
-from rds_spark.core.matrix.passes import Travelling
+from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.evaluation import from_workers, to_workers
 from rds_spark.core.optim.examples import Examples, add_gradients, margins_of
 from rds_spark.core.optim.losses import Corner, Loss
+from rds_spark.core.summary import TransientState
 
 _LEAST_BATCH = 2048  # rows; fewer would spend the time in Python
 _RELAXATION_ROWS = 6  # per parameter: the rows over which a chain forgets where it was
@@ -30,7 +30,7 @@ class StepPlan:
         return Chain(self)
 
 
-class Chain(Travelling):
+class Chain(TransientState):
     """One partition's steps. Merged chains hold the average of their iterates, weighted by rows.
 
     Each step follows the exact gradient at the anchor, plus the minibatch's change of gradient since then.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.evaluation import Measured
 from rds_spark.core.optim.gauge import Gauge
 from rds_spark.core.optim.metric import Metric

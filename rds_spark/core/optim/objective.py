@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rds_spark.core.matrix.blocks import EPSILON, Floats, Mask
+from rds_spark.core.arrays import Floats, Mask
+from rds_spark.core.blocks import EPSILON
 from rds_spark.core.optim.constraints import Constraint
 from rds_spark.core.optim.examples import Frame
 from rds_spark.core.optim.losses import ABSOLUTE, HINGE, Loss

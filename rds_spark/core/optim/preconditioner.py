@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.linalg import lapack
 
-from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.conditioning import Basis
 from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
 from rds_spark.core.optim.metric import Block, RootedBlock

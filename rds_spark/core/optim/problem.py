@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from rds_spark.core.matrix.blocks import EPSILON, Block, Floats, Mask
-from rds_spark.core.matrix.passes import Passes
+from rds_spark.core.arrays import Floats, Mask
+from rds_spark.core.blocks import EPSILON, Block
 from rds_spark.core.optim import conditioning, preconditioner, survey
 from rds_spark.core.optim.constraints import Ball, L1Ball, NonNegative, Simplex
 from rds_spark.core.optim.examples import Frame
 from rds_spark.core.optim.losses import ABSOLUTE, HINGE, MULTINOMIAL, POISSON, SQUARED, Loss
 from rds_spark.core.optim.objective import Objective
 from rds_spark.core.optim.options import Options
+from rds_spark.core.passes import Passes
 from rds_spark.errors import DataError, LimitError
 
 MAX_PARAMETERS = 1 << 25

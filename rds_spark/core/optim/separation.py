@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, sparse
 
-from rds_spark.core.matrix.blocks import Block, Floats, Mask
-from rds_spark.core.matrix.passes import Passes, Travelling
+from rds_spark.core.arrays import Floats, Mask
+from rds_spark.core.blocks import Block
 from rds_spark.core.optim.constraints import Box
 from rds_spark.core.optim.curvature import Curvature
 from rds_spark.core.optim.evaluation import to_workers
@@ -22,6 +22,8 @@ from rds_spark.core.optim.examples import Examples, Frame, InMemory, class_indic
 from rds_spark.core.optim.losses import POISSON, probabilities
 from rds_spark.core.optim.preconditioner import plan_curvature
 from rds_spark.core.optim.problem import Problem
+from rds_spark.core.passes import Passes
+from rds_spark.core.summary import TransientState
 
 _SATURATED = 1e-8, 1e-5, 1e-2  # probabilities of a wrong outcome, below which a row may be a separated one
 _SHIFT = 1e-10  # of inverse iteration, relative to the diagonal
@@ -119,7 +121,7 @@ class SeparationCheck:
         return np.asarray(is_ordered(below, above).any(axis=0) & (may_rise | may_fall))
 
 
-class _Ranges(Travelling):
+class _Ranges(TransientState):
     """The least and greatest value of each term in each class. Counts have two classes: zero, and more."""
 
     def __init__(self, members: Any, classes: list[Any] | None) -> None:
@@ -216,7 +218,7 @@ def _null_part(problem: Problem, rows: Examples, is_possible: Mask, model: Float
     return direction.reshape(model.shape)
 
 
-class _Gains(Travelling):
+class _Gains(TransientState):
     """The least and the most that a move along `direction` adds to a row's margin over a wrong outcome."""
 
     def __init__(self, frame: Frame, direction: Floats) -> None:

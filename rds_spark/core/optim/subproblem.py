@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from rds_spark.core.matrix.blocks import Floats
+from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.constraints import Ball, Box, L1Ball, Simplex
 from rds_spark.core.optim.metric import Metric
 from rds_spark.core.optim.objective import Objective

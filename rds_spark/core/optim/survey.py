@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rds_spark.core.matrix.blocks import Block, Floats, Matrix, is_sparse
-from rds_spark.core.matrix.decoding import python_values
-from rds_spark.core.matrix.moments import Moments
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Block, Matrix, is_sparse
+from rds_spark.core.features.decoding import python_values
+from rds_spark.core.features.moments import Moments
 from rds_spark.core.optim.examples import plain_labels, stack
 from rds_spark.core.optim.losses import MULTINOMIAL, POISSON, Loss
 from rds_spark.errors import DataError, LimitError

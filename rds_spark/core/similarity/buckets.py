@@ -13,12 +13,12 @@ from typing import Any
 
 import numpy as np
 from numpy import uint64 as u64
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Longs, Mask
 from rds_spark.core.buffers import frozen, rows_of
 from rds_spark.core.hashing import GOLDEN_GAMMA
 from rds_spark.core.jit import kernel
-from rds_spark.core.similarity.items import NO_LONGS, Longs
+from rds_spark.core.similarity.items import NO_LONGS
 from rds_spark.core.similarity.readers import Banded
 from rds_spark.core.similarity.routing import (
     FAMILY_SHIFT,
@@ -74,16 +74,16 @@ class Bitmap:
         self.bits |= other.bits
         return self
 
-    def holds(self, hashes: Longs) -> NDArray[np.bool_]:
+    def holds(self, hashes: Longs) -> Mask:
         return (self.bits[(hashes >> 4) % len(self.bits)] >> (hashes >> 1 & 7) & 1).astype(np.bool_)
 
-    def __getstate__(self) -> tuple[int, Any, NDArray[np.uint8]]:
+    def __getstate__(self) -> tuple[int, Any, Bytes]:
         """Each of thousands of tasks sends one that is sized for the whole table, and nearly empty."""
         is_sparse = 5 * np.count_nonzero(self.bits) < len(self.bits)
         places = np.flatnonzero(self.bits != 0).astype(np.int32) if is_sparse else slice(None)
         return len(self.bits), places, self.bits[places]
 
-    def __setstate__(self, state: tuple[int, Any, NDArray[np.uint8]]) -> None:
+    def __setstate__(self, state: tuple[int, Any, Bytes]) -> None:
         size, places, filled = state
         self.bits = np.zeros(size, np.uint8)
         self.bits[places] = filled
@@ -166,7 +166,7 @@ class Memberships:
         self._groups = groups[packed & 0xFFFFFFFF]
         self._offsets = np.append(np.flatnonzero(run_starts(packed >> 32)), len(packed))
 
-    def holds(self, refs: Longs) -> NDArray[np.bool_]:
+    def holds(self, refs: Longs) -> Mask:
         if not len(self.refs):
             return np.zeros(len(refs), np.bool_)
         return self.refs[np.searchsorted(self.refs, refs) % len(self.refs)] == refs
@@ -240,6 +240,6 @@ def _may_repeat(table: Longs) -> Longs:
 
 
 @kernel
-def _mark(bits: NDArray[np.uint8], hashes: Longs) -> None:
+def _mark(bits: Bytes, hashes: Longs) -> None:
     for word in hashes:
         bits[(word >> 4) % len(bits)] |= 1 << (word >> 1 & 7)

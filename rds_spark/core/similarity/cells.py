@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from rds_spark.core.arrays import Floats, Longs
+from rds_spark.core.blocks import squared_row_norms
 from rds_spark.core.estimate import Estimate
-from rds_spark.core.matrix.blocks import squared_row_norms
-from rds_spark.core.similarity.items import Floats, Items, Longs
+from rds_spark.core.similarity.items import Items
 from rds_spark.core.similarity.routing import Block, grouped, scrambled
 
 ROWS_PER_CELL = 32  # of the sample

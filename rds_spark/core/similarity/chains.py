@@ -9,10 +9,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Ints, Longs
 from rds_spark.core.jit import kernel
-from rds_spark.core.similarity.items import Longs
 
 SMALL_GROUP = 192
 SLACK = 1e-9  # keeps a filter from rounding a pair away that lies exactly on the threshold
@@ -23,15 +22,15 @@ class Chains(NamedTuple):
     """Member m follows the lists that start at ``heads[bounds[m]:bounds[m + 1]]``. They end in -1."""
 
     bounds: Longs
-    heads: NDArray[np.int32]
-    rows: NDArray[np.int32]
-    links: NDArray[np.int32]
+    heads: Ints
+    rows: Ints
+    links: Ints
 
 
 @kernel
 def chain(
     members: Longs, groups: Longs, sides: Longs, across: bool, offsets: Longs, keys: Longs, threshold: float
-) -> tuple[Longs, NDArray[np.int32], NDArray[np.int32], NDArray[np.int32]]:
+) -> tuple[Longs, Ints, Ints, Ints]:
     """Return the fields of `Chains`. Members are in order of size, and `keys` is empty for vectors."""
     room = len(members)
     for group in range(len(groups) - 1):
@@ -79,7 +78,7 @@ def _prefix(size: int, share: float) -> int:
 
 
 @kernel
-def _frequencies(members: Longs, offsets: Longs, keys: Longs) -> NDArray[np.uint8]:
+def _frequencies(members: Longs, offsets: Longs, keys: Longs) -> Bytes:
     """Count tokens by their low bits, on a log scale. Level 0 is a token that only one row has."""
     total, slots = 0, 1024
     for row in members:
@@ -97,7 +96,7 @@ def _frequencies(members: Longs, offsets: Longs, keys: Longs) -> NDArray[np.uint
 
 
 @kernel
-def _rarest(tokens: Longs, levels: NDArray[np.uint8], share: float, tally: Longs, slots: Longs) -> int:
+def _rarest(tokens: Longs, levels: Bytes, share: float, tally: Longs, slots: Longs) -> int:
     """Write the slots of a set's prefix, in the order (level, hash), but for those that no other row has."""
     mask, wanted, last, count = len(levels) - 1, _prefix(len(tokens), share), 0, 0
     tally[:] = 0

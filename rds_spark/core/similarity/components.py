@@ -6,9 +6,9 @@ components and adds no edge. In turn, they end with every node joined to the lea
 
 import numpy as np
 
+from rds_spark.core.arrays import Longs
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.similarity.items import Longs
 from rds_spark.core.similarity.routing import ranked, run_starts
 
 

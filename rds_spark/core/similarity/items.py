@@ -7,14 +7,13 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Floats, Longs
 from rds_spark.core.buffers import frozen, offsets_of
 from rds_spark.core.hashing import hash_slices
 from rds_spark.core.intrinsics import copy_bytes
 from rds_spark.core.jit import kernel
 from rds_spark.core.sorting import sort_in_place
 
-Longs: TypeAlias = NDArray[np.int64]
-Floats: TypeAlias = NDArray[np.float64]
 Arrays: TypeAlias = tuple[Longs, Longs, Floats]
 
 NO_LONGS, _NO_WEIGHTS = frozen(np.empty(0, np.int64)), frozen(np.empty(0))
@@ -102,7 +101,7 @@ class Items(NamedTuple):
 
 
 @kernel
-def _gather(data: NDArray[np.uint8], starts: Longs, offsets: Longs) -> NDArray[np.uint8]:
+def _gather(data: Bytes, starts: Longs, offsets: Longs) -> Bytes:
     taken = np.empty(8 * offsets[-1], np.uint8)
     for row in range(len(starts)):
         copy_bytes(taken, 8 * offsets[row], data, 8 * starts[row], 8 * (offsets[row + 1] - offsets[row]))

@@ -8,9 +8,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats, Longs
+from rds_spark.core.blocks import squared_row_norms
 from rds_spark.core.buffers import frozen
-from rds_spark.core.matrix.blocks import squared_row_norms
-from rds_spark.core.similarity.items import Floats, Items, Longs
+from rds_spark.core.similarity.items import Items
 from rds_spark.core.similarity.ranking import SHRINK, Ranks, merge_ranks, rank_dense, rank_sparse
 from rds_spark.core.similarity.routing import Block, ranked
 

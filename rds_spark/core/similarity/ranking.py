@@ -9,9 +9,10 @@ from typing import TypeAlias
 import numpy as np
 from numpy import uint64 as u64
 
+from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.hashing import mix
 from rds_spark.core.jit import kernel
-from rds_spark.core.similarity.items import Arrays, Floats, Longs, dense_distance, sparse_distance
+from rds_spark.core.similarity.items import Arrays, dense_distance, sparse_distance
 
 Ranks: TypeAlias = tuple[Floats, Longs, Longs]
 """Scores, refs and places, each with a row of k for each query. An empty rank has an infinite score."""

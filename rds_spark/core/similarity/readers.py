@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 import pyarrow as pa
 
+from rds_spark.core.arrays import Longs
+from rds_spark.core.blocks import is_sparse, scale_rows, squared_row_norms
 from rds_spark.core.buffers import binary_array, frozen, offsets_of, run_sums, slices, validity, values
+from rds_spark.core.features.decoding import unpack
 from rds_spark.core.keys import hash_keys
-from rds_spark.core.matrix.blocks import is_sparse, scale_rows, squared_row_norms
-from rds_spark.core.matrix.decoding import unpack
 from rds_spark.core.similarity.banding import Banding
-from rds_spark.core.similarity.items import Items, Longs
+from rds_spark.core.similarity.items import Items
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.signatures import hyperplane_bands, minhash_bands
 from rds_spark.errors import DataError, FormatError

@@ -11,9 +11,10 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Ints, Longs, Mask
 from rds_spark.core.buffers import frozen, offsets_of, values
 from rds_spark.core.hashing import hash_longs
-from rds_spark.core.similarity.items import Items, Longs
+from rds_spark.core.similarity.items import Items
 from rds_spark.core.sorting import order_by_code
 
 T = TypeVar("T")
@@ -90,7 +91,7 @@ class Parcel:
             yield route, Parcel(self.block.take(rows[is_first]), numbers, self.groups[chosen])
 
 
-def by_route(numbers: Longs, routes: int) -> Iterator[tuple[int, NDArray[np.int32]]]:
+def by_route(numbers: Longs, routes: int) -> Iterator[tuple[int, Ints]]:
     """Yield each route that some of these hashes take, and their positions, in order."""
     order, bounds = grouped(((numbers >> FAMILY_SHIFT) % routes).astype(np.int32), routes)
     for route in np.flatnonzero(np.diff(bounds)):
@@ -119,7 +120,7 @@ def scrambled(numbers: Longs) -> Longs:
     return hash_longs(frozen(numbers.view(np.uint64))).view(np.int64)
 
 
-def ranked(numbers: Longs) -> tuple[Longs, NDArray[np.int32]]:
+def ranked(numbers: Longs) -> tuple[Longs, Ints]:
     """Return the distinct numbers in order, and the place of each number among them."""
     encoded = pa.array(np.ascontiguousarray(numbers)).dictionary_encode()
     distinct = values(encoded.dictionary, np.int64)
@@ -128,13 +129,13 @@ def ranked(numbers: Longs) -> tuple[Longs, NDArray[np.int32]]:
     return distinct[order], places[values(encoded.indices, np.int32)]
 
 
-def grouped(codes: NDArray[np.int32], count: int) -> tuple[NDArray[np.int32], Longs]:
+def grouped(codes: Ints, count: int) -> tuple[Ints, Longs]:
     """Return the stable order by code, and the count + 1 bounds of the codes in it."""
     bounds = offsets_of(np.bincount(codes, minlength=count))
     return order_by_code(frozen(codes), bounds), bounds
 
 
-def run_starts(numbers: NDArray[Any]) -> NDArray[np.bool_]:
+def run_starts(numbers: NDArray[Any]) -> Mask:
     """Mark each number that differs from the one before it."""
     starts = np.ones(len(numbers), np.bool_)
     starts[1:] = numbers[1:] != numbers[:-1]

@@ -8,6 +8,7 @@ import pyarrow as pa
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.buffers import frozen, slices
 from rds_spark.core.hashing import GOLDEN_GAMMA, mix
 from rds_spark.core.intrinsics import load8, load64
@@ -69,17 +70,17 @@ class Shingling:
 
 @kernel
 def _shingle(
-    data: NDArray[np.uint8],
-    bounds: NDArray[np.int64],
+    data: Bytes,
+    bounds: Longs,
     first: int,
     table: NDArray[np.uint32],
     expansions: NDArray[np.uint32],
     by_word: bool,
     ngram: int,
     symbols: NDArray[np.uint32],
-    tokens: NDArray[u64],
-    hashes: NDArray[u64],
-    offsets: NDArray[np.int64],
+    tokens: Words,
+    hashes: Words,
+    offsets: Longs,
 ) -> tuple[int, int]:
     """Return the row at which it stopped, and the code point that the table lacks, or 0 if out of room."""
     for row in range(first, len(bounds) - 1):
@@ -100,7 +101,7 @@ def _shingle(
 
 @kernel
 def _decode(
-    data: NDArray[np.uint8],
+    data: Bytes,
     at: int,
     end: int,
     table: NDArray[np.uint32],
@@ -156,7 +157,7 @@ def _class_of(symbol: np.uint32) -> int:
 
 
 @kernel
-def _words(symbols: NDArray[np.uint32], tokens: NDArray[u64]) -> int:
+def _words(symbols: NDArray[np.uint32], tokens: Words) -> int:
     """Hash the words into `tokens[1:]`. Ends of words cannot be predicted, so no branch depends on them."""
     count, state, in_word, after_letter = u64(0), u64(0), u64(0), u64(0)
     for at in range(len(symbols)):
@@ -174,7 +175,7 @@ def _words(symbols: NDArray[np.uint32], tokens: NDArray[u64]) -> int:
 
 
 @kernel
-def _characters(symbols: NDArray[np.uint32], tokens: NDArray[u64]) -> int:
+def _characters(symbols: NDArray[np.uint32], tokens: Words) -> int:
     """Hash each character with its marks into `tokens[1:]`. White space between two counts as one space."""
     count, after_space = 0, False
     for symbol in symbols:
@@ -194,7 +195,7 @@ def _characters(symbols: NDArray[np.uint32], tokens: NDArray[u64]) -> int:
 
 
 @kernel
-def _join(tokens: NDArray[u64], span: int, hashes: NDArray[u64]) -> None:
+def _join(tokens: Words, span: int, hashes: Words) -> None:
     """Hash each run of `span` tokens."""
     for at in range(len(tokens)):
         tokens[at] = mix(tokens[at])

@@ -7,11 +7,12 @@ from numpy import uint32 as u32
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.buffers import frozen
 from rds_spark.core.hashing import GOLDEN_GAMMA, mix
 from rds_spark.core.jit import kernel
 from rds_spark.core.similarity.banding import Banding
-from rds_spark.core.similarity.items import Arrays, Items, Longs
+from rds_spark.core.similarity.items import Arrays, Items
 
 _LANES = 32  # a signature is padded to whole vector registers
 _POOL = 1 << 18
@@ -80,13 +81,13 @@ def _pool(planes: int, seed: int) -> NDArray[np.float32]:
 
 
 @functools.lru_cache(1)
-def _normals(width: int, planes: int, seed: int) -> NDArray[np.float64]:
+def _normals(width: int, planes: int, seed: int) -> Floats:
     identity = Items(np.arange(width + 1), np.arange(width), np.ones(width))
     return _project(identity.arrays, _pool(planes, seed), planes)
 
 
 @kernel
-def _project(vectors: Arrays, pool: NDArray[np.float32], planes: int) -> NDArray[np.float64]:
+def _project(vectors: Arrays, pool: NDArray[np.float32], planes: int) -> Floats:
     """A coordinate's Gaussian entries are the sum of two windows of the pool, so no width is too large."""
     offsets, keys, weights = vectors
     heights = np.zeros((len(offsets) - 1, planes))

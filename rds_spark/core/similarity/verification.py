@@ -6,23 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy import uint64 as u64
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Floats, Longs, Mask, Words
 from rds_spark.core.buffers import frozen
 from rds_spark.core.intrinsics import popcount
 from rds_spark.core.jit import kernel
 from rds_spark.core.similarity.buckets import IS_PART
 from rds_spark.core.similarity.chains import SLACK, Chains, chain
 from rds_spark.core.similarity.components import find, roots
-from rds_spark.core.similarity.items import (
-    NO_LONGS,
-    Arrays,
-    Floats,
-    Longs,
-    dense_distance,
-    jaccard,
-    sparse_distance,
-)
+from rds_spark.core.similarity.items import NO_LONGS, Arrays, dense_distance, jaccard, sparse_distance
 from rds_spark.core.similarity.routing import FAMILY_SHIFT, Parcel, ranked, run_starts
 
 # While clustering, a group may take this many steps, of a few nanoseconds each.
@@ -84,9 +76,7 @@ class Verifier:
         effort.cut_short += int(((is_cut | self._is_part) & is_divided).sum())
         return self._block.refs[edges]
 
-    def _search(
-        self, parents: Longs, counters: Longs, is_cut: NDArray[np.bool_]
-    ) -> Iterator[tuple[Longs, Floats]]:
+    def _search(self, parents: Longs, counters: Longs, is_cut: Mask) -> Iterator[tuple[Longs, Floats]]:
         sides, seen = frozen(self._block.refs & 1), np.full(len(self._block), -1)
         room = _PAIRS_PER_BATCH + 2 * len(self._block)
         found, similarities = np.empty((room, 2), np.int64), np.empty(room)
@@ -111,7 +101,7 @@ class Verifier:
                 yield found[:count].copy(), similarities[:count].copy()
 
 
-def _groups(rows: Longs, groups: Longs, by_family: bool) -> tuple[Longs, Longs, NDArray[np.bool_]]:
+def _groups(rows: Longs, groups: Longs, by_family: bool) -> tuple[Longs, Longs, Mask]:
     """Return members, bounds and which groups are parts. A family is one group if that has fewer pairs."""
     names, codes = ranked(groups)
     packed = _distinct(codes.astype(np.int64) << 32 | rows)
@@ -131,7 +121,7 @@ def _distinct(numbers: Longs) -> Longs:
 
 
 @kernel
-def _parities(offsets: Longs, keys: Longs) -> NDArray[u64]:
+def _parities(offsets: Longs, keys: Longs) -> Words:
     """Flip one of 256 bits for each token. Two sets differ in at least as many tokens as bits."""
     parities = np.zeros((len(offsets) - 1 if len(keys) else 0, 4), u64)
     for row in range(len(parities)):
@@ -144,8 +134,8 @@ def _parities(offsets: Longs, keys: Longs) -> NDArray[u64]:
 def _walk(
     work: tuple[Longs, Longs, int],
     chains: tuple[np.ndarray, ...],
-    measure: tuple[Arrays, NDArray[u64], float],
-    state: tuple[Longs, Longs, Longs, NDArray[np.bool_]],
+    measure: tuple[Arrays, Words, float],
+    state: tuple[Longs, Longs, Longs, Mask],
     steps: tuple[int, int],
     output: tuple[Longs, Floats],
 ) -> tuple[int, int]:

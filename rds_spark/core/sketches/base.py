@@ -6,9 +6,9 @@ from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from rds_spark.core import envelope
+from rds_spark.core.arrays import Bytes
 from rds_spark.core.buffers import Slices, contiguous
 from rds_spark.core.keys import Keys, KeyType, as_keys, describe, unify
 from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads
@@ -43,18 +43,18 @@ class Sketch(Stored, Generic[L]):
         """Add at least one key."""
 
     @abstractmethod
-    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+    def _absorb(self, payload: Bytes) -> None:
         """Merge a sound payload, which is not empty, into this sketch."""
 
     @abstractmethod
-    def _payload(self) -> NDArray[np.uint8]:
+    def _payload(self) -> Bytes:
         """Return the one payload that stands for these contents."""
 
     @abstractmethod
     def _facts(self) -> dict[str, str]:
         """Return the parameters, the fill and the bound, for people."""
 
-    def _quick_payload(self) -> NDArray[np.uint8]:
+    def _quick_payload(self) -> Bytes:
         """Return any sound payload of these contents, to be used before the next change."""
         return self._payload()
 
@@ -160,7 +160,7 @@ class PayloadSketch(Sketch[L]):
 
     def _reset(self, layout: L) -> None:
         super()._reset(layout)
-        self._folded: NDArray[np.uint8] = np.empty(0, np.uint8)
+        self._folded: Bytes = np.empty(0, np.uint8)
         self._waiting: list[Additions] = []
         self._waiting_bytes = 0
 
@@ -170,10 +170,10 @@ class PayloadSketch(Sketch[L]):
         if self._waiting_bytes > max(self._PATIENCE, 4 * len(self._folded)):
             self._payload()
 
-    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+    def _absorb(self, payload: Bytes) -> None:
         self._fold(Additions.none(1), self._payload(), payload)
 
-    def _payload(self) -> NDArray[np.uint8]:
+    def _payload(self) -> Bytes:
         if self._waiting:
             waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
             keys = pa.concat_arrays([part.keys for part in waiting]) if len(waiting) > 1 else waiting[0].keys
@@ -181,11 +181,11 @@ class PayloadSketch(Sketch[L]):
             self._fold(Additions.of(keys, pa.array(weights) if len(weights) else None), self._folded)
         return self._folded
 
-    def _fold(self, additions: Additions, *payloads: NDArray[np.uint8]) -> None:
+    def _fold(self, additions: Additions, *payloads: Bytes) -> None:
         self._folded = self.layout.fold(additions, Payloads.one_group(*payloads)).at(0).copy()
 
 
-def restore(header: Header, payload: NDArray[np.uint8]) -> Any:
+def restore(header: Header, payload: Bytes) -> Any:
     sketch = header.layout.new()
     if len(payload):
         sketch._absorb(payload)

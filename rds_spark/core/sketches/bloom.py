@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Floats, Longs, Mask, Words
 from rds_spark.core.buffers import Slices, validity, values
 from rds_spark.core.envelope import Kind
 from rds_spark.core.keys import Keys
@@ -66,20 +67,18 @@ class BloomLayout(TableLayout):
     def new(self) -> "BloomFilter":
         return BloomFilter._empty(self)
 
-    def insert(
-        self, table: NDArray[np.uint64], hashes: NDArray[np.uint64], weights: NDArray[np.int64]
-    ) -> None:
+    def insert(self, table: Words, hashes: Words, weights: Longs) -> None:
         bloom_kernels.visit(table, hashes, salt(self.seed), self.rounds, np.empty(0, np.bool_))
 
-    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], NDArray[np.uint64]]:
+    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
         return bloom_kernels.changes(additions.hashes, salt(self.seed), self.blocks, self.rounds)
 
-    def contains(self, payloads: Slices, hashes: pa.Array) -> NDArray[np.bool_]:
+    def contains(self, payloads: Slices, hashes: pa.Array) -> Mask:
         """Say whether each row's filter might hold that row's key."""
         indexes, masks = self.changes(Additions(hashes, NO_WEIGHTS, NO_WEIGHTS))
         return (self.cells_of(payloads, indexes) & masks == masks).all(axis=1)
 
-    def loads(self, payloads: Slices) -> tuple[NDArray[np.float64], NDArray[np.float64], NDArray[np.float64]]:
+    def loads(self, payloads: Slices) -> tuple[Floats, Floats, Floats]:
         """Return each filter's false-positive rate, its share of set bits, and about how many keys it has."""
         rates, set_bits = bloom_kernels.loads(*payloads, self.blocks, self.rounds)
         bits = 64 * self.cells
@@ -142,14 +141,14 @@ class BloomFilter(TableSketch[BloomLayout]):
         """The chance that a key which was never added is found, computed from the bits as they are now."""
         return float(self.layout.loads(Slices.single(self._table.dense))[0][0])
 
-    def contains(self, keys: Any) -> NDArray[np.bool_]:
+    def contains(self, keys: Any) -> Mask:
         """Say for each key whether it might have been added. False is certain. A null is absent."""
         return self._contains(self._probes(keys))
 
     def __contains__(self, key: object) -> bool:
         return bool(self.contains([key])[0])
 
-    def _contains(self, hashes: pa.Array) -> NDArray[np.bool_]:
+    def _contains(self, hashes: pa.Array) -> Mask:
         found, valid = np.empty(len(hashes), np.bool_), validity(hashes)
         layout = self.layout
         bloom_kernels.visit(
@@ -161,7 +160,7 @@ class BloomFilter(TableSketch[BloomLayout]):
         super()._insert(additions)
         self._room -= len(additions.keys)
 
-    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+    def _absorb(self, payload: Bytes) -> None:
         super()._absorb(payload)
         self._room = -1
 

@@ -4,12 +4,12 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Floats, Longs, Mask, Words
 from rds_spark.core.hashing import GOLDEN_GAMMA, mix
 from rds_spark.core.intrinsics import or_bit_in_8_words, popcount, prefetch
 from rds_spark.core.jit import kernel
-from rds_spark.core.sketches.cells import Bytes, Longs, entry, form
+from rds_spark.core.sketches.cells import entry, form
 
-Words = NDArray[u64]
 _TILE = 1024
 _AHEAD = 32  # keys; about what it takes to fetch a line from memory
 
@@ -20,7 +20,7 @@ def _bit(bits: u64, word: int) -> u64:
 
 
 @kernel
-def _place(hashes: Words, salt: u64, blocks: int, firsts: Words, bits: NDArray[u64]) -> None:
+def _place(hashes: Words, salt: u64, blocks: int, firsts: Words, bits: Words) -> None:
     """For each key, find its block's first word, and for each round 8 x 6 bits that say what it sets."""
     for row in range(len(hashes)):
         firsts[row] = mix(hashes[row] ^ salt)
@@ -33,7 +33,7 @@ def _place(hashes: Words, salt: u64, blocks: int, firsts: Words, bits: NDArray[u
 
 
 @kernel
-def visit(table: Words, hashes: Words, salt: u64, rounds: int, found: NDArray[np.bool_]) -> None:
+def visit(table: Words, hashes: Words, salt: u64, rounds: int, found: Mask) -> None:
     """Set the keys' bits or, if `found` is not empty, say there whether each key's bits are all set."""
     firsts, bits = np.zeros(_TILE + _AHEAD, u64), np.empty((rounds, _TILE + _AHEAD), u64)
     for start in range(0, len(hashes), _TILE):
@@ -68,9 +68,7 @@ def changes(hashes: Words, salt: u64, blocks: int, rounds: int) -> tuple[NDArray
 
 
 @kernel
-def loads(
-    data: Bytes, starts: Longs, ends: Longs, blocks: int, rounds: int
-) -> tuple[NDArray[np.float64], Longs]:
+def loads(data: Bytes, starts: Longs, ends: Longs, blocks: int, rounds: int) -> tuple[Floats, Longs]:
     """Return each payload's exact false-positive rate, and how many of its bits are set."""
     rates, set_bits = np.zeros(len(starts)), np.zeros(len(starts), np.int64)
     for row in range(len(starts)):

@@ -8,7 +8,8 @@ import functools
 import math
 
 import numpy as np
-from numpy.typing import NDArray
+
+from rds_spark.core.arrays import Floats
 
 WORDS_PER_BLOCK = 8
 MAX_ROUNDS = 4
@@ -44,7 +45,7 @@ def _high_rate(capacity: int, blocks: int, rounds: int) -> float:
 
 
 @functools.cache
-def _block_moments(rounds: int) -> NDArray[np.float64]:
+def _block_moments(rounds: int) -> Floats:
     """Return the first two moments of a block's false-positive rate, for each number of keys in it."""
     fill = np.arange(65) / 64
     one_bit = np.diag(fill) + np.diag(1 - fill[:-1], -1)  # from the bits set in a word to those after a draw

@@ -8,12 +8,10 @@ import numpy as np
 from numpy import uint64 as u64
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.intrinsics import load8, load16, load32, load64, signed, store8, store16, store32, store64
 from rds_spark.core.jit import kernel
 from rds_spark.core.sorting import sort_in_place
-
-Bytes = NDArray[np.uint8]
-Longs = NDArray[np.int64]
 
 
 @kernel(inline="always")
@@ -62,7 +60,7 @@ def are_sound(data: Bytes, starts: Longs, ends: Longs, cells: int) -> bool:
 
 
 @kernel
-def absorb(table: NDArray[u64], data: Bytes, start: int, end: int, adds: bool) -> None:
+def absorb(table: Words, data: Bytes, start: int, end: int, adds: bool) -> None:
     """Add a payload to the table, or else OR it in."""
     width, count, is_dense = form(data, start, end, len(table))
     if is_dense and width == 8 and not adds:  # apart, so that it is vectorized
@@ -84,7 +82,7 @@ def smallest_form(union_of_values: u64, count: int, cells: int) -> tuple[int, bo
 
 
 @kernel
-def write(out: Bytes, at: int, table: NDArray[u64], indexes: Longs) -> int:
+def write(out: Bytes, at: int, table: Words, indexes: Longs) -> int:
     """Write the payload of a table whose nonzero cells are at the ascending `indexes`. Return its end."""
     count, union = len(indexes), u64(0)
     if count == 0:
@@ -114,10 +112,10 @@ def write(out: Bytes, at: int, table: NDArray[u64], indexes: Longs) -> int:
 
 @kernel
 def fold_small_groups(
-    table: NDArray[u64],
+    table: Words,
     adds: bool,
     indexes: NDArray[np.uint32],
-    values: NDArray[u64],
+    values: Words,
     row_offsets: Longs,
     data: Bytes,
     starts: Longs,
@@ -146,7 +144,7 @@ def fold_small_groups(
 
 
 @kernel(inline="always")
-def _touch(table: NDArray[u64], adds: bool, touched: Longs, used: int, index: int, value: u64) -> int:
+def _touch(table: Words, adds: bool, touched: Longs, used: int, index: int, value: u64) -> int:
     before = table[index]
     table[index] = before + value if adds else before | value
     touched[used] = index
@@ -154,7 +152,7 @@ def _touch(table: NDArray[u64], adds: bool, touched: Longs, used: int, index: in
 
 
 @kernel
-def look_up(data: Bytes, starts: Longs, ends: Longs, cells: int, indexes: NDArray[np.uint32]) -> NDArray[u64]:
+def look_up(data: Bytes, starts: Longs, ends: Longs, cells: int, indexes: NDArray[np.uint32]) -> Words:
     """Return the cells at each row's indexes, from that row's payload."""
     found = np.zeros(indexes.shape, u64)
     for row in range(len(starts)):

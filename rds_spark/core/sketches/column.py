@@ -6,15 +6,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from rds_spark.core import envelope
+from rds_spark.core.arrays import Bytes, Longs, Mask
 from rds_spark.core.buffers import Slices, binary_array, frozen, offsets_of, run_sums, slices, validity
 from rds_spark.core.hashing import hash_bytes
 from rds_spark.core.intrinsics import copy_bytes, load64, store64
 from rds_spark.core.jit import kernel
 from rds_spark.core.sketches.base import Sketch
-from rds_spark.core.sketches.cells import Bytes, Longs
 from rds_spark.core.sketches.layout import Additions, Header, Payloads, layout_class
 from rds_spark.core.storage import from_bytes
 from rds_spark.errors import ParameterError
@@ -28,7 +27,7 @@ class SketchColumn:
     """Sound payloads, and for each the number of its header among `headers`, or NULL."""
 
     headers: list[Header]
-    numbers: NDArray[np.int64]
+    numbers: Longs
     payloads: Slices
 
     @classmethod
@@ -75,7 +74,7 @@ def seal_column(header: Header, payloads: Slices) -> pa.Array:
 
 
 def build_groups(
-    header: Header, additions: Additions, stored: pa.Array, offsets: NDArray[np.int64], *, final: bool
+    header: Header, additions: Additions, stored: pa.Array, offsets: Longs, *, final: bool
 ) -> pa.Array:
     """Return each group's sketch of its keys and of its stored sketches, which all have this layout."""
     payloads = header.layout.fold(additions, Payloads(SketchColumn.open(stored).payloads, offsets))
@@ -83,14 +82,14 @@ def build_groups(
     return seal_column(header, payloads)
 
 
-def merge_groups(stored: pa.Array, offsets: NDArray[np.int64], *, final: bool) -> pa.Array:
+def merge_groups(stored: pa.Array, offsets: Longs, *, final: bool) -> pa.Array:
     """Return the union of each run of stored sketches: null for a run of nulls. Runs may differ in kind."""
     column, groups = SketchColumn.open(stored), len(offsets) - 1
     held = np.array(
         [run_sums(column.numbers == n, offsets) > 0 for n in range(len(column.headers))], np.int64
     )
 
-    def merge(rows: NDArray[np.int64], present: list[int]) -> pa.Array:
+    def merge(rows: Longs, present: list[int]) -> pa.Array:
         headers = [header for header, is_held in zip(column.headers, present, strict=True) if is_held]
         if not headers:
             return pa.nulls(len(rows), pa.large_binary())
@@ -114,7 +113,7 @@ def row_wise(
     A null sketch gives null. With `skip_nulls` it counts as empty, unless all in the row are null.
     """
 
-    def compute_alike(rows: NDArray[np.int64], numbers: list[int]) -> pa.Array:
+    def compute_alike(rows: Longs, numbers: list[int]) -> pa.Array:
         headers = [column.headers[n] for column, n in zip(columns, numbers, strict=True) if n != NULL]
         if len(headers) < (1 if skip_nulls else len(columns)):
             return pa.nulls(len(rows), result_type)
@@ -137,9 +136,7 @@ def joined(headers: Sequence[Header]) -> Header:
     return result
 
 
-def _for_each_alike(
-    traits: NDArray[np.int64], compute: Callable[[NDArray[np.int64], list[int]], pa.Array]
-) -> pa.Array:
+def _for_each_alike(traits: Longs, compute: Callable[[Longs, list[int]], pa.Array]) -> pa.Array:
     """Call `compute` once for all rows that share their traits (a column each), and restore their order."""
     waiting, chosen, results = np.arange(traits.shape[1]), [], []
     while len(waiting):
@@ -154,7 +151,7 @@ def _for_each_alike(
 
 
 @kernel
-def _are_intact(data: Bytes, starts: Longs, ends: Longs, opening: Bytes) -> NDArray[np.bool_]:
+def _are_intact(data: Bytes, starts: Longs, ends: Longs, opening: Bytes) -> Mask:
     """Say which rows start with `opening` and end with the right checksum."""
     intact = np.zeros(len(starts), np.bool_)
     for row in range(len(starts)):

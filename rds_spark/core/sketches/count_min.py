@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.buffers import Slices, run_sums, validity, values
 from rds_spark.core.envelope import Kind
 from rds_spark.core.estimate import Estimate
@@ -70,23 +71,21 @@ class CountMinLayout(TableLayout):
     def new(self) -> "CountMinSketch":
         return CountMinSketch._empty(self)
 
-    def insert(
-        self, table: NDArray[np.uint64], hashes: NDArray[np.uint64], weights: NDArray[np.int64]
-    ) -> None:
+    def insert(self, table: Words, hashes: Words, weights: Longs) -> None:
         count_min_kernels.insert(table, hashes, weights, count_min_kernels.multipliers(self.seed, self.depth))
 
     def positions(self, hashes: pa.Array) -> NDArray[np.uint32]:
         factors = count_min_kernels.multipliers(self.seed, self.depth)
         return count_min_kernels.positions(values(hashes, np.uint64), factors, self.width)
 
-    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], NDArray[np.uint64]]:
+    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
         indexes = np.ascontiguousarray(self.positions(additions.keys).T)
         amounts = np.ones(indexes.shape, np.uint64)
         if len(additions.weights):
             amounts[:] = additions.weights[:, None]
         return indexes, amounts
 
-    def totals(self, payloads: Slices) -> NDArray[np.int64]:
+    def totals(self, payloads: Slices) -> Longs:
         return count_min_kernels.totals(*payloads, self.width, self.depth)
 
     def is_sound(self, payloads: Slices) -> bool:
@@ -98,7 +97,7 @@ class CountMinLayout(TableLayout):
         )
         return super().fold(additions, stored)
 
-    def estimates(self, payloads: Slices, hashes: pa.Array) -> NDArray[np.int64]:
+    def estimates(self, payloads: Slices, hashes: pa.Array) -> Longs:
         """Return how often each row's key occurred, according to that row's sketch."""
         indexes, _ = self.changes(Additions(hashes, NO_WEIGHTS, NO_WEIGHTS))
         return self.cells_of(payloads, indexes).min(axis=1).astype(np.int64)
@@ -142,7 +141,7 @@ class CountMinSketch(TableSketch[CountMinLayout]):
         """Count keys, each once or by its weight, a whole number that is not negative. Nulls are skipped."""
         self._update(keys, weights)
 
-    def estimate(self, keys: Any) -> NDArray[np.int64]:
+    def estimate(self, keys: Any) -> Longs:
         """Return how often each key occurred: never too low, and see `error_bound`. A null gets 0."""
         return self._estimate(self._probes(keys))
 
@@ -181,10 +180,10 @@ class CountMinSketch(TableSketch[CountMinLayout]):
         return rest
 
     @property
-    def _rows(self) -> NDArray[np.uint64]:
+    def _rows(self) -> Words:
         return self._table.cells.reshape(self.layout.depth, self.layout.width)
 
-    def _estimate(self, hashes: pa.Array) -> NDArray[np.int64]:
+    def _estimate(self, hashes: pa.Array) -> Longs:
         counts, valid = self._table.cells.take(self.layout.positions(hashes)).min(axis=0), validity(hashes)
         return counts.view(np.int64) if valid is None else counts.view(np.int64) * valid
 
@@ -193,7 +192,7 @@ class CountMinSketch(TableSketch[CountMinLayout]):
         super()._insert(additions)
         self.total += int(additions.weights.sum()) if len(additions.weights) else len(additions.keys)
 
-    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+    def _absorb(self, payload: Bytes) -> None:
         total = self.total + int(self.layout.totals(Slices.single(payload))[0])
         require_countable(float(total))
         super()._absorb(payload)

@@ -6,12 +6,11 @@ and an item. An item's true count is at least its entry's (zero without one), an
 
 import numpy as np
 from numpy import uint64 as u64
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Ints, Longs
 from rds_spark.core.hashing import hash_bytes
 from rds_spark.core.intrinsics import copy_bytes, load32, load64, signed, store32, store64
 from rds_spark.core.jit import kernel
-from rds_spark.core.sketches.cells import Bytes, Longs
 from rds_spark.core.sorting import sort_in_place
 
 OPENING, ENTRY = 16, 12
@@ -47,7 +46,7 @@ def index_entries(data: Bytes, starts: Longs, ends: Longs, k: int) -> tuple[Long
 
 
 @kernel(inline="always")
-def _slot_of(slots: NDArray[np.int32], mask: int, names: Longs, name: int) -> int:
+def _slot_of(slots: Ints, mask: int, names: Longs, name: int) -> int:
     slot = name & mask
     while slots[slot] and names[slots[slot] - 1] != name:
         slot = (slot + 1) & mask
@@ -64,7 +63,7 @@ def _exceeding(counts: Longs, level: int) -> int:
 
 @kernel
 def _purge(
-    slots: NDArray[np.int32], mask: int, names: Longs, counts: Longs, sources: Longs, used: int, k: int
+    slots: Ints, mask: int, names: Longs, counts: Longs, sources: Longs, used: int, k: int
 ) -> tuple[int, int]:
     """Take the (k + 1)-th largest count from all, and drop the spent. Return how many stay, and it."""
     low, cut = 0, 1

@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
+from rds_spark.core.arrays import Floats
+
 Bounded: TypeAlias = tuple[Floats, Floats, Floats]
 """Values, lower bounds and upper bounds."""
 

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from rds_spark.core.arrays import Bytes, Longs
 from rds_spark.core.buffers import binary_array, offsets_of, validity
 from rds_spark.core.decimals import decimal_of
 from rds_spark.core.intrinsics import copy_bytes, store32
 from rds_spark.core.jit import kernel
 from rds_spark.core.keys import Keys, KeyType, canonical_bytes
-from rds_spark.core.sketches.cells import Bytes, Longs
 from rds_spark.errors import FormatError
 
 _NULL_PART = 2**32 - 1

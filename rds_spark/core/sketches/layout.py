@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rds_spark.core import envelope
+from rds_spark.core.arrays import Bytes, Floats, Longs, Words
 from rds_spark.core.buffers import Slices, frozen, offsets_of, rows_of, run_sums, validity, values
 from rds_spark.core.envelope import Kind
 from rds_spark.core.keys import TYPE_NAMES, Keys, KeyType, type_name, unify
@@ -19,7 +20,7 @@ from rds_spark.errors import DataError, FormatError, IncompatibleError, LimitErr
 
 MAX_BYTES = 2**30
 MAX_TOTAL = 9.2e18  # just below 2^63, so that a sum in floating point can vouch for the exact one
-NO_WEIGHTS: NDArray[np.int64] = frozen(np.empty(0, np.int64))
+NO_WEIGHTS: Longs = frozen(np.empty(0, np.int64))
 
 _LAYOUT_OF = {
     Kind.BLOOM: "bloom:BloomLayout",
@@ -33,8 +34,8 @@ class Additions(NamedTuple):
     """Keys to add, as `Layout.encode` gives them but without nulls, in a run for each group."""
 
     keys: pa.Array
-    weights: NDArray[np.int64]
-    offsets: NDArray[np.int64]
+    weights: Longs
+    offsets: Longs
 
     @classmethod
     def of(cls, keys: pa.Array, weights: pa.Array | None = None, *, offsets: Any = None) -> "Additions":
@@ -54,10 +55,10 @@ class Additions(NamedTuple):
         return cls(pa.array([], pa.int64()), NO_WEIGHTS, frozen(np.zeros(groups + 1, np.int64)))
 
     @property
-    def hashes(self) -> NDArray[np.uint64]:
+    def hashes(self) -> Words:
         return values(self.keys, np.uint64)
 
-    def totals(self) -> NDArray[np.float64]:
+    def totals(self) -> Floats:
         """Return each group's total weight, roughly."""
         if len(self.weights):
             return run_sums(self.weights, self.offsets, np.float64)
@@ -75,14 +76,14 @@ class Payloads(NamedTuple):
     """The payloads of stored sketches to merge, in a run for each group."""
 
     slices: Slices
-    offsets: NDArray[np.int64]
+    offsets: Longs
 
     @classmethod
-    def one_group(cls, *payloads: NDArray[np.uint8]) -> "Payloads":
+    def one_group(cls, *payloads: Bytes) -> "Payloads":
         joined = Slices.packed(np.concatenate(payloads), offsets_of(np.array([len(x) for x in payloads])))
         return cls(joined, offsets_of(np.array([len(payloads)])))
 
-    def sizes(self) -> NDArray[np.int64]:
+    def sizes(self) -> Longs:
         return run_sums(self.slices.lengths, self.offsets)
 
     def select(self, groups: NDArray[Any]) -> "Payloads":
@@ -188,14 +189,14 @@ def salt(seed: int) -> np.uint64:
     return np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
 
 
-def require_countable(totals: NDArray[np.float64] | float) -> None:
+def require_countable(totals: Floats | float) -> None:
     if np.any(totals > MAX_TOTAL):
         raise LimitError(
             f"The weights add up to {np.max(totals):.4g}, past the limit of {MAX_TOTAL}. Scale them down."
         )
 
 
-def _whole_weights(weights: pa.Array) -> NDArray[np.int64]:
+def _whole_weights(weights: pa.Array) -> Longs:
     if type_name(weights.type) not in ("long", "double", "decimal", "boolean", "null"):
         raise ParameterError(f"Weights must be whole numbers, not of type {weights.type}.")
     try:

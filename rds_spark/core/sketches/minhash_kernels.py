@@ -2,12 +2,11 @@
 
 import numpy as np
 from numpy import uint64 as u64
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.hashing import mix
 from rds_spark.core.intrinsics import load64, signed, store64
 from rds_spark.core.jit import kernel
-from rds_spark.core.sketches.cells import Bytes, Longs
 from rds_spark.core.sorting import sort_in_place
 
 ALL = 2**62  # hashes have 62 bits, so this threshold keeps every one
@@ -46,7 +45,7 @@ def are_sound(data: Bytes, starts: Longs, ends: Longs, k: int) -> bool:
 
 
 @kernel
-def candidates(hashes: NDArray[u64], salt: u64, threshold: int) -> NDArray[u64]:
+def candidates(hashes: Words, salt: u64, threshold: int) -> Words:
     """Return the keys' hashes that could still enter a sketch with this threshold."""
     kept, count = np.empty(len(hashes), u64), 0
     for key_hash in hashes:
@@ -71,7 +70,7 @@ def _enter(slots: Longs, mask: int, kept: Longs, count: int, rank: int) -> int:
 def fold_groups(
     k: int,
     salt: u64,
-    hashes: NDArray[u64],
+    hashes: Words,
     row_offsets: Longs,
     data: Bytes,
     starts: Longs,

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.buffers import Slices, frozen, offsets_of
 from rds_spark.core.sketches import cells
 from rds_spark.core.sketches.base import Sketch
@@ -26,10 +27,10 @@ class Table:
         self.cells = memory[start : start + 8 * size].view(np.uint64)
         self.dense = frozen(memory[start - 1 : start + 8 * size])
 
-    def absorb(self, payload: NDArray[np.uint8], adds: bool) -> None:
+    def absorb(self, payload: Bytes, adds: bool) -> None:
         cells.absorb(self.cells, frozen(payload), 0, len(payload), adds)
 
-    def smallest_payload(self) -> NDArray[np.uint8]:
+    def smallest_payload(self) -> Bytes:
         count = int(np.count_nonzero(self.cells))
         width, is_dense = cells.smallest_form(np.bitwise_or.reduce(self.cells), count, len(self.cells))
         if is_dense and width == 8:
@@ -55,13 +56,11 @@ class TableLayout(Layout):
     def cells_per_key(self) -> int: ...
 
     @abstractmethod
-    def insert(
-        self, table: NDArray[np.uint64], hashes: NDArray[np.uint64], weights: NDArray[np.int64]
-    ) -> None:
+    def insert(self, table: Words, hashes: Words, weights: Longs) -> None:
         """Add keys to a table."""
 
     @abstractmethod
-    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], NDArray[np.uint64]]:
+    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
         """Return, with a row for each key, the cells that it changes and what it brings to each."""
 
     @property
@@ -102,7 +101,7 @@ class TableLayout(Layout):
         data = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Slices.packed(data, offsets_of(lengths)).take(np.argsort(np.concatenate([small, large])))
 
-    def cells_of(self, payloads: Slices, indexes: NDArray[np.uint32]) -> NDArray[np.uint64]:
+    def cells_of(self, payloads: Slices, indexes: NDArray[np.uint32]) -> Words:
         """Return the cells at each row's indexes in that row's payload, without decoding it."""
         return cells.look_up(*payloads, self.cells, indexes)
 
@@ -118,11 +117,11 @@ class TableSketch(Sketch[T]):
     def _insert(self, additions: Additions) -> None:
         self.layout.insert(self._table.cells, additions.hashes, additions.weights)
 
-    def _absorb(self, payload: NDArray[np.uint8]) -> None:
+    def _absorb(self, payload: Bytes) -> None:
         self._table.absorb(payload, self.layout.ADDS)
 
-    def _payload(self) -> NDArray[np.uint8]:
+    def _payload(self) -> Bytes:
         return self._table.smallest_payload() if self.key_type else np.empty(0, np.uint8)
 
-    def _quick_payload(self) -> NDArray[np.uint8]:
+    def _quick_payload(self) -> Bytes:
         return self._table.dense

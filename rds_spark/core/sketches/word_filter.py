@@ -7,8 +7,8 @@ import functools
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Longs, Words
 from rds_spark.core.buffers import values
 from rds_spark.core.jit import kernel
 
@@ -32,14 +32,14 @@ class WordFilter:
 
 
 @functools.cache
-def masks() -> NDArray[np.int64]:
+def masks() -> Longs:
     """Return the same masks in every process: `RandomState` keeps its stream from version to version."""
     positions = np.random.RandomState(0).rand(1 << MASK_BITS, 64).argsort()[:, :_BITS_PER_MASK]
     return np.bitwise_or.reduce(np.int64(1) << positions, axis=1)
 
 
 @kernel
-def _insert(words: NDArray[np.int64], masks: NDArray[np.int64], hashes: NDArray[np.uint64]) -> None:
+def _insert(words: Longs, masks: Longs, hashes: Words) -> None:
     for value in hashes:
         words[np.int64(value >> np.uint64(MASK_BITS)) % len(words)] |= masks[
             np.int64(value) & (len(masks) - 1)

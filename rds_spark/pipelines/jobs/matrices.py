@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark.linalg.features import describe
+from rds_spark.features.columns import describe
 from rds_spark.pipelines.job import Names, Summary, check_options, job
 from rds_spark.pipelines.jobs import answers
 from rds_spark.pipelines.jobs.features import FEATURES, feature_columns, keep_columns, require_columns

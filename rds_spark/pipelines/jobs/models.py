@@ -12,9 +12,9 @@ import rds_spark as rds
 from rds_spark.core.parameters import whole_number
 from rds_spark.engine import require_new
 from rds_spark.errors import DataError, LimitError, ParameterError
-from rds_spark.linalg.model import LinearModel
-from rds_spark.optim.online import SavedLearner
-from rds_spark.optim.sequence import source_of
+from rds_spark.models.base import LinearModel
+from rds_spark.models.online import SavedLearner
+from rds_spark.models.sequence import source_of
 from rds_spark.pipelines.job import Names, Summary, check_options, job
 from rds_spark.pipelines.jobs.features import FEATURES, feature_columns, keep_columns, require_columns
 from rds_spark.pipelines.run import Run

@@ -16,9 +16,9 @@ from rds_spark.pipelines import reading
 from rds_spark.pipelines.job import Names, Summary, job, require_known
 from rds_spark.pipelines.jobs import answers
 from rds_spark.pipelines.run import Run
-from rds_spark.sketching.incremental.definition import Definition
-from rds_spark.sketching.incremental.update import OnDelete, update
-from rds_spark.sketching.specs import Spec, UnsizedBloomSpec, sized_layout
+from rds_spark.sketches.incremental.definition import Definition
+from rds_spark.sketches.incremental.update import OnDelete, update
+from rds_spark.sketches.specs import Spec, UnsizedBloomSpec, sized_layout
 
 _OF_KEYS = (rds.bloom, rds.count_min, rds.minhash, rds.frequent_items)
 _KINDS: dict[str, Callable[..., Spec]] = {

@@ -1,0 +1,1 @@
+"""TF-IDF, random walks and PMI."""

@@ -1,0 +1,85 @@
+"""The pass that learns an encoding: the levels of categories, and the values to impute."""
+
+import dataclasses
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from rds_spark.core.blocks import is_sparse
+from rds_spark.core.buffers import validity
+from rds_spark.core.features.decoding import python_values
+from rds_spark.core.features.encoding import Encoding, Gaps, both
+from rds_spark.core.features.reading import Reader
+from rds_spark.errors import DataError, LimitError
+
+MAX_LEVELS = 1_000_000
+
+
+class Survey:
+    """Counts levels and sums values over the rows that a fit will use."""
+
+    def __init__(self, reader: Reader, impute: bool) -> None:
+        self._reader, self._impute = reader, impute
+        encoding = reader.encoding
+        self._levels: dict[str, Counter[Any]] = {name: Counter() for name in encoding.levels}
+        self._sums, self._absent = np.zeros((2, encoding.length or len(encoding.columns)))
+        self._rows = 0
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        encoding = self._reader.encoding
+        if not len(batch := self._reader.without_zero_weights(batch)):
+            return
+        raw = encoding.read(batch.columns)
+        used, _ = self._reader.targets(batch, Gaps())
+        if encoding.length:
+            used = both(used, validity(batch.column(0)))
+        elif not self._impute:
+            used = both(used, np.isfinite(raw).all(axis=1))
+        if used is not None:
+            raw, batch = raw[used], batch.filter(pa.array(used))
+        self._rows += raw.shape[0]
+        if is_sparse(raw):
+            finite = np.isfinite(raw.data)
+            self._sums += np.bincount(raw.indices[finite], raw.data[finite], raw.shape[1])
+            self._absent += np.bincount(raw.indices[~finite], minlength=raw.shape[1])
+        else:
+            finite = np.isfinite(raw)
+            self._sums += raw.sum(axis=0, where=finite)
+            self._absent += len(raw) - finite.sum(axis=0)
+        for name, counts in self._levels.items():
+            seen, times = batch.column(encoding.columns.index(name)).drop_null().value_counts().flatten()
+            counts.update(dict(zip(python_values(seen, f"Column {name!r}"), times.to_pylist(), strict=True)))
+        self._require_few_levels()
+
+    def merge(self, other: "Survey") -> "Survey":
+        self._rows += other._rows
+        self._sums, self._absent = self._sums + other._sums, self._absent + other._absent
+        for name, counts in self._levels.items():
+            counts.update(other._levels[name])
+        self._require_few_levels()
+        return self
+
+    def encoding(self, *, intercept: bool, baselines: bool = True) -> Encoding:
+        """Return the encoding. Without an intercept, the first category has an indicator for every level."""
+        blank = self._reader.encoding
+        levels = {name: sorted(counts) for name, counts in self._levels.items()}
+        fill = None
+        if self._impute and self._rows:
+            if (empty := np.flatnonzero(self._absent == self._rows)).size:
+                name = (blank.names if blank.length else blank.columns)[empty[0]]
+                raise DataError(f"Column {name!r} has no value to impute from. Leave it out of features.")
+            fill = self._sums / (self._rows - self._absent)
+            for name, counts in self._levels.items():
+                fill[blank.columns.index(name)] = np.argmax([counts[level] for level in levels[name]])
+        reduced = [name for name in levels if levels[name] and baselines][0 if intercept else 1 :]
+        return dataclasses.replace(blank, levels=levels, baselines=reduced, fill=fill)
+
+    def _require_few_levels(self) -> None:
+        for name, counts in self._levels.items():
+            if len(counts) > MAX_LEVELS:
+                raise LimitError(
+                    f"Column {name!r} has more than {MAX_LEVELS:,} distinct values, too many for a category. "
+                    "Leave it out, or hash it into a sparse vector."
+                )

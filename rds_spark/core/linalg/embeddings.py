@@ -1,0 +1,152 @@
+"""Random matrices S of `size` rows and endless columns, with E[S'S] = I.
+
+A sketch multiplies a table's rows by S, a projection its columns, and an eigensolver starts from S'.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy import uint64 as u64
+from numpy.typing import NDArray
+
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Matrix, dense, is_sparse
+from rds_spark.core.buffers import frozen
+from rds_spark.core.jit import kernel
+from rds_spark.core.randomness import draw, normals, uniforms
+
+
+@dataclass(frozen=True)
+class Embedding(ABC):
+    size: int
+    key: u64
+    nonzeros: int = 8
+    """In each column, if it is sparse."""
+
+    takes_sparse: ClassVar[bool] = False
+
+    @property
+    def run(self) -> int:
+        """How many columns of S are applied at once."""
+        return 256
+
+    @abstractmethod
+    def add(self, out: Floats, rows: Matrix, start: int) -> None:
+        """Add ``S[:, start:start + len(rows)] @ rows`` to `out`. `start` is a multiple of `run`, or else
+        the embedding `takes_sparse`."""
+
+    def transposed(self, count: int) -> Floats:
+        """Return the first `count` columns of S, as rows."""
+        columns = np.empty((count, self.size))
+        for start in range(0, count, self.run):
+            length = min(self.run, count - start)
+            part = np.zeros((self.size, length))
+            self.add(part, np.eye(length), start)
+            columns[start : start + length] = part.T
+        return columns
+
+
+class SparseSign(Embedding):
+    """The rows of S form `nonzeros` stripes. Each column has one random sign in each stripe."""
+
+    takes_sparse = True
+
+    def add(self, out: Floats, rows: Matrix, start: int) -> None:
+        stripes = min(self.nonzeros, self.size)
+        if is_sparse(rows):
+            entries = rows.tocoo()
+            sources, columns = (frozen(it.astype(np.int64)) for it in (entries.row, entries.col))
+            _scatter_entries(out, sources, columns, frozen(entries.data), self.key, start, stripes)
+        else:
+            _scatter_rows(out, frozen(rows), self.key, start, stripes)
+
+
+class Gaussian(Embedding):
+    """Independent normal entries."""
+
+    def add(self, out: Floats, rows: Matrix, start: int) -> None:
+        for at in range(0, rows.shape[0], self.run):
+            part = dense(rows[at : at + self.run])
+            out += normals(self.key, start + at, len(part), self.size).T @ (part / math.sqrt(self.size))
+
+    def transposed(self, count: int) -> Floats:
+        return normals(self.key, 0, count, self.size) / math.sqrt(self.size)
+
+
+class BlockHadamard(Embedding):
+    """Each run of columns is its own subsampled randomized Hadamard transform.
+
+    Inputs are shuffled as well as signed: neighbouring columns of a Hadamard matrix have few distinct rows.
+    """
+
+    @property
+    def run(self) -> int:
+        return 1 << max(self.size - 1, 255).bit_length()
+
+    def add(self, out: Floats, rows: Matrix, start: int) -> None:
+        for at in range(0, rows.shape[0], self.run):
+            part = dense(rows[at : at + self.run])
+            chances = uniforms(self.key, 4 * (start + at), 4 * self.run).reshape(4, -1)
+            slots, chosen = np.argsort(chances[:2], axis=1, kind="stable")
+            signs_in, signs_out = np.where(chances[2:, :, None] < 0.5, -1.0, 1.0)
+            mixed = np.zeros((self.run, part.shape[1]))
+            mixed[slots[: len(part)]] = part * signs_in[: len(part)]
+            _hadamard(mixed)
+            out += mixed[chosen[: self.size]] * (signs_out[: self.size] / math.sqrt(self.size))
+
+
+EMBEDDINGS: dict[str, type[Embedding]] = {"sparse": SparseSign, "gaussian": Gaussian, "srht": BlockHadamard}
+
+
+@kernel(inline="always")
+def _target(key: u64, source: int, stripe: int, stripes: int, size: int) -> tuple[int, float]:
+    """Return the row and the value of the nonzero that column `source` of S has in a stripe."""
+    word = draw(key, source * stripes + stripe)
+    first, end = stripe * size // stripes, (stripe + 1) * size // stripes
+    row = first + np.int64(((word >> u64(32)) * u64(end - first)) >> u64(32))
+    return row, (1.0 - 2.0 * np.int64(word & u64(1))) / math.sqrt(stripes)  # type: ignore[return-value]
+
+
+@kernel(fastmath={"contract"})
+def _scatter_rows(out: Floats, rows: Floats, key: u64, start: int, stripes: int) -> None:
+    for stripe in range(stripes):  # One stripe at a time stays in the cache.
+        for source in range(len(rows)):
+            target, value = _target(key, start + source, stripe, stripes, len(out))
+            into, row = out[target], rows[source]
+            for column in range(len(row)):
+                into[column] += value * row[column]
+
+
+@kernel
+def _scatter_entries(
+    out: Floats,
+    sources: NDArray[Any],
+    columns: NDArray[Any],
+    entries: Floats,
+    key: u64,
+    start: int,
+    stripes: int,
+) -> None:
+    for stripe in range(stripes):
+        last, target, value = -1, 0, 0.0
+        for at in range(len(entries)):
+            if sources[at] != last:
+                last = sources[at]
+                target, value = _target(key, start + last, stripe, stripes, len(out))
+            out[target, columns[at]] += value * entries[at]
+
+
+@kernel
+def _hadamard(rows: Floats) -> None:
+    """Multiply by the Hadamard matrix of signs, in place."""
+    half = 1
+    while half < len(rows):
+        for first in range(0, len(rows), 2 * half):
+            upper = rows[first : first + half].reshape(-1)
+            lower = rows[first + half : first + 2 * half].reshape(-1)
+            for at in range(len(upper)):
+                upper[at], lower[at] = upper[at] + lower[at], upper[at] - lower[at]
+        half *= 2

@@ -1,0 +1,146 @@
+"""The passes that factor a table's rows: exactly, by the cheapest safe route, or from a sketch."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Block
+from rds_spark.core.linalg.centre import Centre
+from rds_spark.core.linalg.compression import Gram, Sketch, Triangle
+from rds_spark.core.linalg.embeddings import EMBEDDINGS
+from rds_spark.core.linalg.factor import Factor, from_products, from_triangle, noise_floor
+from rds_spark.core.passes import Passes
+from rds_spark.core.randomness import Purpose, stream
+from rds_spark.core.regression.residuals import evaluate
+from rds_spark.errors import LimitError
+
+NARROW = 32  # up to here a QR costs less than reading the rows
+OPENING_WIDTH = 2048
+MAX_WIDTH = 8192
+MAX_SKETCH_BYTES = 3 << 29
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Rows, and the objective mean(r^2) / 2 + l2 / 2 * |w|^2 over them."""
+
+    rows: Passes
+    intercept: bool
+    l2: float = 0.0
+    opening: Gram | Triangle | None = None
+    """What `first_summary` returns, if the pass that found the width has made it."""
+
+    def ridge(self, centre: Centre) -> float:
+        return self.l2 * centre.weight
+
+
+def require_square_fits(width: int, way_out: str) -> None:
+    if width > MAX_WIDTH:
+        raise LimitError(
+            f"A square array is limited to {MAX_WIDTH:,} features, and there are {width:,}. {way_out}."
+        )
+
+
+class TooWide(LimitError):
+    """An `Opening` gave up at the width that is its one argument."""
+
+
+class Opening:
+    """Builds `first_summary` of rows whose width is not known beforehand."""
+
+    size = Gram.bytes_for(OPENING_WIDTH)
+
+    def __init__(self, centred: bool) -> None:
+        self.centred = centred
+        self.summary: Any = None
+
+    def update(self, block: Block) -> None:
+        if (width := block.x.shape[1]) > OPENING_WIDTH:
+            raise TooWide(width)
+        self.summary = self.summary or _blank(width, self.centred)
+        self.summary.update(block)
+
+    def merge(self, other: "Opening") -> "Opening":
+        if self.summary and other.summary:
+            self.summary = self.summary.merge(other.summary)
+        return self if self.summary else other
+
+
+def first_summary(problem: Problem) -> Gram | Triangle:
+    """Return what every exact method starts from: a QR of narrow rows, or else the Gram matrix."""
+    width, centred = problem.rows.width, problem.intercept
+    if problem.opening:
+        return problem.opening
+    return problem.rows.fold(lambda _: _blank(width, centred), size=Gram.bytes_for(width))
+
+
+def _blank(width: int, centred: bool) -> Any:
+    return (Triangle if width <= NARROW else Gram)(width, centred=centred)
+
+
+def fold_triangle(problem: Problem) -> Triangle:
+    width, centred = problem.rows.width, problem.intercept
+    return problem.rows.fold(lambda _: Triangle(width, centred=centred), size=Triangle.bytes_for(width))
+
+
+def by_gram(problem: Problem, gram: Gram, tolerance: float) -> Factor | None:
+    """Return the Gram matrix's factor if its error is within `tolerance`.
+
+    Columns that look dependent may be only nearly so. One more pass measures that on the rows themselves.
+    """
+    products, centre = gram.products(), gram.centre()
+    factor = from_products(products, centre, problem.ridge(centre))
+    if factor is None or factor.error > tolerance:
+        return None
+    if not len(factor.dependent):
+        return factor
+    if factor.error > 1e-6 or problem.l2:
+        return None
+    probe = factor.null_probe()
+    found = evaluate(problem.rows, centre, probe, -float(centre.mean @ probe), labelled=False)
+    unexplained = found.squares - found.products @ factor.solve(found.products)
+    return factor if unexplained <= np.sum((noise_floor(factor.scale, centre) * probe) ** 2) else None
+
+
+def by_qr(problem: Problem, summary: Triangle | None = None) -> tuple[Factor, Centre]:
+    summary = summary or fold_triangle(problem)
+    triangle, centre = summary.triangle(), summary.centre()
+    return from_triangle(triangle, centre, problem.ridge(centre)), centre
+
+
+def exactly(problem: Problem, tolerance: float) -> tuple[Factor, Centre]:
+    """Factor by Gram matrix where that is within `tolerance`, and otherwise by QR."""
+    summary = first_summary(problem)
+    if isinstance(summary, Triangle):
+        return by_qr(problem, summary)
+    factor = by_gram(problem, summary, tolerance)
+    return (factor, summary.centre()) if factor else by_qr(problem)
+
+
+def sketch_bytes(size: int, width: int) -> int:
+    return 8 * size * (width + 2)
+
+
+def sketched(
+    problem: Problem, size: int, kind: str, seed: int, *, nonzeros: int = 8, labelled: bool = True
+) -> tuple[Floats, Centre]:
+    """Return a sketch of the centred [x, y] that has `size` rows: one pass."""
+    width, centred = problem.rows.width, problem.intercept
+    require_rows_fit(size, width)
+
+    def zero(partition: int) -> Sketch:
+        embedding = EMBEDDINGS[kind](size, stream(seed, Purpose.ROW_SKETCH, partition), nonzeros)
+        return Sketch(width, embedding, centred=centred, labelled=labelled)
+
+    sketch = problem.rows.fold(zero, size=sketch_bytes(size, width))
+    return sketch.centred_rows(), sketch.centre()
+
+
+def require_rows_fit(size: int, width: int) -> None:
+    if sketch_bytes(size, width) > MAX_SKETCH_BYTES:
+        raise LimitError(
+            f"This needs {size:,} rows of {width:,} features in memory, which is over the limit of "
+            f'{MAX_SKETCH_BYTES / 2**30:g} GiB. Raise eps, or pass method="auto".'
+        )

@@ -1,0 +1,72 @@
+"""The product A'B of two matrices that share their rows, exactly or from a sample of the rows."""
+
+import math
+
+import numpy as np
+
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Block, is_sparse, scale_rows, squared_row_norms
+from rds_spark.core.linalg.importance import probabilities, sampling_rate
+from rds_spark.core.passes import Passes
+from rds_spark.core.randomness import Coins
+from rds_spark.core.summary import TransientState
+from rds_spark.errors import DataError, LimitError
+
+MAX_ENTRIES = 1 << 26
+
+
+class Product(TransientState):
+    """A sum of outer products, each kept with probability min(1, rate * its norm) and divided by that."""
+
+    def __init__(self, shape: tuple[int, int], rate: float, coins: Coins) -> None:
+        self.value, self.rate, self.rows = np.zeros(shape), rate, 0
+        self.variance = 0.0  # the expected squared Frobenius error
+        self._coins = coins
+
+    def update(self, block: Block) -> None:
+        left, right = block.x, block.partner
+        if math.isfinite(self.rate):
+            norms = _outer_norms(block)
+            chances = probabilities(norms, self.rate)
+            self.variance += float(norms @ (1 - chances)) / self.rate
+            kept = self._coins.toss(chances)
+            left, right = scale_rows(left[kept], 1 / chances[kept]), right[kept]
+        self.rows += left.shape[0]
+        product = left.T @ right
+        if is_sparse(product):
+            entries = product.tocoo()
+            self.value[entries.row, entries.col] += entries.data
+        else:
+            self.value += product
+
+    def merge(self, other: "Product") -> "Product":
+        self.value += other.value
+        self.rows += other.rows
+        self.variance += other.variance
+        return self
+
+    def error_bound(self, delta: float) -> float:
+        """Return Pinelis's form of Bernstein's bound. No uncertain row adds a norm above 1 / rate."""
+        log = math.log(2 / delta)
+        reach = log / (3 * self.rate) if self.variance else 0.0
+        return reach + math.sqrt(reach**2 + 2 * self.variance * log)
+
+
+def multiply(rows: Passes, shape: tuple[int, int], samples: int | None, seed: int) -> Product:
+    """Return the product from about `samples` rows in two passes, or from all rows in one."""
+    if math.prod(shape) > MAX_ENTRIES:
+        raise LimitError(
+            f"A product of {shape[0]:,} x {shape[1]:,} is over the limit of {MAX_ENTRIES:,} entries. "
+            "Reduce a side first, with project or pca."
+        )
+    rate = math.inf if samples is None else sampling_rate(rows, _outer_norms, samples)
+    product = rows.fold(
+        lambda partition: Product(shape, rate, Coins(seed, partition)), size=8 * math.prod(shape)
+    )
+    if not np.isfinite(product.value).all():
+        raise DataError("The product lies outside the range of a double. Rescale the columns.")
+    return product
+
+
+def _outer_norms(block: Block) -> Floats:
+    return np.sqrt(squared_row_norms(block.x)) * np.sqrt(squared_row_norms(block.partner))

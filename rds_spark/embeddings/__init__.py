@@ -1,0 +1,1 @@
+"""Vectors for documents, words and vertices."""

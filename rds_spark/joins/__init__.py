@@ -1,0 +1,1 @@
+"""Joins helped by sketches, and the skew of keys."""

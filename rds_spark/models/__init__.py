@@ -1,0 +1,1 @@
+"""Fitted models and the online learner. They load, and score local data, without Spark."""

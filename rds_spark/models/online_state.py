@@ -1,0 +1,49 @@
+"""All that an online learner remembers: it changes by whole batches, and is stored as one record."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from rds_spark.core.features.encoding import Encoding
+from rds_spark.core.optim import ledger
+from rds_spark.core.optim.batches import Lesson
+from rds_spark.core.optim.learner import Learner
+from rds_spark.core.parameters import whole_number
+from rds_spark.errors import FormatError
+from rds_spark.models.sequence import Source
+
+
+@dataclass
+class OnlineState:
+    learner: Learner
+    ledgers: dict[str, ledger.StreamLedger] = dataclasses.field(default_factory=dict)
+    encoding: Encoding | None = None  # of the DataFrames that it has seen
+    version: str | None = None  # of the file that it was last read from or saved to; not stored
+
+    def after(self, source: Source, batch_id: int | None, stream: str) -> "OnlineState":
+        """Return the state that has learned the rows: this very one, if they are a retry."""
+        number = None if batch_id is None else whole_number("batch_id", batch_id, 0)
+        known = self.ledgers.get(stream, ledger.StreamLedger())
+        is_retry = number is not None and known.has_learned(stream, number)
+        lesson = Lesson(self.learner.copy(), is_batch=number is not None, is_replay=is_retry)
+        lesson, encoding = source.teach(lesson, self.encoding)
+        if number is not None and is_retry:
+            known.require_same_rows(stream, number, lesson.fingerprint)
+            return self
+        noted = {} if number is None else {stream: known.with_batch(number, lesson.fingerprint)}
+        return OnlineState(lesson.learner, self.ledgers | noted, encoding, self.version)
+
+    def to_record(self) -> dict[str, Any]:
+        return {
+            "learner": self.learner.to_record(),
+            "ledger": ledger.to_record(self.ledgers),
+            "encoding": self.encoding and dataclasses.asdict(self.encoding),
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "OnlineState":
+        try:
+            encoding = record["encoding"] and Encoding(**record["encoding"])
+            return cls(Learner.from_record(record["learner"]), ledger.from_record(record["ledger"]), encoding)
+        except (KeyError, TypeError, AttributeError) as error:
+            raise FormatError(f"The stored learner has other fields than this release's: {error}.") from None

@@ -1,0 +1,122 @@
+"""Building sketches of a DataFrame: of all its rows, or of each group."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import DataFrame
+
+from rds_spark import engine
+from rds_spark.core.sketches.bloom import BloomLayout, OverfullError
+from rds_spark.engine import KeyColumns, listed
+from rds_spark.errors import ParameterError
+from rds_spark.sketches.aggregators import Aggregator
+from rds_spark.sketches.binding import Binding
+from rds_spark.sketches.native import native_count_mins
+from rds_spark.sketches.specs import KeySpec, Spec, UnsizedBloomSpec, bloom, minhash
+
+_SIZING_K = 2**14  # a filter that is sized from the data gets about 4% to spare
+_SIZING_CONFIDENCE = 1 - 1e-6
+_LEAST_CAPACITY = 1000
+
+
+def sketch(df: DataFrame, /, *specs: Spec, scratch: engine.Scratch = None) -> Any:
+    """Return the sketch of all rows, in one pass. Several specs share the pass, and give a tuple.
+
+    The bytes of a Bloom filter, Count-Min or MinHash depend on neither partitioning nor row order. A filter
+    without a capacity takes two passes, and `scratch` is a folder to hold the keys between them.
+
+    >>> visits = spark.createDataFrame([("ada", "/"), ("bo", "/"), ("ada", "/buy")], ["user", "url"])
+    >>> "bo" in rds.sketch(visits, rds.bloom("user"))
+    True
+    >>> users, pages = rds.sketch(visits, rds.minhash("user"), rds.count_min("url"))
+    >>> users.distinct_count().value, pages.estimate(["/"]).tolist()
+    (2.0, [2])
+    """
+    if not specs:
+        raise ParameterError("Say what to build, as in rds.sketch(df, rds.minhash('user')).")
+    binding = Binding(df, whole_table=True)
+    unsized = [at for at, spec in enumerate(specs) if isinstance(spec, UnsizedBloomSpec)]
+    aggregators = [
+        binding.bind(minhash(spec.columns, _SIZING_K) if at in unsized else spec)
+        for at, spec in enumerate(specs)
+    ]
+    with engine.holding_in(scratch), engine.Rows(df, binding.inputs, repeat=bool(unsized)) as rows:
+        results: list[Any] | None = (
+            native_count_mins(df, specs) if rows.explanation.source == "bridge" else None
+        )
+        if results:
+            rows.count_pass()
+        else:
+            states = _fold(rows, aggregators)
+            results = [_result(df, *each) for each in zip(specs, aggregators, states, strict=True)]
+        if unsized:
+            filters = [binding.bind(_sized(specs[at], results[at])) for at in unsized]
+            for at, state in zip(unsized, _fold(rows, filters), strict=True):
+                results[at] = state
+                state._finish()
+    return results[0] if len(specs) == 1 else tuple(results)
+
+
+def aggregate(df: DataFrame, /, by: KeyColumns | None = None, **specs: Spec) -> DataFrame:
+    """Return a row for each group: the `by` columns, then a column for each spec, named by its keyword.
+
+    Sketches come as binary columns, ready to store, to roll up with `rds.merged`, and to read with
+    `rds_spark.functions`. The result is lazy. Null is a group like any other.
+
+    >>> visits = spark.createDataFrame([(1, "ada"), (1, "bo"), (2, "ada")], "day int, user string")
+    >>> daily = rds.aggregate(visits, by=["day"], users=rds.minhash("user"), visits=rds.count())
+    >>> daily.dtypes
+    [('day', 'int'), ('users', 'binary'), ('visits', 'bigint')]
+    >>> rds.sketch(daily, rds.merged("users")).distinct_count().value
+    2.0
+    """
+    if not specs:
+        raise ParameterError(
+            "Say what to build, as in rds.aggregate(df, by='day', users=rds.minhash('user'))."
+        )
+    binding = Binding(df, whole_table=False)
+    aggregators = {name: binding.bind(spec) for name, spec in specs.items()}
+    is_ungrouped = by is None or (isinstance(by, list | tuple) and not by)
+    return engine.fold_by(df, () if is_ungrouped else listed(by), binding.inputs, aggregators)  # type: ignore[arg-type]
+
+
+class _States:
+    """The summary of a whole-table fold: a state for each aggregator."""
+
+    def __init__(self, aggregators: Sequence[Aggregator]) -> None:
+        self.aggregators = aggregators
+        self.states = [aggregator.start() for aggregator in aggregators]
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        for at, aggregator in enumerate(self.aggregators):
+            self.states[at] = aggregator.update(
+                self.states[at], [batch.column(name) for name in aggregator.reads]
+            )
+
+    def merge(self, other: "_States") -> "_States":
+        for at, aggregator in enumerate(self.aggregators):
+            self.states[at] = aggregator.merge(self.states[at], other.states[at])
+        return self
+
+
+def _fold(rows: engine.Rows, aggregators: Sequence[Aggregator]) -> list[Any]:
+    return rows.fold(lambda _: _States(aggregators), size=sum(each.max_bytes for each in aggregators)).states
+
+
+def _result(df: DataFrame, spec: Spec, aggregator: Aggregator, state: Any) -> Any:
+    try:
+        return aggregator.result(state)
+    except OverfullError:
+        if not isinstance(spec, KeySpec):
+            raise
+    # A saturated filter cannot tell how many keys it was given, so count them.
+    assert isinstance(spec.layout, BloomLayout)
+    raise spec.layout.overfull(sketch(df, minhash(spec.columns, _SIZING_K)).distinct_count().value)
+
+
+def _sized(spec: Spec, keys: Any) -> Spec:
+    assert isinstance(spec, UnsizedBloomSpec)
+    capacity = math.ceil(keys.distinct_count(confidence=_SIZING_CONFIDENCE).upper)
+    return bloom(spec.columns, max(capacity, _LEAST_CAPACITY), spec.fpp, seed=spec.seed)

@@ -1,0 +1,227 @@
+"""The table of sketches: what it says of itself, and commits that succeed only on the state they read.
+
+Its definition is in a column's metadata, which lasts. Its position is the note of each commit, and so is
+atomic with the sketches.
+"""
+
+import itertools
+import json
+import uuid
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from rds_spark import engine
+from rds_spark.engine import Commit, CommitConflict, DeltaTable
+from rds_spark.errors import FormatError, ParameterError, StorageError
+from rds_spark.sketches.aggregators import HEADER_KEY
+from rds_spark.sketches.incremental.covering import NOTHING, covering
+from rds_spark.sketches.incremental.definition import GROUP, Definition, session_zone
+from rds_spark.sketches.incremental.effects import Effect, effect_of
+
+Position: TypeAlias = Mapping[str, Any]
+
+KEY, FORMAT = "rds_spark.sketch_table", 1
+
+
+class TypesChanged(Exception):
+    """The new sketches do not merge with the stored ones."""
+
+
+class SketchTable:
+    """One version of the table. `query` is the id of the stream that feeds it, if one does."""
+
+    def __init__(self, delta: DeltaTable, definition: Definition, query: str | None = None) -> None:
+        self._delta, self._definition, self.query = delta, definition, query
+        self._detail = delta.detail()
+        self.position: Position | None = None
+        self.stored: dict[str, Any] | None = None
+        self.last_change: Commit | None = None
+        self._intrusion: Commit | None = None
+        if self._detail is None:
+            _require_vacant(delta)
+            return
+        history = delta.history()
+        newest = next(history)
+        self.rows = delta.read(newest.version)
+        self.stored = _stored_definition(self.rows, delta)
+        changes = (it for it in itertools.chain([newest], history) if effect_of(it) is not Effect.NONE)
+        self.last_change = next(changes, None)
+        self._turn = (self.last_change or newest).version + 1
+        if self.stored and self.last_change:
+            self.position, self._intrusion = _trace(self.last_change, changes, delta)
+
+    def __str__(self) -> str:
+        return str(self._delta)
+
+    @property
+    def id(self) -> str | None:
+        return None if self._detail is None else self._detail["id"]
+
+    @property
+    def is_new(self) -> bool:
+        """An empty table that was made beforehand, for its properties or partitions, counts as new."""
+        return self._detail is None or (self.stored is None and self._detail["numFiles"] == 0)
+
+    def require_ours(self, start_again: str) -> None:
+        """Refuse a table that others wrote to, or that was built differently."""
+        if self.stored is None:
+            raise StorageError(
+                f"{self} exists, and is no incremental table. Choose another, or {start_again}."
+            )
+        given = self._definition.described()
+        zone = self.stored["time_zone"] and session_zone(self.rows)
+        for name, before, now in _differences(self.stored, {**given, "time_zone": zone}):
+            raise ParameterError(
+                f"{self} was built with {name} = {before!r}, not {now!r}. Keep to that, or {start_again}."
+            )
+        if self._intrusion and self._intrusion.version > 0:  # a clone begins with rows, and no notes
+            raise StorageError(
+                f"Something else wrote to {self} ({self._intrusion}). RESTORE it to the version before, or "
+                f"{start_again}."
+            )
+
+    def fits(self, sketches: DataFrame) -> bool:
+        groups_of = self._definition.groups_of
+        return _types(self.rows) == _types(sketches) and groups_of(self.rows) == groups_of(sketches)
+
+    def replace(self, sketches: DataFrame, position: Position, time_zone: str | None) -> None:
+        """Commit `sketches` as the whole table."""
+        stored = {
+            "format": FORMAT,
+            **self._definition.described(),
+            "time_zone": time_zone,
+            "query": self.query,
+        }
+        last = sketches.schema[-1]
+        noted = F.col(engine.quoted(last.name)).alias(
+            last.name, metadata={**last.metadata, KEY: json.dumps(stored)}
+        )
+        rows = sketches.select(*map(engine.quoted, sketches.columns[:-1]), noted)
+        if self._detail is None:  # Delta drops the note of a plain CREATE TABLE
+            self._commit(rows, position, "error" if self._delta.is_path else "overwrite")
+        elif stored == self.stored and self.fits(sketches):
+            self._commit(rows, position, "overwrite")
+        else:
+            partitions = [name for name in self._detail["partitionColumns"] if name in rows.columns]
+            self._commit(rows, position, "overwrite", partitions=partitions, overwriteSchema="true")
+
+    def add(self, sketches: DataFrame, position: Position, replacing: DataFrame | None = None) -> None:
+        """Merge `sketches` into the table, from which the groups in `replacing` are dropped first."""
+        if not self.fits(sketches):
+            raise TypesChanged
+        definition = self._definition
+        position = {**position, "after": self.position and self.position["run"]}
+        with engine.materialize(sketches, eager=False) as new:
+            touched = new.select(*map(engine.quoted, definition.groups_of(new)))
+            old = self.rows
+            if replacing is not None:
+                touched = touched.union(replacing.select(f"{GROUP}.*")) if definition.by else touched
+                old = definition.keyed(old).join(replacing, GROUP, "left_anti").drop(GROUP)
+            condition = covering(touched)
+            if condition == NOTHING:
+                self._commit(self.rows.limit(0), position, "append")
+                return
+            merged = definition.merge((old if condition is None else old.where(condition)).unionByName(new))
+            self._commit(merged, position, "overwrite", **({"replaceWhere": condition} if condition else {}))
+
+    def _commit(self, rows: DataFrame, position: Position, mode: str, **options: Any) -> None:
+        """The transaction follows from the state that was read, so only one commit can build on that."""
+        run = uuid.uuid4().hex
+        if self.query:
+            application, turn = f"{KEY}:{self.query}", position["batch"]
+        else:
+            application, turn = (KEY, 0) if self._detail is None else (f"{KEY}:{self.id}", self._turn)
+        note = json.dumps({KEY: FORMAT, "run": run, "after": None, **position})
+        own, earlier = self._delta.commit_once(
+            rows, mode, transaction=(application, turn), note=note, **options
+        )
+        changes = (it for it in earlier if effect_of(it) is not Effect.NONE)
+        if intrusion := _trace(own, changes, self._delta)[1]:
+            raise StorageError(
+                f"Something else wrote to {self} meanwhile ({intrusion}). RESTORE it to the version before."
+            )
+
+
+def _trace(
+    commit: Commit, earlier: Iterator[Commit], table: DeltaTable
+) -> tuple[Position | None, Commit | None]:
+    """Return the position after `commit`, or the commit that spoils it, or neither if the log has forgotten.
+
+    `earlier` are the commits before it that changed rows, newest first.
+    """
+    origin, position = _origin(commit, earlier, table)
+    if position is None:
+        return None, origin
+    if position["after"] and (previous := next(earlier, None)):
+        origin, before = _origin(previous, earlier, table)
+        if origin and (before is None or before["run"] != position["after"]):
+            return None, previous
+    return position, None
+
+
+def _origin(
+    commit: Commit, earlier: Iterator[Commit], table: DeltaTable
+) -> tuple[Commit | None, Position | None]:
+    """Follow RESTOREs to the commit that wrote the rows, and return it with its position."""
+    while commit.operation == "RESTORE" and (version := commit.parameters.get("version") or "").isdigit():
+        restored = next((it for it in earlier if it.version <= int(version)), None)
+        if restored is None:
+            return None, None
+        commit = restored
+    is_ours = (commit.note or "").startswith(f'{{"{KEY}":')
+    return commit, _parsed(commit.note or "", KEY, table) if is_ours else None
+
+
+def _stored_definition(rows: DataFrame, table: DeltaTable) -> dict[str, Any] | None:
+    texts = [field.metadata[KEY] for field in rows.schema if KEY in field.metadata]
+    return _parsed(texts[0], "format", table) if texts else None
+
+
+def _parsed(text: str, version_key: str, table: DeltaTable) -> dict[str, Any]:
+    try:
+        record = json.loads(text)
+        version = record[version_key]
+    except (ValueError, KeyError, TypeError):
+        raise FormatError(f"What {table} stores of itself is damaged: {text[:80]!r}.") from None
+    if version != FORMAT:
+        raise FormatError(
+            f"{table} has format {version}, and this release reads {FORMAT}. Upgrade rds_spark."
+        )
+    return record
+
+
+def _differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[tuple[str, Any, Any]]:
+    for name in ("by", "where", "time_zone"):
+        if stored[name] != given[name]:
+            yield name.replace("time_zone", "spark.sql.session.timeZone"), stored[name], given[name]
+    if sorted(stored["sketches"]) != sorted(given["sketches"]):
+        yield "sketches", list(stored["sketches"]), list(given["sketches"])
+    for name, before in stored["sketches"].items():
+        for option in {**before, **(now := given["sketches"][name])}:
+            if before.get(option) != now.get(option):
+                yield f"{name}.{option}", before.get(option), now.get(option)
+
+
+def _types(sketches: DataFrame) -> dict[str, tuple[str, str | None]]:
+    """A sketch's header holds the type of its keys."""
+    return {it.name: (it.dataType.simpleString(), it.metadata.get(HEADER_KEY)) for it in sketches.schema}
+
+
+def _require_vacant(delta: DeltaTable) -> None:
+    """A first run that is killed before it tells the catalog leaves a table, which the next adopts."""
+    if delta.is_occupied():
+        if delta.detail() is not None:
+            raise CommitConflict
+        raise StorageError(f"{delta} holds something other than a Delta table. Choose another place.")
+    folder = None if delta.is_path else delta.default_folder()
+    if folder is None:
+        return
+    if folder.detail() is None:
+        is_foreign = folder.is_occupied()
+    else:
+        is_foreign = _stored_definition(folder.read(next(folder.history()).version), folder) is None
+    if is_foreign:
+        raise StorageError(f"{delta} would replace the files in {folder}. Choose another name.")
