@@ -8,8 +8,8 @@ from rds_spark import engine
 from rds_spark.core.embeddings.words import Texts
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.embeddings.factorizing import MAX_K, ROWS, factorize, sparse_vectors
-from rds_spark.embeddings.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.engine import Batches
+from rds_spark.features.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.models.topics import TopicModel
 
 

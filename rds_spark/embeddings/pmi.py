@@ -19,10 +19,10 @@ from rds_spark.core.parameters import fraction, positive, random_seed, whole_num
 from rds_spark.core.randomness import Purpose, stream
 from rds_spark.core.similarity.routing import buffered
 from rds_spark.embeddings.factorizing import MAX_K, ROWS, factorize, sparse_vectors
-from rds_spark.embeddings.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.engine import Batches
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.features.columns import DOUBLES
+from rds_spark.features.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.graph.edges import read_graph, require_free
 from rds_spark.graph.matrix import Matrix, cut_for
 from rds_spark.graph.report import GraphReport, reported

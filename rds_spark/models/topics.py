@@ -49,8 +49,8 @@ class TopicModel(Stored):
     ) -> "DataFrame":
         """Return `df` with the embedding of each text in `col`: null if it has no word of the vocabulary."""
         from rds_spark import engine
-        from rds_spark.embeddings.texts import text_input
         from rds_spark.features.columns import DOUBLES
+        from rds_spark.features.texts import text_input
 
         inputs = text_input(df, self.column if col is None else col)  # type: ignore[arg-type]
         shared = engine.share(df.sparkSession, self._parts)
