@@ -10,6 +10,7 @@ from rds_spark.core.arrays import Floats
 from rds_spark.core.envelope import Kind
 from rds_spark.core.optim.losses import Loss
 from rds_spark.models.base import LinearModel
+from rds_spark.models.plot import plot_convergence
 from rds_spark.models.scoring import Scorer
 
 if TYPE_CHECKING:
@@ -74,9 +75,8 @@ class SgdFit(LinearModel):
 
     def plot(self, axes: Any = None) -> Any:
         """Draw the convergence on Matplotlib axes, by default new ones, and return the figure."""
-        from rds_spark.models.plot import plot_convergence
-
-        return plot_convergence(self, axes)
+        title = f"{self.loss} loss: {self.status}, objective {self.objective:.6g}"
+        return plot_convergence(self.history, self.options["tol"], title, axes)
 
     def __repr__(self) -> str:
         return (
