@@ -60,7 +60,7 @@ _LONGEST_DATE = len("31 Jan 2024")
 _ROUNDED = r"^[-+]?(\d{16}|[0.,]*+(\d[.,]?){17}0*[1-9])|:\d\d\.\d{6}0*[1-9]"
 
 
-class Cells(NamedTuple):
+class KindStats(NamedTuple):
     """The cells of one kind in one column."""
 
     rows: int
@@ -71,7 +71,7 @@ class Cells(NamedTuple):
     rounded: str | None
 
 
-Census = dict[str, Cells]
+ColumnProfile = dict[str, KindStats]
 
 
 def with_types(
@@ -92,19 +92,19 @@ def with_types(
     raw = {title: f"c{at}" for at, title in enumerate(df.columns)}
     cells = df.toDF(*raw.values())
     clean = {it: f"nullif(btrim({raw[it]}, ' \t'), '')" if separator else raw[it] for it in titles}
-    found = _take_census(cells, {it: clean[it] for it in titles if it in wanted - as_text})
+    found = _profile_columns(cells, {it: clean[it] for it in titles if it in wanted - as_text})
     if separator not in ("", ",") and any("thousands" in kind for it in found.values() for kind in it):
-        found = _take_census(cells, clean)  # any column may show the decimal mark
+        found = _profile_columns(cells, clean)  # any column may show the decimal mark
     mark = options.get("decimal") or _decimal_mark(found.values(), separator or ",")
 
     columns, twins = dict(raw), {}
     for title in filter(wanted.__contains__, titles):
-        used, census = roles.get(title, set()), found.get(title, {})
+        used, profile = roles.get(title, set()), found.get(title, {})
         if separator:
-            census.pop("missing", None)
-        if title in unpadded and "padded" in census:
-            census["whole"] = census.pop("padded")
-        column = _Column(cells, title, clean[title], census, mark, options.get("dates"))
+            profile.pop("missing", None)
+        if title in unpadded and "padded" in profile:
+            profile["whole"] = profile.pop("padded")
+        column = _Column(cells, title, clean[title], profile, mark, options.get("dates"))
         if title in as_text or "text" in used:
             columns[title] = clean[title] if used else raw[title]
         elif title in numbers:  # one that is only written keeps its digits, as text
@@ -128,33 +128,33 @@ class _Column(NamedTuple):
     cells: DataFrame
     title: str
     sql: str
-    census: Census
+    profile: ColumnProfile
     mark: str
     order: str | None
 
     def kinds_of(self, data_type: str) -> set[str]:
         """Where the file's decimal mark is in doubt, each column must show its own."""
         if data_type == "double":
-            if self.mark == "," or (not self.mark and "comma" in self.census):
+            if self.mark == "," or (not self.mark and "comma" in self.profile):
                 return _WITH_COMMA
-            return _WITH_POINT if self.mark or "point" in self.census else {"whole", "scientific"}
-        dates = {"date", data_type} if {"date", "timestamp"} & set(self.census) else _LOCAL_DATES
+            return _WITH_POINT if self.mark or "point" in self.profile else {"whole", "scientific"}
+        dates = {"date", data_type} if {"date", "timestamp"} & set(self.profile) else _LOCAL_DATES
         return {"bigint": {"whole"}, "boolean": {"boolean"}}.get(data_type, dates)
 
     def type_for(self, used: set[Role]) -> str:
         """Return the type that holds every cell, or refuse text where it would give a wrong result."""
-        census, kinds = self.census, set(self.census)
+        profile, kinds = self.profile, set(self.profile)
         for data_type in ("bigint", "double", "boolean", "date", "timestamp"):
             if kinds and kinds <= self.kinds_of(data_type):
-                has_clock = any(it.longest > _LONGEST_DATE for it in census.values())
+                has_clock = any(it.longest > _LONGEST_DATE for it in profile.values())
                 return "timestamp" if data_type == "date" and has_clock else data_type
         if not kinds or not used & {"feature", "compared"}:
             return "string"
-        lengths = {length for it in census.values() for length in (it.shortest, it.longest)}
+        lengths = {length for it in profile.values() for length in (it.shortest, it.longest)}
         is_code = "feature" not in used and len(lengths) == 1  # as zip codes do, these sort well as text
         dates = _LOCAL_DATES | {"date", "timestamp", "other date"} if "compared" in used else set()
         for data_type, alike in (("double", _NUMBER_LIKE), ("timestamp", dates)):
-            shares = [(2 * (kind in alike) - 1, it) for kind, it in census.items()]
+            shares = [(2 * (kind in alike) - 1, it) for kind, it in profile.items()]
             is_most = max(sum(s * it.rows for s, it in shares), sum(s * it.distinct for s, it in shares)) >= 0
             if is_most and not (is_code and kinds <= _NUMBER_LIKE):
                 self.require_kinds(data_type)
@@ -168,9 +168,9 @@ class _Column(NamedTuple):
         text = self.sql
         if data_type == "double":
             return f"try_cast(nullif(lower(replace({text}, ',', '.')), 'nan') AS double)"
-        if data_type in ("bigint", "boolean") or not self.census:
+        if data_type in ("bigint", "boolean") or not self.profile:
             return f"try_cast({text} AS {data_type})"
-        if set(self.census) <= _LOCAL_DATES:
+        if set(self.profile) <= _LOCAL_DATES:
             slashed = f"regexp_replace({text}, '^([^-./ ]+).([^-./ ]+).', '$1/$2/')"
             time = f"try_to_timestamp({slashed}, '{self.date_pattern()}[ h:mm[:ss] a][ H:mm[:ss]]')"
         else:  # Spark knows no zone after a time without seconds
@@ -181,17 +181,17 @@ class _Column(NamedTuple):
         return sql
 
     def date_pattern(self) -> str:
-        shown = {it for it in self.census if it in _DATE_PATTERNS} or {self.order or ""}
+        shown = {it for it in self.profile if it in _DATE_PATTERNS} or {self.order or ""}
         if len(shown) > 1 or shown == {""}:
             raise self.error(
-                f"dates such as {self.census[min(self.census)].example!r}, whose order of day and month is "
+                f"dates such as {self.profile[min(self.profile)].example!r}, whose order of day and month is "
                 "in doubt",
                 "Write them in one form" if len(shown) > 1 else "Pass --read dates=day_first or month_first",
             )
         return _DATE_PATTERNS[shown.pop()]
 
     def require_kinds(self, data_type: str) -> None:
-        strays = [it for kind, it in self.census.items() if kind not in self.kinds_of(data_type)]
+        strays = [it for kind, it in self.profile.items() if kind not in self.kinds_of(data_type)]
         if not strays:
             return
         stray, way_out = min(strays).example, "Fix the cells"
@@ -206,13 +206,13 @@ class _Column(NamedTuple):
 
     def rounded(self, data_type: str, used: set[Role]) -> str | None:
         """Return a cell whose last digits would be lost and would matter: any of a key, or an integer's."""
-        cells = [it.rounded for it in self.census.values() if it.rounded and data_type != "bigint"]
+        cells = [it.rounded for it in self.profile.values() if it.rounded and data_type != "bigint"]
         matter = "" if "key" in used or not used else r"[-+]?\d{16}" if "compared" in used else "(?!)"
         return next((it for it in cells if re.match(matter, it)), None)
 
     def require_exact(self, data_type: str, used: set[Role]) -> None:
         if cell := self.rounded(data_type, used):
-            others = [it.example for kind, it in self.census.items() if kind != "whole"]
+            others = [it.example for kind, it in self.profile.items() if kind != "whole"]
             beside = f" beside {others[0]!r}" if others and others[0] != cell else ""
             raise self.error(
                 f"{cell!r}{beside}, and a {data_type} cannot hold all its digits", "Fix the cells"
@@ -225,10 +225,10 @@ class _Column(NamedTuple):
         )
 
 
-def _take_census(cells: DataFrame, columns: Mapping[str, str]) -> dict[str, Census]:
+def _profile_columns(cells: DataFrame, columns: Mapping[str, str]) -> dict[str, ColumnProfile]:
     """Count the kinds of cell in each column, in one pass whose plan does not grow with the width."""
     titles, cell, kind = list(columns), F.col("col"), F.when(F.lit(False), "")
-    found: dict[str, Census] = {title: {} for title in titles}
+    found: dict[str, ColumnProfile] = {title: {} for title in titles}
     if not titles:
         return found
     for name, pattern in _KINDS.items():
@@ -242,13 +242,13 @@ def _take_census(cells: DataFrame, columns: Mapping[str, str]) -> dict[str, Cens
         .agg(*facts, F.max(F.when((length > 15) & cell.rlike(_ROUNDED), start)))
     )
     for position, name, *values in groups.collect():
-        found[titles[position]][name] = Cells(*values)
+        found[titles[position]][name] = KindStats(*values)
     return found
 
 
-def _decimal_mark(columns: Iterable[Census], separator: str) -> str:
+def _decimal_mark(columns: Iterable[ColumnProfile], separator: str) -> str:
     """Return the file's decimal mark, or "" if 1.234 might as well have a thousands separator."""
-    numeric = [kinds for census in columns if (kinds := set(census) - {"missing"}) <= _NUMBER_LIKE]
+    numeric = [kinds for profile in columns if (kinds := set(profile) - {"missing"}) <= _NUMBER_LIKE]
     has_comma, has_point = (any(mark in kinds for kinds in numeric) for mark in ("comma", "point"))
     if separator == "," or (not has_comma and (has_point or separator != ";")):
         return "."

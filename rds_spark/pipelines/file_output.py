@@ -10,7 +10,7 @@ from rds_spark.engine import quoted
 from rds_spark.errors import ParameterError
 from rds_spark.pipelines.cell_types import WRITTEN
 from rds_spark.pipelines.csv_input import FORMULA
-from rds_spark.pipelines.locations import Location
+from rds_spark.pipelines.datasets import Dataset
 from rds_spark.pipelines.reading import read
 
 _MICROSECONDS = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"  # Spark's default ends at milliseconds
@@ -30,7 +30,7 @@ def as_written(df: DataFrame) -> DataFrame:
     )
 
 
-def count_rows(spark: SparkSession, target: Location) -> int:
+def count_rows(spark: SparkSession, target: Dataset) -> int:
     if target.format == "csv":
         return spark.read.csv(target.pattern, header=True, multiLine=True, escape='"').count()
     if target.format == "json":
@@ -38,7 +38,7 @@ def count_rows(spark: SparkSession, target: Location) -> int:
     return read(spark, target, {}).count()
 
 
-def file_writer(df: DataFrame, target: Location, is_one_file: bool, formula_guard: bool) -> DataFrameWriter:
+def file_writer(df: DataFrame, target: Dataset, is_one_file: bool, formula_guard: bool) -> DataFrameWriter:
     if target.format in ("csv", "json"):
         for field in df.schema:
             if isinstance(field.dataType, BinaryType):

@@ -10,8 +10,8 @@ from rds_spark.core.parameters import one_of
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.pipelines.cell_types import with_types
 from rds_spark.pipelines.csv_input import LISTING, charset, read_cells
+from rds_spark.pipelines.datasets import Dataset
 from rds_spark.pipelines.json_input import read_json
-from rds_spark.pipelines.locations import Location
 from rds_spark.pipelines.uses import Uses
 
 _FILES = " ".join(
@@ -67,7 +67,7 @@ def check_options(format: str, options: Mapping[str, Any]) -> None:
 
 
 def read(
-    spark: SparkSession, source: Location, options: Mapping[str, Any], uses: Uses | None = None
+    spark: SparkSession, source: Dataset, options: Mapping[str, Any], uses: Uses | None = None
 ) -> DataFrame:
     """Return the rows at `source`. In CSV and JSON, only the columns that `uses` names get a type."""
     if source.format == "table":
@@ -84,7 +84,7 @@ def read(
     return spark.read.options(**options).format(source.format).load(source.pattern)
 
 
-def _require_all_files(spark: SparkSession, source: Location, options: Mapping[str, Any]) -> None:
+def _require_all_files(spark: SparkSession, source: Dataset, options: Mapping[str, Any]) -> None:
     """Spark passes over a subfolder unless it is named KEY=VALUE, and over the files beside such folders."""
 
     def listed(**more: Any) -> set[str]:

@@ -14,12 +14,12 @@ from rds_spark import engine, io
 from rds_spark.core import storage
 from rds_spark.errors import DataError, FormatError, ParameterError, StorageError
 from rds_spark.pipelines import reading, writing
-from rds_spark.pipelines.locations import (
+from rds_spark.pipelines.datasets import (
+    Dataset,
     InputFormat,
-    Location,
     OutputFormat,
-    input_location,
-    output_location,
+    input_dataset,
+    output_dataset,
 )
 from rds_spark.pipelines.session import job_session, paths_are_local
 from rds_spark.pipelines.uses import Items, Uses
@@ -101,16 +101,16 @@ class Run:
         return spark
 
     @functools.cached_property
-    def source(self) -> Location:
-        return self._locate(self.input, input_location, self.format)
+    def source(self) -> Dataset:
+        return self._locate(self.input, input_dataset, self.format)
 
     @functools.cached_property
-    def other_source(self) -> Location | None:
-        return None if self.other is None else self._locate(self.other, input_location, self.other_format)
+    def other_source(self) -> Dataset | None:
+        return None if self.other is None else self._locate(self.other, input_dataset, self.other_format)
 
     @functools.cached_property
-    def target(self) -> Location | None:
-        return None if self.output is None else self._locate(self.output, output_location, self.output_format)
+    def target(self) -> Dataset | None:
+        return None if self.output is None else self._locate(self.output, output_dataset, self.output_format)
 
     def check(self, *, updates: bool = False) -> None:
         """Refuse what is wrong with the inputs and the output: before Spark starts, where that can be.
@@ -171,7 +171,7 @@ class Run:
     def use_index(self, name: str) -> str:
         """Make room for a Delta table that the job keeps beside its output, and return its full name."""
         self._index = name
-        index = self._locate(name, output_location, "delta")
+        index = self._locate(name, output_dataset, "delta")
         self._require_apart(index, "index")
         return str(index)
 
@@ -189,7 +189,7 @@ class Run:
             folder = next(it for it in Path(place.local_path).parents if it.exists())
             if not folder.is_dir() or not os.access(folder, os.W_OK):
                 raise StorageError(f"Cannot save {path}, since {folder} is not a folder that can be written.")
-        self._require_apart(Location.at(place, "model"), "model")
+        self._require_apart(Dataset.at(place, "model"), "model")
 
     def load(self, path: str) -> Any:
         """Return the model that is saved at `path`."""
@@ -200,15 +200,15 @@ class Run:
             stored.save(path, overwrite=self.overwrite)
 
     @property
-    def _places(self) -> list[Location]:
+    def _places(self) -> list[Dataset]:
         return [it for it in (self.source, self.other_source, self.target) if it]
 
-    def _require_apart(self, location: Location, role: str) -> None:
+    def _require_apart(self, location: Dataset, role: str) -> None:
         for place in self._places:
             if place.overlaps(location):
                 raise StorageError(f"The {role} {location} overlaps {place}. Give it a place of its own.")
 
-    def _output_types(self, source: Location) -> dict[str, str] | None:
+    def _output_types(self, source: Dataset) -> dict[str, str] | None:
         """Return the types in which the output takes the cells of a text file."""
         if self.target is None or source.format not in ("csv", "json"):
             return None
@@ -217,7 +217,7 @@ class Run:
         kept = self.kept_rows()
         return {} if kept is None else dict(kept.dtypes)
 
-    def _read(self, source: Location, options: dict[str, Any], where: str | None, uses: Uses) -> DataFrame:
+    def _read(self, source: Dataset, options: dict[str, Any], where: str | None, uses: Uses) -> DataFrame:
         uses = replace(uses, compared=[*uses.compared, where])
         df, target = reading.read(self.spark, source, options, uses), self.target
         may_be_alias = target and "table" in (source.format, target.format) and self._mode != writing.Mode()
@@ -231,10 +231,10 @@ class Run:
             )
         return df
 
-    def _locate(self, name: str, locate: Callable[..., Location], format: str | None) -> Location:
+    def _locate(self, name: str, locate: Callable[..., Dataset], format: str | None) -> Dataset:
         """Return what `name` stands for: a path in its one spelling, with what can look at it."""
         if name.startswith(io.TABLE_PREFIX):
-            return Location(name.removeprefix(io.TABLE_PREFIX), "table")
+            return Dataset(name.removeprefix(io.TABLE_PREFIX), "table")
         return locate(self._resolve(name), format)
 
     def _resolve(self, path: str, *, by_spark: bool = True) -> io.Location:

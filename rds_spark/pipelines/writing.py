@@ -8,8 +8,8 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.errors import ParameterError, StorageError
+from rds_spark.pipelines.datasets import Dataset, holds_data, stored_format
 from rds_spark.pipelines.file_output import as_written, count_rows, file_writer
-from rds_spark.pipelines.locations import Location, holds_data, stored_format
 from rds_spark.pipelines.reading import read
 
 
@@ -30,7 +30,7 @@ class Mode:
         return self.append or self.replace_where is not None
 
 
-def check_path(target: Location, mode: Mode) -> None:
+def check_path(target: Dataset, mode: Mode) -> None:
     """Refuse now a write that would be refused after all the work."""
     if mode.keeps_rows and not target.is_transactional:
         raise ParameterError(
@@ -52,7 +52,7 @@ def check_path(target: Location, mode: Mode) -> None:
         _require_permission(target, mode)
 
 
-def check_with_spark(spark: SparkSession, target: Location, mode: Mode) -> None:
+def check_with_spark(spark: SparkSession, target: Dataset, mode: Mode) -> None:
     """Finish `check_path` for a table, and for a path that only Spark can see."""
     if target.format == "table":
         if spark.catalog.tableExists(target.name):
@@ -63,13 +63,13 @@ def check_with_spark(spark: SparkSession, target: Location, mode: Mode) -> None:
         raise StorageError(f"The output {target} holds files already. Choose another.")
 
 
-def shares_files(df: DataFrame, target: Location) -> bool:
+def shares_files(df: DataFrame, target: Dataset) -> bool:
     """Say whether `df` reads the output under another name: a view, a longer name, or a table's path."""
     old = old_rows(df.sparkSession, target)
     return old is not None and not set(old.inputFiles()).isdisjoint(df.inputFiles())
 
 
-def write(df: DataFrame, target: Location, mode: Mode, formula_guard: bool = True) -> int:
+def write(df: DataFrame, target: Dataset, mode: Mode, formula_guard: bool = True) -> int:
     """Write `df`, and return how many rows the output now has.
 
     Delta commits in one step; other formats are written aside and then moved into place.
@@ -84,13 +84,13 @@ def write(df: DataFrame, target: Location, mode: Mode, formula_guard: bool = Tru
     return count_rows(df.sparkSession, target)
 
 
-def _require_permission(target: Location, mode: Mode) -> None:
+def _require_permission(target: Dataset, mode: Mode) -> None:
     if not mode.overwrite and not mode.keeps_rows:
         others = ", --append or --replace-where" if target.is_transactional else ""
         raise StorageError(f"The output {target} exists. Choose another, or pass --overwrite{others}.")
 
 
-def _write_delta(df: DataFrame, target: Location, mode: Mode) -> None:
+def _write_delta(df: DataFrame, target: Dataset, mode: Mode) -> None:
     writer = df.write.format("delta")
     if any(re.search(r"[ ,;{}()\n\t=]", name) for name in df.columns):  # Parquet's names cannot hold these
         writer = writer.option("delta.columnMapping.mode", "name")
@@ -109,7 +109,7 @@ def _write_delta(df: DataFrame, target: Location, mode: Mode) -> None:
         writer.save(target.name)
 
 
-def old_rows(spark: SparkSession, target: Location) -> DataFrame | None:
+def old_rows(spark: SparkSession, target: Dataset) -> DataFrame | None:
     try:
         old = read(spark, target, {})
         return old if old.columns else None
@@ -124,7 +124,7 @@ def _holds_files(spark: SparkSession, path: str) -> bool:
         return False
 
 
-def _write_aside(df: DataFrame, target: Location, mode: Mode, formula_guard: bool) -> None:
+def _write_aside(df: DataFrame, target: Dataset, mode: Mode, formula_guard: bool) -> None:
     path = target.path
     draft, retired = (path.parent / f".{path.base_name}.{uuid.uuid4().hex}.{it}" for it in ("new", "old"))
     is_one_file = target.format in ("csv", "json") and path.local_path is not None

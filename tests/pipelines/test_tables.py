@@ -10,7 +10,7 @@ from pyspark.sql import functions as F
 
 import rds_spark as rds
 from rds_spark import io
-from rds_spark.pipelines.locations import Location, input_location, output_location
+from rds_spark.pipelines.datasets import Dataset, input_dataset, output_dataset
 from rds_spark.pipelines.run import Run
 from rds_spark.pipelines.writing import Mode, check_with_spark
 
@@ -58,7 +58,7 @@ def lay_out(root, *paths):
 )
 def test_the_format_is_read_off_the_path(tmp_path, files, path, expected):
     lay_out(tmp_path, *files)
-    assert input_location(io.Location.of(tmp_path / path), None).format == expected
+    assert input_dataset(io.Location.of(tmp_path / path), None).format == expected
 
 
 @pytest.mark.parametrize(
@@ -73,15 +73,15 @@ def test_the_format_is_read_off_the_path(tmp_path, files, path, expected):
 def test_an_input_that_would_be_misread_is_refused(tmp_path, path, given, cause):
     lay_out(tmp_path, "book.xlsx", "t/_delta_log/0.json", "t/day=1/part-0.parquet")
     with pytest.raises(rds.StorageError, match=cause):
-        input_location(io.Location.of(tmp_path / path), given)
+        input_dataset(io.Location.of(tmp_path / path), given)
 
 
 def test_a_new_output_without_extension_is_delta_and_an_old_one_keeps_its_format(tmp_path):
     lay_out(tmp_path, "old/part-0.parquet")
-    assert output_location(io.Location.of(tmp_path / "new"), None).format == "delta"
-    assert output_location(io.Location.of(tmp_path / "old"), None).format == "parquet"
+    assert output_dataset(io.Location.of(tmp_path / "new"), None).format == "delta"
+    assert output_dataset(io.Location.of(tmp_path / "old"), None).format == "parquet"
     with pytest.raises(rds.StorageError, match=r"Cannot write a \.xlsx"):
-        output_location(io.Location.of(tmp_path / "book.xlsx"), None)
+        output_dataset(io.Location.of(tmp_path / "book.xlsx"), None)
 
 
 @pytest.mark.parametrize(
@@ -136,18 +136,18 @@ def test_overwrite_spares_a_folder_of_other_files_and_the_input(copy, tmp_path, 
 
 def test_only_a_few_local_rows_count_as_small(tmp_path):
     lay_out(tmp_path, "t/day=1/part-0.parquet")
-    table = Location(str(tmp_path / "t"), "parquet", io.LocalFileSystem())
+    table = Dataset(str(tmp_path / "t"), "parquet", io.LocalFileSystem())
     assert table.is_small
     (tmp_path / "t/day=1/part-1.parquet").write_bytes(bytes(3 << 20))
     assert not table.is_small
-    assert not Location(str(tmp_path / "t/*"), "parquet", io.LocalFileSystem()).is_small
-    assert not Location("t", "table").is_small
+    assert not Dataset(str(tmp_path / "t/*"), "parquet", io.LocalFileSystem()).is_small
+    assert not Dataset("t", "table").is_small
 
 
 def test_no_output_goes_into_a_delta_tables_own_files(tmp_path):
     lay_out(tmp_path, "t/_delta_log/0.json", "t/day=1/part-0.parquet")
     with pytest.raises(rds.StorageError, match="part of the Delta table"):
-        output_location(io.Location.of(tmp_path / "t/day=1"), None)
+        output_dataset(io.Location.of(tmp_path / "t/day=1"), None)
 
 
 def test_the_input_is_not_replaced_under_another_name(spark, copy, tmp_path):
@@ -160,9 +160,9 @@ def test_the_input_is_not_replaced_under_another_name(spark, copy, tmp_path):
 
 def test_where_only_spark_sees_the_path_delta_is_not_laid_over_other_files(spark, copy, tmp_path):
     copy(tmp_path / "a[1]", output_format="parquet")
-    check_with_spark(spark, Location(str(tmp_path / "new"), "delta"), Mode())
+    check_with_spark(spark, Dataset(str(tmp_path / "new"), "delta"), Mode())
     with pytest.raises(rds.StorageError, match="holds files"):
-        check_with_spark(spark, Location(str(tmp_path / "a[1]"), "delta"), Mode(overwrite=True))
+        check_with_spark(spark, Dataset(str(tmp_path / "a[1]"), "delta"), Mode(overwrite=True))
 
 
 def test_csv_is_one_file_in_which_text_stays_text(copy, tmp_path):

@@ -32,7 +32,7 @@ _FORMAT_OF_EXTENSION = {
 
 
 @dataclass(frozen=True)
-class Location:
+class Dataset:
     """`name` is a path, or with the format "table" a name in the catalog.
 
     `files` is None where nothing can look at the path: under Spark Connect.
@@ -44,7 +44,7 @@ class Location:
     is_literal: bool = True
 
     @classmethod
-    def at(cls, path: io.Location, format: str, *, is_literal: bool = True) -> "Location":
+    def at(cls, path: io.Location, format: str, *, is_literal: bool = True) -> "Dataset":
         return cls(path.name, format, path.files, is_literal)
 
     @property
@@ -54,7 +54,7 @@ class Location:
     def __str__(self) -> str:
         return io.TABLE_PREFIX + self.name if self.format == "table" else self.name
 
-    def overlaps(self, other: "Location") -> bool:
+    def overlaps(self, other: "Dataset") -> bool:
         """Say whether the names show that both are one place, or one inside the other.
 
         This one may be a pattern.
@@ -89,16 +89,16 @@ class Location:
         return self.format in ("delta", "table")
 
 
-def input_location(path: io.Location, given: InputFormat | None) -> Location:
+def input_dataset(path: io.Location, given: InputFormat | None) -> Dataset:
     """Find the format of what `path` holds. A path that is not there may be a pattern."""
     if path.files is None:
-        return Location.at(path, given or format_by_extension(path.name) or "delta", is_literal=False)
+        return Dataset.at(path, given or format_by_extension(path.name) or "delta", is_literal=False)
     is_there = path.exists()
     if not is_there and not re.search(r"[*?\[{]", path.name):
         raise StorageError(f"The input {path} does not exist. For a catalog table, write table:NAME.")
     table = _delta_table_around(path)
     if table == path and given in (None, "delta"):
-        return Location.at(path, "delta")
+        return Dataset.at(path, "delta")
     if table is not None:
         raise StorageError(
             f"The files of the Delta table {table} hold deleted rows too. "
@@ -110,10 +110,10 @@ def input_location(path: io.Location, given: InputFormat | None) -> Location:
             f"Cannot tell the format of {path} from the names of its files. Pass --format with one of "
             "delta, parquet, orc, json, csv and libsvm."
         )
-    return Location.at(path, found, is_literal=is_there)
+    return Dataset.at(path, found, is_literal=is_there)
 
 
-def output_location(path: io.Location, given: OutputFormat | None) -> Location:
+def output_dataset(path: io.Location, given: OutputFormat | None) -> Dataset:
     """Choose the format to write: the one asked for, that of the old output, or else Delta."""
     if path.files and (table := _delta_table_around(path)) not in (None, path):
         raise StorageError(f"{path} is part of the Delta table {table}. Give the table, and --replace-where.")
@@ -125,7 +125,7 @@ def output_location(path: io.Location, given: OutputFormat | None) -> Location:
             f"Cannot write a {extension} file. End the output in .parquet, .orc, .jsonl or .csv, "
             "or leave the extension off for Delta."
         )
-    return Location.at(path, chosen or "delta")
+    return Dataset.at(path, chosen or "delta")
 
 
 def stored_format(path: io.Location) -> str | None:
