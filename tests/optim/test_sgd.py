@@ -154,7 +154,7 @@ def test_a_start_may_lack_a_category(spark):
     assert fit.coefficients == pytest.approx([1, 8])
 
 
-@pytest.mark.filterwarnings("ignore::rds_spark.models.sgd.ConvergenceWarning")
+@pytest.mark.filterwarnings("ignore::rds_spark.errors.ConvergenceWarning")
 @pytest.mark.parametrize(
     "options", [{}, {"method": "adagrad", "steps": 3000, "sampling": "lipschitz"}], ids=["auto", "adagrad"]
 )
