@@ -23,8 +23,10 @@ from rds_spark.models.base import affine
 def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any, output: str) -> DataFrame:
     """Return `df` with ``weights @ row + offsets``: a double, or for a matrix an array. Null if unusable."""
     row, vector, raw = (f"{name}_{uuid.uuid4().hex}" for name in ("row", "vector", "raw"))
+    require_encodable(df, encoding)
+    is_struct = isinstance(engine.column_types(df, encoding.columns)[0], T.StructType)  # MLlib needs the UDT.
     operator = None
-    if not encoding.levels and encoding.fill is None:
+    if not encoding.levels and encoding.fill is None and not is_struct:
         with contextlib.suppress(engine.Unavailable):
             operator = engine.affine_map(df.sparkSession, weights, offsets)
     if operator is None:
@@ -32,7 +34,6 @@ def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any
         data_type = DOUBLE if weights.ndim == 1 else DOUBLES
         return with_values(df, encoding, function, output, data_type, length=length)
 
-    require_encodable(df, encoding)
     engine.require_new(df, output)
     rows = df.withColumn(row, _row(df, encoding))
     vectors = rows.withColumn(vector, _vector(rows.schema[row], encoding))

@@ -25,6 +25,7 @@ RowFunction: TypeAlias = Callable[[Matrix], Floats]
 
 DOUBLE, DOUBLES = T.DoubleType(), T.ArrayType(T.DoubleType())
 _RESULT_ENTRIES = 1 << 20
+_VECTOR_STRUCT = "struct<type:tinyint,size:int,indices:array<int>,values:array<double>>"
 _WAYS_OUT = {
     "array": "Select numbers from it, or for tokens make a Vector of features with HashingTF",
     "struct": "Select numbers from its fields",
@@ -91,7 +92,7 @@ def length_of(column: Column, data_type: T.DataType) -> Column:
     """Return the length of each array or Vector."""
     if isinstance(data_type, T.ArrayType):
         return F.size(column)
-    parts = F.unwrap_udt(column)
+    parts = _vector_fields(column, data_type)
     return F.coalesce(parts["size"], F.size(parts["values"]))
 
 
@@ -147,9 +148,13 @@ def with_values(
     return engine.with_column(df, inputs, lambda _: compute, output, data_type, max_rows=max_rows)
 
 
+def _vector_fields(vector: Column, data_type: T.DataType) -> Column:
+    return vector if isinstance(data_type, T.StructType) else F.unwrap_udt(vector)
+
+
 def _without_null_indices(df: DataFrame, name: str) -> Column:
     """Spark's Arrow writer takes time quadratic in a run of null arrays, and dense Vectors are one."""
-    parts = F.unwrap_udt(engine.column(df, name))
+    parts = _vector_fields(engine.column(df, name), engine.column_types(df, [name])[0])
     return parts.withField("indices", F.coalesce(parts["indices"], F.expr("CAST(array() AS array<int>)")))
 
 
@@ -158,7 +163,8 @@ def _same(array: pa.Array) -> pa.Array:
 
 
 def _is_vector(data_type: T.DataType) -> bool:
-    return type(data_type).__name__ == "VectorUDT"
+    """Accept `VectorUDT.sqlType()` too: with `validateSchema`, a task cannot return a user-defined type."""
+    return type(data_type).__name__ == "VectorUDT" or data_type.simpleString() == _VECTOR_STRUCT
 
 
 def _kind(data_type: T.DataType) -> str | None:

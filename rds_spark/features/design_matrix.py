@@ -36,7 +36,7 @@ class DesignMatrix:
 
     After a fold, `rows` is the number of rows that it took in, and `dropped` the number that lacked a value.
     Rows of zero weight are in neither. `repeat=False` spares the cache: for one fold, or a snapshot.
-    `exact=True` spares the job that finds the length of arrays, for an exact method that starts with `problem`.
+    `exact=True` spares the job that finds the length of arrays: `problem` then finds it.
     """
 
     def __init__(

@@ -123,3 +123,14 @@ def test_arrays_too_wide_for_an_exact_pca_are_iterated_on(spark, tmp_path):
     pd.DataFrame({"x": list(x)}).to_parquet(tmp_path / "wide.parquet")
     found = rds.pca(spark.read.parquet(str(tmp_path / "wide.parquet")), "x", 1)
     assert (found.method, found.explained_variance[0]) == ("krylov", pytest.approx(2.5 * 2500))
+
+
+def test_the_struct_of_a_vector_is_a_vector(spark, tmp_path):
+    rows = [(Vectors.dense(3, 0),), (Vectors.sparse(2, {1: -4}),), (None,)]
+    df = spark.createDataFrame(rows, ["v"]).select(F.unwrap_udt("v").alias("v")).coalesce(1)
+    df.write.parquet(str(tmp_path / "structs"))
+    for source in (df, spark.read.parquet(str(tmp_path / "structs"))):
+        found = rds.svd(source, "v", 2, method="krylov", missing="drop")
+        assert found.singular_values == pytest.approx([4, 3])
+    scores = [row.scores for row in found.transform(df).collect()]
+    assert scores == [pytest.approx([0, 3]), pytest.approx([-4, 0]), None]
