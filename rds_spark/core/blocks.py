@@ -8,8 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from rds_spark.core.arrays import Floats, Ints, Longs
-from rds_spark.core.buffers import frozen
-from rds_spark.core.features.decoding import numbers
+from rds_spark.core.buffers import frozen, validity, values
 
 Matrix: TypeAlias = Any
 """A 2-D float64 array in either memory order, perhaps read-only, or a `scipy.sparse.csr_matrix`."""
@@ -46,6 +45,20 @@ class Block:
             yield Block(*(None if part is None else part[run] for part in vars(self).values()))
 
 
+def numbers(array: pa.Array) -> Floats:
+    """Return a numeric or boolean column as floats. Doubles without nulls are not copied."""
+    if array.type != pa.float64():
+        array = array.cast(pa.float64(), safe=False)
+    valid = validity(array)
+    return values(array, np.float64) if valid is None else np.where(valid, values(array, np.float64), np.nan)
+
+
+def csr(entries: Any, indices: Any, offsets: Any, width: int) -> Any:
+    from scipy.sparse import csr_matrix
+
+    return csr_matrix((entries, indices, offsets), shape=(len(offsets) - 1, width))
+
+
 def is_sparse(x: Matrix) -> bool:
     return not isinstance(x, np.ndarray)
 
@@ -80,3 +93,7 @@ def entry_rows(x: Matrix) -> Longs:
 def with_entries(x: Matrix, entries: Floats) -> Matrix:
     """Return a CSR matrix of the same pattern that holds other values."""
     return type(x)((entries, x.indices, x.indptr), shape=x.shape)
+
+
+def affine(coefficients: Floats, intercept: Any, x: Matrix) -> Floats:
+    return x @ coefficients.T + intercept

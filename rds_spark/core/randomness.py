@@ -56,12 +56,12 @@ def normals(key: u64, start: int, count: int, width: int) -> Floats:
     return numbers
 
 
-class Coins:
+class BernoulliSampler:
     """Keeps or drops the successive rows of one partition, independently."""
 
     def __init__(self, seed: int, partition: int) -> None:
         self._key, self._position = stream(seed, Purpose.ROW_SAMPLE, partition), 0
 
-    def toss(self, probabilities: Floats) -> np.ndarray:
+    def keep(self, probabilities: Floats) -> np.ndarray:
         self._position += len(probabilities)
         return uniforms(self._key, self._position - len(probabilities), len(probabilities)) < probabilities

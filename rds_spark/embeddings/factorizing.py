@@ -11,7 +11,7 @@ from pyspark.sql.types import StructType
 from rds_spark.core.graph.bands import Band
 from rds_spark.engine import arrow_type
 from rds_spark.errors import DataError, LimitError
-from rds_spark.linalg.spectrum import svd
+from rds_spark.linalg.svd import svd
 from rds_spark.models.decomposition import Decomposition
 
 MAX_K = 1000

@@ -13,11 +13,11 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import affine
 from rds_spark.core.features.decoding import wrong_length
 from rds_spark.core.features.encoding import Encoding
 from rds_spark.errors import DataError
 from rds_spark.features.columns import DOUBLE, DOUBLES, length_of, require_encodable, with_values
-from rds_spark.models.base import affine
 
 
 def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any, output: str) -> DataFrame:

@@ -14,9 +14,9 @@ from pyspark.sql import types as T
 from rds_spark import engine
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Matrix
+from rds_spark.core.features.block_reader import empty_row
 from rds_spark.core.features.decoding import to_arrow
-from rds_spark.core.features.encoding import UNMEASURED, Encoding, Gaps
-from rds_spark.core.features.reading import empty_row
+from rds_spark.core.features.encoding import UNMEASURED, Encoding, MissingCounts
 from rds_spark.engine import require_batch
 from rds_spark.errors import DataError, ParameterError
 
@@ -138,7 +138,7 @@ def with_values(
 
     def compute(batch: pa.RecordBatch) -> pa.Array:
         encoding, function = shared.get()
-        gaps = Gaps()
+        gaps = MissingCounts()
         x, usable = encoding.encode(batch.columns, gaps)
         if strict and gaps:
             raise DataError(f'{gaps} in one batch of rows. Fill them, or pass missing="drop".')

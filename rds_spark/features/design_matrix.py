@@ -11,10 +11,10 @@ from pyspark.sql.types import BooleanType, DataType, NumericType, StringType
 
 from rds_spark import engine
 from rds_spark.core.blocks import Block
+from rds_spark.core.features.block_reader import BlockFeeder, BlockReader
 from rds_spark.core.features.encoding import UNMEASURED, Encoding
-from rds_spark.core.features.encoding_fitter import Survey
-from rds_spark.core.features.reading import Reader, Reading
-from rds_spark.core.linalg.factoring import Opening, Problem, TooWide
+from rds_spark.core.features.encoding_fitter import EncodingFitter
+from rds_spark.core.linalg.factoring import LazyWidthSummary, Problem, TooWide
 from rds_spark.core.summary import Summary
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.features.columns import Features, inputs_of, measured, outline, way_to_numbers
@@ -72,7 +72,7 @@ class DesignMatrix:
         elif second:
             second = measured(df, second)
             inputs |= inputs_of(second, df, "partner")
-        self.reader = Reader(encoding, _name(label), _name(weight), second)
+        self.reader = BlockReader(encoding, _name(label), _name(weight), second)
         inputs |= {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
         self._rows = engine.Rows(df, inputs, repeat=repeat or self._needs_survey)
         self._df, self._inputs = df, inputs
@@ -113,7 +113,9 @@ class DesignMatrix:
         reader, strict = self.reader, self._missing == "error"
         is_brief = self._brief_width is not None and self.width <= self._brief_width
         rows = self._uncached if is_brief and self._uncached and self.passes < _BRIEF_PASSES else self._rows
-        reading = rows.fold(lambda partition: Reading(reader, zero(partition), strict, is_brief), size=size)
+        reading = rows.fold(
+            lambda partition: BlockFeeder(reader, zero(partition), strict, is_brief), size=size
+        )
         if strict and reading.dropped:
             impute = ' or missing="impute"' if self._may_impute else ""
             raise DataError(f'{reading.gaps}. Fill them, or pass missing="drop"{impute}.')
@@ -133,7 +135,7 @@ class DesignMatrix:
         opening = None
         if self.width == UNMEASURED:
             try:
-                opening = self.fold(lambda _: Opening(intercept), size=Opening.size).summary
+                opening = self.fold(lambda _: LazyWidthSummary(intercept), size=LazyWidthSummary.size).summary
             except TooWide as found:
                 self.reader = self.reader.with_length(found.args[0])
         return Problem(self, intercept, l2, opening)
@@ -162,7 +164,7 @@ class DesignMatrix:
     def _survey(self) -> None:
         reader, impute = self.reader, self._missing == "impute"
         size = 16 * self.width + _LEVELS_BYTES * len(reader.encoding.levels)
-        survey = self._rows.fold(lambda _: Survey(reader, impute), size=size)
+        survey = self._rows.fold(lambda _: EncodingFitter(reader, impute), size=size)
         encoding = survey.encoding(intercept=self._intercept, baselines=self._baselines)
         self.reader = dataclasses.replace(reader, encoding=encoding)
         self.progress.update(self.passes)

@@ -10,10 +10,10 @@ from pyspark.sql import DataFrame
 from rds_spark import engine
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import Block, Matrix, squared_row_norms
-from rds_spark.core.linalg.importance import probabilities, sampling_rate
+from rds_spark.core.linalg.importance_sampling import probabilities, sampling_rate
 from rds_spark.core.linalg.leverage import Leverage, exact_leverage
 from rds_spark.core.parameters import non_negative, random_seed, whole_number
-from rds_spark.core.randomness import Coins
+from rds_spark.core.randomness import BernoulliSampler
 from rds_spark.features.columns import Features
 from rds_spark.features.design_matrix import DesignMatrix
 from rds_spark.features.options import Missing, choice
@@ -74,11 +74,11 @@ def sample_rows(
     shared = table.share(score)
 
     def draw(partition: int) -> Scorer:
-        coins = Coins(seed, partition)
+        sampler = BernoulliSampler(seed, partition)
 
         def weigh(x: Matrix) -> tuple[Floats, Mask]:
             chances = probabilities(shared.get()(Block(x)), rate)
-            kept = coins.toss(chances)
+            kept = sampler.keep(chances)
             return 1 / np.where(kept, chances, 1.0), kept
 
         return weigh

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rds_spark.core import records
 from rds_spark.core.arrays import Floats, Mask
-from rds_spark.core.blocks import Matrix
+from rds_spark.core.blocks import Matrix, affine
 from rds_spark.core.buffers import contiguous
 from rds_spark.core.envelope import Kind, seal
 from rds_spark.core.features.encoding import Encoding
@@ -107,10 +107,6 @@ class LinearModel(Model):
 
     def _function(self) -> "RowFunction":
         return functools.partial(affine, self.coefficients, self.intercept)
-
-
-def affine(coefficients: Floats, intercept: Any, x: Matrix) -> Floats:
-    return x @ coefficients.T + intercept
 
 
 def _fields(value: Any) -> dict[str, Any]:

@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Floats, Mask
-from rds_spark.core.blocks import Matrix
+from rds_spark.core.blocks import Matrix, affine
 from rds_spark.core.features.encoding import Encoding
 from rds_spark.core.optim.losses import POISSON, Loss, probabilities
 from rds_spark.errors import ParameterError
-from rds_spark.models.base import affine
 
 if TYPE_CHECKING:
     from pyspark.sql import Column, DataFrame

@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from rds_spark import engine
 from rds_spark.core.linalg.factoring import MAX_WIDTH
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
-from rds_spark.core.regression import approximate, precise
+from rds_spark.core.regression import precise, sketch_and_solve
 from rds_spark.core.regression.solution import Solution
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ConvergenceWarning, ParameterError, warn
@@ -19,7 +19,7 @@ from rds_spark.models.least_squares import LeastSquaresFit
 
 Method: TypeAlias = Literal["auto", "direct", "precondition", "sketch", "sample"]
 
-_APPROXIMATE = {"sketch": approximate.by_sketch, "sample": approximate.by_sample}
+_APPROXIMATE = {"sketch": sketch_and_solve.by_sketch, "sample": sketch_and_solve.by_sample}
 
 
 def lstsq(

@@ -7,10 +7,10 @@ from scipy import sparse
 
 from rds_spark.core import records
 from rds_spark.core.blocks import dense, is_sparse
-from rds_spark.core.features.encoding import Encoding, Gaps
-from rds_spark.core.features.encoding_fitter import Survey
+from rds_spark.core.features.block_reader import BlockReader
+from rds_spark.core.features.encoding import Encoding, MissingCounts
+from rds_spark.core.features.encoding_fitter import EncodingFitter
 from rds_spark.core.features.moments import Moments
-from rds_spark.core.features.reading import Reader
 from rds_spark.errors import DataError, FormatError
 
 VECTOR = pa.struct(
@@ -19,7 +19,9 @@ VECTOR = pa.struct(
 
 
 def learned(columns, categories, *, impute=False, intercept=True):
-    survey = Survey(Reader(Encoding(list(columns), levels={name: [] for name in categories})), impute)
+    survey = EncodingFitter(
+        BlockReader(Encoding(list(columns), levels={name: [] for name in categories})), impute
+    )
     survey.update(pa.RecordBatch.from_pydict(columns))
     return survey.encoding(intercept=intercept)
 
@@ -38,7 +40,7 @@ def test_a_sparse_index_past_the_size_is_refused():
 
 
 def test_gaps_are_counted_by_column_and_kind():
-    gaps = Gaps()
+    gaps = MissingCounts()
     columns = [pa.array([1, None, None, 4, 5]), pa.array([1e300, 2.0, 3.0, np.inf, 5.0])]
     x, usable = Encoding(["a", "b"]).encode(columns, gaps)
     assert usable.tolist() == [True, False, False, False, True]

@@ -5,12 +5,13 @@ import pytest
 from scipy import sparse, stats
 
 from rds_spark.core.blocks import squared_row_norms
-from rds_spark.core.linalg.embeddings import EMBEDDINGS
 from rds_spark.core.linalg.factoring import Problem
-from rds_spark.core.linalg.importance import probabilities, sampling_rate
+from rds_spark.core.linalg.importance_sampling import probabilities, sampling_rate
 from rds_spark.core.linalg.leverage import exact_leverage, sketched_leverage
-from rds_spark.core.randomness import Coins, Purpose, normals, stream, uniforms
-from rds_spark.core.regression import approximate, precise
+from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS
+from rds_spark.core.randomness import BernoulliSampler, Purpose, normals, stream, uniforms
+from rds_spark.core.regression import precise
+from rds_spark.core.regression import sketch_and_solve as approximate
 
 FALSE_ALARM = 1e-6
 SOLVERS = [(approximate.by_sketch, kind) for kind in EMBEDDINGS] + [(approximate.by_sample, "sparse")]
@@ -146,7 +147,9 @@ def test_leverage_sampling_holds_where_uniform_sampling_fails(local):
     rate = sampling_rate(local(leverage[:, None]), lambda block: block.x[:, 0], size)
 
     def failures(chances):
-        samples = [(a / np.sqrt(chances)[:, None])[Coins(seed, 0).toss(chances)] for seed in range(50)]
+        samples = [
+            (a / np.sqrt(chances)[:, None])[BernoulliSampler(seed, 0).keep(chances)] for seed in range(50)
+        ]
         return sum(np.abs(np.linalg.eigvalsh(it.T @ it) - 1).max() > eps for it in samples)
 
     assert probabilities(leverage, rate).sum() == pytest.approx(size, rel=0.02)

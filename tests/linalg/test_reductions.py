@@ -6,12 +6,12 @@ from scipy import sparse, stats
 from scipy.sparse.linalg import LinearOperator, svds
 from scipy.spatial.distance import pdist
 
-from rds_spark.core.linalg.embeddings import EMBEDDINGS
 from rds_spark.core.linalg.factoring import Problem
 from rds_spark.core.linalg.krylov import largest_eigenpairs, require_room
-from rds_spark.core.linalg.products import multiply
+from rds_spark.core.linalg.matmul import multiply
 from rds_spark.core.linalg.projections import FourierFeatures, Projection, projection_dim
-from rds_spark.core.linalg.spectrum import exact_spectrum, krylov_spectrum
+from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS
+from rds_spark.core.linalg.svd import exact_svd, krylov_svd
 from rds_spark.errors import LimitError
 
 FALSE_ALARM = 1e-6
@@ -93,8 +93,8 @@ def test_fourier_features_are_unbiased_for_the_gaussian_kernel(dim):
 
 def spectrum(rows, method, count, centred=True, kind="gaussian"):
     if method == "exact":
-        return exact_spectrum(Problem(rows, centred), count)
-    return krylov_spectrum(Problem(rows, centred), count, kind, 0, 1e-9, 100)
+        return exact_svd(Problem(rows, centred), count)
+    return krylov_svd(Problem(rows, centred), count, kind, 0, 1e-9, 100)
 
 
 @pytest.mark.parametrize("method", ["exact", "krylov"])
@@ -135,7 +135,7 @@ def test_pca_of_70_000_sparse_columns_is_centred(local, kind):
     centred = LinearOperator(
         x.shape, lambda v: x @ v.ravel() - mean @ v.ravel(), lambda u: x.T @ u.ravel() - mean * u.sum()
     )
-    found = krylov_spectrum(Problem(local(x), True), 3, kind, 0, 1e-4, 20)
+    found = krylov_svd(Problem(local(x), True), 3, kind, 0, 1e-4, 20)
     assert found.values == pytest.approx(svds(centred, 3, return_singular_vectors=False)[::-1], rel=1e-6)
     assert found.residual <= 1e-4
 
@@ -160,7 +160,7 @@ def test_a_basis_too_large_for_the_driver_is_refused():
 def test_iteration_finds_small_components_beside_a_timestamp(local, spread, form):
     x = uneven(8, 200) * 0.9 ** np.arange(200)
     x[:, 0] = spread * (17 + np.random.default_rng(9).random(2000))
-    found = krylov_spectrum(Problem(local(form(x)), True), 4, "gaussian", 0, 1e-4, 100)
+    found = krylov_svd(Problem(local(form(x)), True), 4, "gaussian", 0, 1e-4, 100)
     assert found.values == pytest.approx(np.linalg.svd(x - x.mean(axis=0), compute_uv=False)[:4], rel=1e-4)
     assert np.allclose(found.components @ found.components.T, np.eye(4))
     assert found.residual <= 1e-4

@@ -8,16 +8,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Floats, Longs, Mask
+from rds_spark.core.blocks import csr, numbers
 from rds_spark.core.buffers import offsets_of, validity, values
 from rds_spark.errors import DataError
-
-
-def numbers(array: pa.Array) -> Floats:
-    """Return a numeric or boolean column as floats. Doubles without nulls are not copied."""
-    if array.type != pa.float64():
-        array = array.cast(pa.float64(), safe=False)
-    valid = validity(array)
-    return values(array, np.float64) if valid is None else np.where(valid, values(array, np.float64), np.nan)
 
 
 def python_values(array: pa.Array, owner: str) -> list[Any]:
@@ -34,12 +27,6 @@ def python_values(array: pa.Array, owner: str) -> list[Any]:
 def side_by_side(columns: Sequence[Floats]) -> Floats:
     """Return the matrix of these columns, in the memory order that makes each a plain copy."""
     return np.concatenate(columns).reshape(len(columns), -1).T
-
-
-def csr(entries: Any, indices: Any, offsets: Any, width: int) -> Any:
-    from scipy.sparse import csr_matrix
-
-    return csr_matrix((entries, indices, offsets), shape=(len(offsets) - 1, width))
 
 
 def unpack(array: pa.Array, width: int, name: str) -> Any:

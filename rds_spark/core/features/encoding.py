@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 
 from rds_spark.core.arrays import Floats, Mask
-from rds_spark.core.blocks import Matrix, entry_rows, is_sparse, with_entries
+from rds_spark.core.blocks import Matrix, csr, entry_rows, is_sparse, numbers, with_entries
 from rds_spark.core.buffers import validity
-from rds_spark.core.features.decoding import csr, numbers, side_by_side, unpack
+from rds_spark.core.features.decoding import side_by_side, unpack
 
 UNMEASURED = -1
 """The length of arrays or vectors of which none has been read yet."""
@@ -63,7 +63,9 @@ class Encoding:
             if name in self.baselines
         }
 
-    def encode(self, arrays: Sequence[pa.Array], gaps: "Gaps | None" = None) -> tuple[Matrix, Mask | None]:
+    def encode(
+        self, arrays: Sequence[pa.Array], gaps: "MissingCounts | None" = None
+    ) -> tuple[Matrix, Mask | None]:
         """Return the finite matrix of all rows, and which of them are usable, or None if all are."""
         raw, usable = self.read(arrays), validity(arrays[0]) if self.length else None
         if gaps is not None and usable is not None:
@@ -88,7 +90,7 @@ class Encoding:
         )
 
     def _patch(
-        self, raw: Matrix, arrays: Sequence[pa.Array], gaps: "Gaps | None"
+        self, raw: Matrix, arrays: Sequence[pa.Array], gaps: "MissingCounts | None"
     ) -> tuple[Matrix, Mask | None]:
         """Impute what is not finite, or else zero it and mark its row."""
         bad = ~np.isfinite(raw.data if is_sparse(raw) else raw)
@@ -131,7 +133,7 @@ class Encoding:
         return matrix
 
 
-class Gaps:
+class MissingCounts:
     """How many values each column lacks."""
 
     def __init__(self) -> None:
@@ -146,12 +148,12 @@ class Gaps:
         self.nulls[name] += array.null_count
         self.non_finite[name] += missing - array.null_count
 
-    def without(self, names: Sequence[str]) -> "Gaps":
+    def without(self, names: Sequence[str]) -> "MissingCounts":
         for name in names:
             del self.nulls[name], self.non_finite[name], self.elements[name]
         return self
 
-    def merge(self, other: "Gaps") -> "Gaps":
+    def merge(self, other: "MissingCounts") -> "MissingCounts":
         self.nulls += other.nulls
         self.non_finite += other.non_finite
         self.elements += other.elements

@@ -9,18 +9,18 @@ import pyarrow as pa
 
 from rds_spark.core.blocks import is_sparse
 from rds_spark.core.buffers import validity
+from rds_spark.core.features.block_reader import BlockReader
 from rds_spark.core.features.decoding import python_values
-from rds_spark.core.features.encoding import Encoding, Gaps, both
-from rds_spark.core.features.reading import Reader
+from rds_spark.core.features.encoding import Encoding, MissingCounts, both
 from rds_spark.errors import DataError, LimitError
 
 MAX_LEVELS = 1_000_000
 
 
-class Survey:
+class EncodingFitter:
     """Counts levels and sums values over the rows that a fit will use."""
 
-    def __init__(self, reader: Reader, impute: bool) -> None:
+    def __init__(self, reader: BlockReader, impute: bool) -> None:
         self._reader, self._impute = reader, impute
         encoding = reader.encoding
         self._levels: dict[str, Counter[Any]] = {name: Counter() for name in encoding.levels}
@@ -32,7 +32,7 @@ class Survey:
         if not len(batch := self._reader.without_zero_weights(batch)):
             return
         raw = encoding.read(batch.columns)
-        used, _ = self._reader.targets(batch, Gaps())
+        used, _ = self._reader.targets(batch, MissingCounts())
         if encoding.length:
             used = both(used, validity(batch.column(0)))
         elif not self._impute:
@@ -53,7 +53,7 @@ class Survey:
             counts.update(dict(zip(python_values(seen, f"Column {name!r}"), times.to_pylist(), strict=True)))
         self._require_few_levels()
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: "EncodingFitter") -> "EncodingFitter":
         self._rows += other._rows
         self._sums, self._absent = self._sums + other._sums, self._absent + other._absent
         for name, counts in self._levels.items():

@@ -8,8 +8,8 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Floats, Ints, Words
+from rds_spark.core.blocks import numbers
 from rds_spark.core.buffers import frozen
-from rds_spark.core.features.decoding import numbers
 from rds_spark.core.grouping import group_hashes
 from rds_spark.core.intrinsics import prefetch
 from rds_spark.core.jit import kernel

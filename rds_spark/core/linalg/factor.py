@@ -12,7 +12,8 @@ from scipy.linalg import blas, lapack
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import EPSILON
 from rds_spark.core.linalg.centre import Centre
-from rds_spark.core.linalg.compression import Products, stack
+from rds_spark.core.linalg.gram import Products
+from rds_spark.core.linalg.tsqr import stack
 from rds_spark.core.randomness import Purpose, normals, stream
 
 _RANK_TOLERANCE = 1e-13  # a column this close to the span of the others, relative to its spread, is in it

@@ -8,12 +8,14 @@ import numpy as np
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block
 from rds_spark.core.linalg.centre import Centre
-from rds_spark.core.linalg.compression import Gram, Sketch, Triangle
-from rds_spark.core.linalg.embeddings import EMBEDDINGS
 from rds_spark.core.linalg.factor import Factor, from_products, from_triangle, noise_floor
+from rds_spark.core.linalg.gram import Gram
+from rds_spark.core.linalg.residuals import evaluate
+from rds_spark.core.linalg.row_sketch import RowSketch
+from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS
+from rds_spark.core.linalg.tsqr import Tsqr
 from rds_spark.core.passes import Passes
 from rds_spark.core.randomness import Purpose, stream
-from rds_spark.core.regression.residuals import evaluate
 from rds_spark.errors import LimitError
 
 NARROW = 32  # up to here a QR costs less than reading the rows
@@ -29,7 +31,7 @@ class Problem:
     rows: Passes
     intercept: bool
     l2: float = 0.0
-    opening: Gram | Triangle | None = None
+    opening: Gram | Tsqr | None = None
     """What `first_summary` returns, if the pass that found the width has made it."""
 
     def ridge(self, centre: Centre) -> float:
@@ -44,10 +46,10 @@ def require_square_fits(width: int, way_out: str) -> None:
 
 
 class TooWide(LimitError):
-    """An `Opening` gave up at the width that is its one argument."""
+    """An `LazyWidthSummary` gave up at the width that is its one argument."""
 
 
-class Opening:
+class LazyWidthSummary:
     """Builds `first_summary` of rows whose width is not known beforehand."""
 
     size = Gram.bytes_for(OPENING_WIDTH)
@@ -62,13 +64,13 @@ class Opening:
         self.summary = self.summary or _blank(width, self.centred)
         self.summary.update(block)
 
-    def merge(self, other: "Opening") -> "Opening":
+    def merge(self, other: "LazyWidthSummary") -> "LazyWidthSummary":
         if self.summary and other.summary:
             self.summary = self.summary.merge(other.summary)
         return self if self.summary else other
 
 
-def first_summary(problem: Problem) -> Gram | Triangle:
+def first_summary(problem: Problem) -> Gram | Tsqr:
     """Return what every exact method starts from: a QR of narrow rows, or else the Gram matrix."""
     width, centred = problem.rows.width, problem.intercept
     if problem.opening:
@@ -77,12 +79,12 @@ def first_summary(problem: Problem) -> Gram | Triangle:
 
 
 def _blank(width: int, centred: bool) -> Any:
-    return (Triangle if width <= NARROW else Gram)(width, centred=centred)
+    return (Tsqr if width <= NARROW else Gram)(width, centred=centred)
 
 
-def fold_triangle(problem: Problem) -> Triangle:
+def fold_tsqr(problem: Problem) -> Tsqr:
     width, centred = problem.rows.width, problem.intercept
-    return problem.rows.fold(lambda _: Triangle(width, centred=centred), size=Triangle.bytes_for(width))
+    return problem.rows.fold(lambda _: Tsqr(width, centred=centred), size=Tsqr.bytes_for(width))
 
 
 def by_gram(problem: Problem, gram: Gram, tolerance: float) -> Factor | None:
@@ -104,8 +106,8 @@ def by_gram(problem: Problem, gram: Gram, tolerance: float) -> Factor | None:
     return factor if unexplained <= np.sum((noise_floor(factor.scale, centre) * probe) ** 2) else None
 
 
-def by_qr(problem: Problem, summary: Triangle | None = None) -> tuple[Factor, Centre]:
-    summary = summary or fold_triangle(problem)
+def by_qr(problem: Problem, summary: Tsqr | None = None) -> tuple[Factor, Centre]:
+    summary = summary or fold_tsqr(problem)
     triangle, centre = summary.triangle(), summary.centre()
     return from_triangle(triangle, centre, problem.ridge(centre)), centre
 
@@ -113,7 +115,7 @@ def by_qr(problem: Problem, summary: Triangle | None = None) -> tuple[Factor, Ce
 def exactly(problem: Problem, tolerance: float) -> tuple[Factor, Centre]:
     """Factor by Gram matrix where that is within `tolerance`, and otherwise by QR."""
     summary = first_summary(problem)
-    if isinstance(summary, Triangle):
+    if isinstance(summary, Tsqr):
         return by_qr(problem, summary)
     factor = by_gram(problem, summary, tolerance)
     return (factor, summary.centre()) if factor else by_qr(problem)
@@ -130,9 +132,9 @@ def sketched(
     width, centred = problem.rows.width, problem.intercept
     require_rows_fit(size, width)
 
-    def zero(partition: int) -> Sketch:
+    def zero(partition: int) -> RowSketch:
         embedding = EMBEDDINGS[kind](size, stream(seed, Purpose.ROW_SKETCH, partition), nonzeros)
-        return Sketch(width, embedding, centred=centred, labelled=labelled)
+        return RowSketch(width, embedding, centred=centred, labelled=labelled)
 
     sketch = problem.rows.fold(zero, size=sketch_bytes(size, width))
     return sketch.centred_rows(), sketch.centre()

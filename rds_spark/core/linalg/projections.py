@@ -8,7 +8,7 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block, Matrix
-from rds_spark.core.linalg.embeddings import EMBEDDINGS, Embedding, Gaussian
+from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS, Embedding, Gaussian
 from rds_spark.core.parameters import fraction, whole_number
 from rds_spark.core.randomness import Purpose, stream, uniforms
 from rds_spark.errors import LimitError

@@ -6,9 +6,8 @@ import numpy as np
 import pyarrow as pa
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.blocks import Block, Matrix
+from rds_spark.core.blocks import Block, Matrix, numbers
 from rds_spark.core.buffers import contiguous
-from rds_spark.core.features.decoding import numbers
 from rds_spark.core.features.encoding import all_finite
 from rds_spark.errors import DataError, ParameterError
 

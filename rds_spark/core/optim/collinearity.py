@@ -15,7 +15,7 @@ from scipy.linalg import lapack
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import EPSILON, Block
 from rds_spark.core.features.moments import Moments
-from rds_spark.core.linalg.compression import Triangle
+from rds_spark.core.linalg.tsqr import Tsqr
 from rds_spark.core.optim.conditioning import Basis, basis_of
 from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
 from rds_spark.core.optim.evaluation import Measured
@@ -98,8 +98,8 @@ class NullSpace:
             table,
             self._covered[columns],
             None,
-            lambda: Triangle(width, centred=intercept),
-            Triangle.bytes_for(width),
+            lambda: Tsqr(width, centred=intercept),
+            Tsqr.bytes_for(width),
         )
         root = summary.triangle()[:-1, :-1] / objective.weight**0.5
         return basis_of(root, columns, self._offset, self._magnitude)

@@ -11,8 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.blocks import EPSILON, Matrix, dense, is_sparse
-from rds_spark.core.features.decoding import csr
+from rds_spark.core.blocks import EPSILON, Matrix, csr, dense, is_sparse
 from rds_spark.core.features.moments import Moments
 
 WILD = 30  # a standard deviation this many times the spread of the bulk is the work of outliers

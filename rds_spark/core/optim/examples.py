@@ -11,9 +11,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Bytes, Floats, Ints
-from rds_spark.core.blocks import Block, Matrix, is_sparse
+from rds_spark.core.blocks import Block, Matrix, csr, is_sparse, numbers
 from rds_spark.core.buffers import frozen
-from rds_spark.core.features.decoding import csr, numbers, python_values
+from rds_spark.core.features.decoding import python_values
 from rds_spark.core.jit import kernel
 from rds_spark.errors import DataError
 

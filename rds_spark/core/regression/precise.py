@@ -12,10 +12,10 @@ from rds_spark.core.blocks import EPSILON, Block
 from rds_spark.core.features.moments import Moments
 from rds_spark.core.linalg import factoring
 from rds_spark.core.linalg.centre import Centre
-from rds_spark.core.linalg.compression import Triangle
 from rds_spark.core.linalg.factor import Factor, from_rows, noise_floor
 from rds_spark.core.linalg.factoring import Problem
-from rds_spark.core.regression.residuals import evaluate
+from rds_spark.core.linalg.residuals import evaluate
+from rds_spark.core.linalg.tsqr import Tsqr
 from rds_spark.core.regression.solution import Solution, noise_variances, unit_variances
 from rds_spark.errors import DataError
 
@@ -39,7 +39,7 @@ def automatic(problem: Problem, kind: str, seed: int, max_passes: int) -> Soluti
     if width > factoring.MAX_WIDTH:
         return _scaled(problem, max_passes)
     gram = factoring.first_summary(problem)
-    if isinstance(gram, Triangle):
+    if isinstance(gram, Tsqr):
         return _refined(problem, *factoring.by_qr(problem, gram), max_passes)
     centre, entries, factor = gram.centre(), gram.entries, factoring.by_gram(problem, gram, _REFINABLE)
     del gram
@@ -61,7 +61,7 @@ def preconditioned(problem: Problem, kind: str, seed: int, max_passes: int) -> S
     sketch, centre = factoring.sketched(problem, size, kind, seed)
     factor = from_rows(sketch, centre, problem.ridge(centre)).shortest()
     del sketch
-    descent = _Descent(problem, centre, factor.scale, factor.solve, EPSILON, max_passes)
+    descent = Pcgls(problem, centre, factor.scale, factor.solve, EPSILON, max_passes)
     point = descent.run(factor.solution, reach=factor.error)
     return _described("precondition", problem, point, factor, centre, size)
 
@@ -99,7 +99,7 @@ def _is_accurate(factor: Factor, centre: Centre, squares: float) -> bool:
     )
 
 
-class _Descent:
+class Pcgls:
     """Preconditioned conjugate gradients on the normal equations, restarted from the true residuals."""
 
     def __init__(
@@ -178,7 +178,7 @@ def _scaled(problem: Problem, max_passes: int) -> Solution:
     centre = Centre(problem.intercept, spread.label.rows, weight, mean, np.zeros(width + 1), squares[-1])
     scale = np.sqrt(squares[:-1] + problem.ridge(centre))
     inverse = np.divide(1.0, scale**2, out=np.zeros(width), where=scale > noise_floor(scale, centre))
-    descent = _Descent(problem, centre, scale, lambda it: inverse * it, _SCALED_TOLERANCE, max_passes)
+    descent = Pcgls(problem, centre, scale, lambda it: inverse * it, _SCALED_TOLERANCE, max_passes)
     point = descent.run(np.zeros(width), reach=0.0)
     return Solution(
         "precondition",

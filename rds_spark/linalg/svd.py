@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.linalg.spectrum import Spectrum, exact_spectrum, krylov_spectrum
+from rds_spark.core.linalg.svd import TruncatedSvd, exact_svd, krylov_svd
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.errors import ConvergenceWarning, warn
 from rds_spark.features.columns import Features
@@ -99,12 +99,12 @@ def _decompose(
     title = "pca" if centred else "svd"
     widest = {"auto": _EXACT_WIDTH, "exact": math.inf, "krylov": 0}[method]
 
-    def decompose() -> Spectrum:
+    def decompose() -> TruncatedSvd:
         problem = table.problem(centred)
         whole_number("k", k, 1, table.width)
         if table.width <= widest:
-            return exact_spectrum(problem, k)
-        return krylov_spectrum(problem, k, embedding, seed, tolerance, max_passes)
+            return exact_svd(problem, k)
+        return krylov_svd(problem, k, embedding, seed, tolerance, max_passes)
 
     with DesignMatrix(
         df, features, missing=missing, baselines=False, exact=method != "krylov", title=title

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 
 from rds_spark import engine
 from rds_spark.core.arrays import Floats
-from rds_spark.core.linalg.products import multiply
+from rds_spark.core.linalg.matmul import multiply
 from rds_spark.core.parameters import fraction, one_of, random_seed, whole_number
 from rds_spark.features.columns import Features
 from rds_spark.features.design_matrix import DesignMatrix

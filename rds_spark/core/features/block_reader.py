@@ -7,16 +7,16 @@ import numpy as np
 import pyarrow as pa
 
 from rds_spark.core.arrays import Floats, Mask, Words
-from rds_spark.core.blocks import Block, Matrix, is_sparse
+from rds_spark.core.blocks import Block, Matrix, is_sparse, numbers
 from rds_spark.core.buffers import frozen, validity
-from rds_spark.core.features.decoding import first_length, numbers, wrong_length
-from rds_spark.core.features.encoding import UNMEASURED, Encoding, Gaps, both
+from rds_spark.core.features.decoding import first_length, wrong_length
+from rds_spark.core.features.encoding import UNMEASURED, Encoding, MissingCounts, both
 from rds_spark.core.hashing import chain
 from rds_spark.errors import DataError
 
 
 @dataclass(frozen=True)
-class Reader:
+class BlockReader:
     """Reads batches that hold the features, then the partner's, then "label" and "weight" if named."""
 
     encoding: Encoding
@@ -24,7 +24,7 @@ class Reader:
     weight: str | None = None
     partner: Encoding | None = None
 
-    def with_length(self, length: int) -> "Reader":
+    def with_length(self, length: int) -> "BlockReader":
         return replace(self, encoding=replace(self.encoding, length=length))
 
     def without_zero_weights(self, batch: pa.RecordBatch) -> pa.RecordBatch:
@@ -32,14 +32,14 @@ class Reader:
         counts = numbers(batch.column("weight")) != 0 if self.weight else None
         return batch if counts is None or counts.all() else batch.filter(pa.array(counts))
 
-    def read(self, batch: pa.RecordBatch, gaps: Gaps) -> tuple[Block, int]:
+    def read(self, batch: pa.RecordBatch, gaps: MissingCounts) -> tuple[Block, int]:
         """Return the usable rows of a batch `without_zero_weights`, and how many rows lacked a value."""
         x, usable = self.encoding.encode(batch.columns, gaps)
         partner = None
         if self.partner is not None and self.partner.columns == self.encoding.columns:
             partner = x
         elif self.partner is not None:
-            of_partner = Gaps()
+            of_partner = MissingCounts()
             partner, complete = self.partner.encode(batch.columns[len(self.encoding.columns) :], of_partner)
             usable = both(usable, complete)
             gaps.merge(of_partner.without(self.encoding.columns))
@@ -53,7 +53,7 @@ class Reader:
             partner = None if partner is None else partner[usable]
         return Block(x, label, weights, partner), incomplete
 
-    def targets(self, batch: pa.RecordBatch, gaps: Gaps) -> tuple[Mask | None, Floats | None]:
+    def targets(self, batch: pa.RecordBatch, gaps: MissingCounts) -> tuple[Mask | None, Floats | None]:
         """Return which rows have their label and weight, and the weights."""
         complete = None
         for key, name in (("label", self.label), ("weight", self.weight)):
@@ -72,12 +72,12 @@ class Reader:
         return complete, weights
 
 
-class Reading:
+class BlockFeeder:
     """Feeds a summary of blocks from batches, and counts what it had to leave out."""
 
-    def __init__(self, reader: Reader, summary: Any, strict: bool, fingerprinted: bool = False) -> None:
-        self.summary, self.gaps, self.rows, self.dropped = summary, Gaps(), 0, 0
-        self._reader: Reader | None = reader
+    def __init__(self, reader: BlockReader, summary: Any, strict: bool, fingerprinted: bool = False) -> None:
+        self.summary, self.gaps, self.rows, self.dropped = summary, MissingCounts(), 0, 0
+        self._reader: BlockReader | None = reader
         self._strict = strict
         self._name = reader.encoding.columns[0]
         self.fingerprint = 0 if fingerprinted else None
@@ -101,7 +101,7 @@ class Reading:
         if len(block) and not (self._strict and self.dropped):  # A doomed pass only counts.
             self.summary.update(block)
 
-    def merge(self, other: "Reading") -> "Reading":
+    def merge(self, other: "BlockFeeder") -> "BlockFeeder":
         self.length = self.length or other.length
         if self.length and other.length not in (None, self.length):
             raise DataError(wrong_length(self._name, f"{other.length:,}", self.length))

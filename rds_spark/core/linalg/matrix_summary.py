@@ -5,30 +5,26 @@ so that a column far from zero costs no digits. The column of ones lets a merge 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
-from scipy.linalg import blas, lapack
+from scipy.linalg import lapack
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.blocks import Block, Matrix, csr_parts, dense, is_sparse, scale_rows
+from rds_spark.core.blocks import Block, Matrix, dense, is_sparse, scale_rows
 from rds_spark.core.features.moments import Moments
-from rds_spark.core.jit import kernel
 from rds_spark.core.linalg.centre import Centre
-from rds_spark.core.linalg.embeddings import Embedding
 from rds_spark.core.summary import TransientState
 from rds_spark.errors import DataError
 
-C = TypeVar("C", bound="Compression")
+C = TypeVar("C", bound="MatrixSummary")
 
-_CACHED_ENTRIES = 1 << 16
+CACHED_ENTRIES = 1 << 16
 _PIVOT_ROWS = 256
 _SPARSE_DENSITY = 1 / 8  # denser blocks are quicker through BLAS
 
 
-class Compression(TransientState, ABC):
+class MatrixSummary(TransientState, ABC):
     def __init__(self, width: int, *, centred: bool, run: int, takes_sparse: bool) -> None:
         self.centred = centred
         self.rows = self.entries = 0
@@ -136,11 +132,11 @@ class Compression(TransientState, ABC):
         """Take in a summary that has the same pivot."""
 
 
-class _Upper(Compression):
+class TriangularSummary(MatrixSummary):
     """Holds an upper triangle, and travels without the zeros below it."""
 
     def __init__(self, width: int, *, centred: bool, takes_sparse: bool) -> None:
-        run = max(_CACHED_ENTRIES // (width + 2), min(2 * width, 1024))
+        run = max(CACHED_ENTRIES // (width + 2), min(2 * width, 1024))
         super().__init__(width, centred=centred, run=run, takes_sparse=takes_sparse)
         self.upper = np.zeros((width + 2, width + 2), order="F")
 
@@ -155,118 +151,9 @@ class _Upper(Compression):
         vars(self).update(state, upper=lapack.dtpttr(len(state["sums"]), state["upper"])[0])
 
 
-@dataclass(frozen=True)
-class Products:
-    """The upper triangle of the Gram matrix of the centred [x, y], and its diagonal before centring."""
-
-    upper: Floats
-    before: Floats
-
-
-class Gram(_Upper):
-    """Z'Z: the cheapest summary, which squares the condition number."""
-
-    def __init__(self, width: int, *, centred: bool) -> None:
-        super().__init__(width, centred=centred, takes_sparse=True)
-
-    def products(self) -> Products:
-        centre = self.centre()
-        self._require_range(self.upper.diagonal())
-        upper = np.array(self.upper[1:, 1:], order="F")
-        upper = blas.dsyr(-centre.weight, centre.offset, a=upper, overwrite_a=True)
-        return Products(upper, self.upper.diagonal()[1:].copy())
-
-    def _absorb(self, z: Matrix) -> None:
-        if is_sparse(z):
-            z.sort_indices()
-            _add_sparse_products(self.upper.T, *csr_parts(z))
-        else:
-            self.upper = blas.dsyrk(1.0, z.T, beta=1.0, c=self.upper, overwrite_c=True)
-
-    def _shift(self, step: Floats) -> None:
-        halfway = self.sums + step * (self.sums[0] / 2)
-        self.upper = blas.dsyr2(1.0, halfway, step, a=self.upper, overwrite_a=True)
-
-    def _combine(self, other: "Gram") -> None:
-        self.upper += other.upper
-
-
-class Triangle(_Upper):
-    """The R of Z's Householder QR, merged by tree."""
-
-    def __init__(self, width: int, *, centred: bool) -> None:
-        super().__init__(width, centred=centred, takes_sparse=False)
-
-    def triangle(self) -> Floats:
-        """Return the R of the centred [x, y]."""
-        self._flush()
-        with np.errstate(all="ignore"):
-            self._require_range(np.einsum("ij,ij->j", self.upper, self.upper))
-        return self.upper[1:, 1:] if self.centred else stack(self.upper[1:, 1:], self.upper[:1, 1:])
-
-    def _absorb(self, z: Matrix) -> None:
-        self.upper = stack(self.upper, z, overwrite=True)
-
-    def _shift(self, step: Floats) -> None:
-        self.upper[0] += step * self.upper[0, 0]
-
-    def _combine(self, other: "Triangle") -> None:
-        self.upper = stack(self.upper, other.upper, overwrite=True, triangular=True)
-
-
-class Sketch(Compression):
-    """S Z, for a random S whose columns are drawn from the partition and the position of each row."""
-
-    def __init__(self, width: int, embedding: Embedding, *, centred: bool, labelled: bool) -> None:
-        run = max(_CACHED_ENTRIES // (width + 2), 256) if embedding.takes_sparse else embedding.run
-        super().__init__(width, centred=centred, run=run, takes_sparse=embedding.takes_sparse)
-        self.sketched = np.zeros((embedding.size, width + 2))
-        self._embedding, self._labelled, self._position = embedding, labelled, 0
-
-    def update(self, block: Block) -> None:
-        super().update(block if self._labelled else Block(block.x, None, block.weights))
-
-    def centred_rows(self) -> Floats:
-        """Return S times the centred [x, y]."""
-        offset = self.centre().offset
-        with np.errstate(all="ignore"):
-            self._require_range(np.einsum("ij,ij->j", self.sketched, self.sketched))
-        rows = np.array(self.sketched[:, 1:])
-        return blas.dger(-1.0, offset, self.sketched[:, 0], a=rows.T, overwrite_a=True).T
-
-    def _absorb(self, z: Matrix) -> None:
-        self._embedding.add(self.sketched, z, self._position)
-        self._position += z.shape[0]
-
-    def _shift(self, step: Floats) -> None:
-        self.sketched = blas.dger(
-            1.0, step, self.sketched[:, 0].copy(), a=self.sketched.T, overwrite_a=True
-        ).T
-
-    def _combine(self, other: "Sketch") -> None:
-        self.sketched += other.sketched
-
-
-def stack(upper: Floats, rows: Floats, *, overwrite: bool = False, triangular: bool = False) -> Floats:
-    """Return the R of the QR of a triangle with `rows` below it."""
-    panel = min(len(upper), 8 if len(upper) < 256 else 32)
-    return lapack.dtpqrt(len(rows) * triangular, panel, upper, rows, overwrite_a=overwrite)[0]
-
-
 def _pivot(x: Matrix, weights: Floats | None) -> Floats:
     """Return the means that exceed their column's spread, and zero elsewhere, so sparse rows stay sparse."""
     moments = Moments(x.shape[1])
     with np.errstate(all="ignore"):
         moments.add(x[:_PIVOT_ROWS], None if weights is None else weights[:_PIVOT_ROWS])
         return np.where(moments.mean**2 > moments.variance, moments.mean, 0.0)
-
-
-@kernel
-def _add_sparse_products(
-    lower: Floats, offsets: NDArray[Any], columns: NDArray[Any], entries: Floats
-) -> None:
-    for row in range(len(offsets) - 1):
-        for right in range(offsets[row], offsets[row + 1]):
-            into, factor = lower[columns[right]], entries[right]
-            for left in range(offsets[row], right + 1):
-                into[columns[left]] += factor * entries[left]

@@ -8,10 +8,10 @@ from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import EPSILON, Block, dense, squared_row_norms
 from rds_spark.core.linalg import factoring
 from rds_spark.core.linalg.centre import Centre, centred_product
-from rds_spark.core.linalg.embeddings import Gaussian
 from rds_spark.core.linalg.factor import Factor, from_rows
 from rds_spark.core.linalg.factoring import Problem
-from rds_spark.core.randomness import Coins, Purpose, stream
+from rds_spark.core.linalg.subspace_embeddings import Gaussian
+from rds_spark.core.randomness import BernoulliSampler, Purpose, stream
 from rds_spark.core.regression.solution import Solution, influence, noise_variances, unit_variances
 from rds_spark.core.summary import TransientState
 
@@ -68,7 +68,7 @@ def by_sample(problem: Problem, eps: float, delta: float, kind: str, seed: int) 
         )
     )
     drawn = problem.rows.fold(
-        lambda partition: _Sample(centre, Coins(seed, partition), *shared.get()),
+        lambda partition: _Sample(centre, BernoulliSampler(seed, partition), *shared.get()),
         size=factoring.sketch_bytes(wanted, width),
     )
     sample, chances = np.concatenate(drawn.rows), np.concatenate(drawn.chances)
@@ -87,10 +87,10 @@ class _Sample(TransientState):
     """Centred rows [x, y], each kept with a probability p and weighted by 1 / p."""
 
     def __init__(
-        self, centre: Centre, coins: Coins, directions: Floats, pilot: Floats, per_square: float
+        self, centre: Centre, sampler: BernoulliSampler, directions: Floats, pilot: Floats, per_square: float
     ) -> None:
         self.rows, self.chances = [np.empty((0, len(pilot) + 1))], [np.empty(0)]
-        self._centre, self._per_square, self._coins = centre, per_square, coins
+        self._centre, self._per_square, self._sampler = centre, per_square, sampler
         self._directions = np.column_stack([directions, pilot])
 
     def update(self, block: Block) -> None:
@@ -99,7 +99,7 @@ class _Sample(TransientState):
         residuals = block.y - centre.pivot[-1] - centre.offset[-1] - images[:, -1]
         scores = squared_row_norms(images[:, :-1]) + self._per_square * residuals**2
         chances = np.minimum(weights * scores, 1.0)
-        kept = self._coins.toss(chances)
+        kept = self._sampler.keep(chances)
         rows = np.column_stack([dense(block.x[kept]), block.y[kept]]) - centre.pivot - centre.offset
         self.rows.append(rows * np.sqrt(weights[kept] / chances[kept])[:, None])
         self.chances.append(chances[kept])

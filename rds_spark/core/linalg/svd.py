@@ -14,9 +14,9 @@ from rds_spark.core.buffers import frozen
 from rds_spark.core.features.moments import Moments
 from rds_spark.core.jit import kernel
 from rds_spark.core.linalg import factoring, krylov
-from rds_spark.core.linalg.compression import Gram
-from rds_spark.core.linalg.embeddings import EMBEDDINGS
 from rds_spark.core.linalg.factoring import Problem
+from rds_spark.core.linalg.gram import Gram
+from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS
 from rds_spark.core.randomness import Purpose, stream
 from rds_spark.core.summary import TransientState
 from rds_spark.errors import DataError
@@ -30,7 +30,7 @@ _CACHED_ENTRIES = 1 << 17
 
 
 @dataclass(frozen=True)
-class Spectrum:
+class TruncatedSvd:
     values: Floats
     components: Floats
     """Orthonormal rows."""
@@ -40,7 +40,7 @@ class Spectrum:
     residual: float
 
 
-def exact_spectrum(problem: Problem, count: int) -> Spectrum:
+def exact_svd(problem: Problem, count: int) -> TruncatedSvd:
     """Decompose the Gram matrix: one pass. If the values span too wide a range for it, a QR takes another."""
     width = problem.rows.width
     factoring.require_square_fits(width, 'Pass method="krylov"')
@@ -53,18 +53,18 @@ def exact_spectrum(problem: Problem, count: int) -> Spectrum:
             misses = linalg.blas.dsymm(1.0, upper, vectors) - vectors * squares
             residual = float(np.max(np.linalg.norm(misses, axis=0) / squares))
             values, components = np.sqrt(squares[::-1]), _signed(vectors.T[::-1])
-            return Spectrum(values, components, summary.centre().mean, float(np.trace(upper)), residual)
-        summary = factoring.fold_triangle(problem)
+            return TruncatedSvd(values, components, summary.centre().mean, float(np.trace(upper)), residual)
+        summary = factoring.fold_tsqr(problem)
     _, values, components = np.linalg.svd(summary.triangle()[:-1, :-1])
     total, values = float(values @ values), values[:count]
     nonzero = values[values > _NOISE * values[0]]
     residual = 2 * EPSILON * float(values[0] / nonzero[-1]) if len(nonzero) else 0.0
-    return Spectrum(values, _signed(components[:count]), summary.centre().mean, total, residual)
+    return TruncatedSvd(values, _signed(components[:count]), summary.centre().mean, total, residual)
 
 
-def krylov_spectrum(
+def krylov_svd(
     problem: Problem, count: int, kind: str, seed: int, tolerance: float, max_passes: int
-) -> Spectrum:
+) -> TruncatedSvd:
     """Iterate on X'X without forming it: one pass for the means, and then one a step.
 
     A huge direction, such as a timestamp's, drowns small ones in its rounding. So the iteration keeps only
@@ -111,7 +111,7 @@ def krylov_spectrum(
             kept, residual = wanted, 1.0
         known = np.hstack([known, beyond(found.vectors[:, :kept])])
         values, residual = np.append(values, found.values[:kept]), max(residual, found.residual)
-    return Spectrum(np.sqrt(np.maximum(values, 0.0) * total), _signed(known.T), mean, total, residual)
+    return TruncatedSvd(np.sqrt(np.maximum(values, 0.0) * total), _signed(known.T), mean, total, residual)
 
 
 class _Covariance(TransientState):

@@ -6,22 +6,22 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block, is_sparse, scale_rows, squared_row_norms
-from rds_spark.core.linalg.importance import probabilities, sampling_rate
+from rds_spark.core.linalg.importance_sampling import probabilities, sampling_rate
 from rds_spark.core.passes import Passes
-from rds_spark.core.randomness import Coins
+from rds_spark.core.randomness import BernoulliSampler
 from rds_spark.core.summary import TransientState
 from rds_spark.errors import DataError, LimitError
 
 MAX_ENTRIES = 1 << 26
 
 
-class Product(TransientState):
+class SampledProduct(TransientState):
     """A sum of outer products, each kept with probability min(1, rate * its norm) and divided by that."""
 
-    def __init__(self, shape: tuple[int, int], rate: float, coins: Coins) -> None:
+    def __init__(self, shape: tuple[int, int], rate: float, sampler: BernoulliSampler) -> None:
         self.value, self.rate, self.rows = np.zeros(shape), rate, 0
         self.variance = 0.0  # the expected squared Frobenius error
-        self._coins = coins
+        self._sampler = sampler
 
     def update(self, block: Block) -> None:
         left, right = block.x, block.partner
@@ -29,7 +29,7 @@ class Product(TransientState):
             norms = _outer_norms(block)
             chances = probabilities(norms, self.rate)
             self.variance += float(norms @ (1 - chances)) / self.rate
-            kept = self._coins.toss(chances)
+            kept = self._sampler.keep(chances)
             left, right = scale_rows(left[kept], 1 / chances[kept]), right[kept]
         self.rows += left.shape[0]
         product = left.T @ right
@@ -39,7 +39,7 @@ class Product(TransientState):
         else:
             self.value += product
 
-    def merge(self, other: "Product") -> "Product":
+    def merge(self, other: "SampledProduct") -> "SampledProduct":
         self.value += other.value
         self.rows += other.rows
         self.variance += other.variance
@@ -52,7 +52,7 @@ class Product(TransientState):
         return reach + math.sqrt(reach**2 + 2 * self.variance * log)
 
 
-def multiply(rows: Passes, shape: tuple[int, int], samples: int | None, seed: int) -> Product:
+def multiply(rows: Passes, shape: tuple[int, int], samples: int | None, seed: int) -> SampledProduct:
     """Return the product from about `samples` rows in two passes, or from all rows in one."""
     if math.prod(shape) > MAX_ENTRIES:
         raise LimitError(
@@ -61,7 +61,8 @@ def multiply(rows: Passes, shape: tuple[int, int], samples: int | None, seed: in
         )
     rate = math.inf if samples is None else sampling_rate(rows, _outer_norms, samples)
     product = rows.fold(
-        lambda partition: Product(shape, rate, Coins(seed, partition)), size=8 * math.prod(shape)
+        lambda partition: SampledProduct(shape, rate, BernoulliSampler(seed, partition)),
+        size=8 * math.prod(shape),
     )
     if not np.isfinite(product.value).all():
         raise DataError("The product lies outside the range of a double. Rescale the columns.")

@@ -76,7 +76,7 @@ class Gaussian(Embedding):
         return normals(self.key, 0, count, self.size) / math.sqrt(self.size)
 
 
-class BlockHadamard(Embedding):
+class BlockSrht(Embedding):
     """Each run of columns is its own subsampled randomized Hadamard transform.
 
     Inputs are shuffled as well as signed: neighbouring columns of a Hadamard matrix have few distinct rows.
@@ -98,7 +98,7 @@ class BlockHadamard(Embedding):
             out += mixed[chosen[: self.size]] * (signs_out[: self.size] / math.sqrt(self.size))
 
 
-EMBEDDINGS: dict[str, type[Embedding]] = {"sparse": SparseSign, "gaussian": Gaussian, "srht": BlockHadamard}
+EMBEDDINGS: dict[str, type[Embedding]] = {"sparse": SparseSign, "gaussian": Gaussian, "srht": BlockSrht}
 
 
 @kernel(inline="always")

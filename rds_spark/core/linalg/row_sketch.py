@@ -1,0 +1,42 @@
+"""The sketch SZ of the rows, for a subspace embedding S."""
+
+import numpy as np
+from scipy.linalg import blas
+
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Block, Matrix
+from rds_spark.core.linalg.matrix_summary import CACHED_ENTRIES, MatrixSummary
+from rds_spark.core.linalg.subspace_embeddings import Embedding
+
+
+class RowSketch(MatrixSummary):
+    """S Z, for a random S whose columns are drawn from the partition and the position of each row."""
+
+    def __init__(self, width: int, embedding: Embedding, *, centred: bool, labelled: bool) -> None:
+        run = max(CACHED_ENTRIES // (width + 2), 256) if embedding.takes_sparse else embedding.run
+        super().__init__(width, centred=centred, run=run, takes_sparse=embedding.takes_sparse)
+        self.sketched = np.zeros((embedding.size, width + 2))
+        self._embedding, self._labelled, self._position = embedding, labelled, 0
+
+    def update(self, block: Block) -> None:
+        super().update(block if self._labelled else Block(block.x, None, block.weights))
+
+    def centred_rows(self) -> Floats:
+        """Return S times the centred [x, y]."""
+        offset = self.centre().offset
+        with np.errstate(all="ignore"):
+            self._require_range(np.einsum("ij,ij->j", self.sketched, self.sketched))
+        rows = np.array(self.sketched[:, 1:])
+        return blas.dger(-1.0, offset, self.sketched[:, 0], a=rows.T, overwrite_a=True).T
+
+    def _absorb(self, z: Matrix) -> None:
+        self._embedding.add(self.sketched, z, self._position)
+        self._position += z.shape[0]
+
+    def _shift(self, step: Floats) -> None:
+        self.sketched = blas.dger(
+            1.0, step, self.sketched[:, 0].copy(), a=self.sketched.T, overwrite_a=True
+        ).T
+
+    def _combine(self, other: "RowSketch") -> None:
+        self.sketched += other.sketched
