@@ -7,10 +7,8 @@ from rds_spark.core.optim.constraints import Simplex as Simplex
 from rds_spark.core.optim.learner import Regret as Regret
 from rds_spark.core.sketches.bloom import BloomFilter as BloomFilter
 from rds_spark.core.sketches.count_min import CountMinSketch as CountMinSketch
-from rds_spark.core.sketches.frequent import FrequentItems as FrequentItems
+from rds_spark.core.sketches.frequent_items import FrequentItems as FrequentItems
 from rds_spark.core.sketches.minhash import MinHash as MinHash
-from rds_spark.core.storage import from_bytes as from_bytes
-from rds_spark.core.storage import load as load
 from rds_spark.embeddings.lsa import lsa as lsa
 from rds_spark.embeddings.pmi import node_embeddings as node_embeddings
 from rds_spark.embeddings.pmi import word_embeddings as word_embeddings
@@ -46,6 +44,8 @@ from rds_spark.linalg.svd import pca as pca
 from rds_spark.linalg.svd import svd as svd
 from rds_spark.models.decomposition import Decomposition as Decomposition
 from rds_spark.models.least_squares import LeastSquaresFit as LeastSquaresFit
+from rds_spark.models.loading import from_bytes as from_bytes
+from rds_spark.models.loading import load as load
 from rds_spark.models.online import OnlineLearner as OnlineLearner
 from rds_spark.models.sgd import SgdFit as SgdFit
 from rds_spark.models.topics import TopicModel as TopicModel

@@ -17,7 +17,7 @@ from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, whole_number
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.count_min import CountMinLayout
-from rds_spark.core.sketches.frequent import FrequentLayout
+from rds_spark.core.sketches.frequent_items import FrequentLayout
 from rds_spark.core.sketches.layout import Layout
 from rds_spark.core.sketches.minhash import CONFIDENCE, MinHashLayout
 from rds_spark.engine import ColumnLike, KeyColumns

@@ -37,10 +37,10 @@ from rds_spark import engine
 from rds_spark.core.optim import constraints
 from rds_spark.core.optim.losses import NAMES, Loss
 from rds_spark.core.parameters import one_of
-from rds_spark.core.storage import from_bytes
 from rds_spark.errors import DataError, FormatError, ParameterError
 from rds_spark.features.affine import with_affine
 from rds_spark.linalg.svd import pca
+from rds_spark.models.loading import from_bytes
 from rds_spark.optim.fit import sgd
 from rds_spark.regression.least_squares import lstsq
 

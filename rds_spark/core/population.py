@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from rds_spark.core.estimate import Estimate
-from rds_spark.core.sketches.intervals import poisson_interval
+from rds_spark.core.intervals import poisson_interval
 
 _LARGEST = 10**40
 

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.sketches.word_filter import BYTES_PER_KEY, MASK_BITS, WordFilter, masks
+from rds_spark.core.sketches.register_bloom import BYTES_PER_KEY, MASK_BITS, RegisterBlockedBloom, masks
 from rds_spark.engine import Batches, result_limit, run_task
 
 _MAX_BYTES = 256 << 20  # past this, a filter lets more rows through to the join
@@ -20,7 +20,9 @@ class Prefilter:
     def __init__(self, df: DataFrame, key_hash: Column, capacity: int) -> None:
         spark = df.sparkSession
         words = int(min(capacity * BYTES_PER_KEY, _MAX_BYTES, result_limit(spark) / 2)) // 8 + 1
-        built = engine.Rows(df, {"hash": key_hash}).fold(lambda _: WordFilter(words), size=8 * words)
+        built = engine.Rows(df, {"hash": key_hash}).fold(
+            lambda _: RegisterBlockedBloom(words), size=8 * words
+        )
         shared = engine.share(spark, (built.words, masks()))
         names = [f"rds_{uuid.uuid4().hex}" for _ in range(2)]
 

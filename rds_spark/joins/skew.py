@@ -13,7 +13,7 @@ from pyspark.sql import types as T
 from rds_spark import engine
 from rds_spark.core.estimate import Estimate
 from rds_spark.core.parameters import whole_number
-from rds_spark.core.sketches.frequent import MIN_EPS
+from rds_spark.core.sketches.frequent_items import MIN_EPS
 from rds_spark.engine import KeyColumns, listed, setting
 from rds_spark.sketches.build import sketch
 from rds_spark.sketches.specs import count, frequent_items

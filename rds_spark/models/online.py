@@ -21,6 +21,7 @@ from rds_spark.core.optim.losses import Loss
 from rds_spark.core.optim.objective import weights_of
 from rds_spark.core.parameters import positive, whole_number
 from rds_spark.errors import ParameterError, StorageError
+from rds_spark.models import loading
 from rds_spark.models.online_state import OnlineState
 from rds_spark.models.scoring import Scorer
 from rds_spark.models.sequence import Source, source_of
@@ -296,7 +297,7 @@ class SavedLearner:
         state, (data, version) = self._learner._state, self._file.read()
         if data is None or version == state.version:
             return dataclasses.replace(state, version=version)
-        saved = storage.from_bytes(data)
+        saved = loading.from_bytes(data)
         if not isinstance(saved, OnlineLearner):
             raise StorageError(f"{self._file} exists and is not a learner. Give another path.")
         state.learner.require_same_settings(saved._learner)

@@ -5,9 +5,10 @@ import math
 import os
 from typing import Any
 
-from rds_spark.core import storage
 from rds_spark.core.optim.problem import Problem
 from rds_spark.errors import IncompatibleError, StorageError
+from rds_spark.io import Location
+from rds_spark.models import loading
 from rds_spark.models.sgd import SgdFit
 
 _MAY_CHANGE = ("tol", "max_passes")
@@ -15,7 +16,7 @@ _MAY_CHANGE = ("tol", "max_passes")
 
 def load_if_present(path: str | os.PathLike[str]) -> Any:
     """Return what is saved at `path`, or None if there is no file. One that cannot be read is an error."""
-    return storage.load(path) if storage.exists(path) else None
+    return loading.load(path) if Location.of(path).exists() else None
 
 
 class Checkpoint:

@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame, SparkSession
 from rds_spark import engine, io
 from rds_spark.core import storage
 from rds_spark.errors import DataError, FormatError, ParameterError, StorageError
+from rds_spark.models import loading
 from rds_spark.pipelines import reading, writing
 from rds_spark.pipelines.datasets import (
     Dataset,
@@ -193,7 +194,7 @@ class Run:
 
     def load(self, path: str) -> Any:
         """Return the model that is saved at `path`."""
-        return storage.from_bytes(self._resolve(path, by_spark=False).read())
+        return loading.from_bytes(self._resolve(path, by_spark=False).read())
 
     def save(self, stored: storage.Stored, path: str | None) -> None:
         if path is not None:
@@ -250,6 +251,6 @@ class Run:
 
 def _is_model(place: io.Location) -> bool:
     try:
-        return place.names() is None and hasattr(storage.from_bytes(place.read()), "transform")
+        return place.names() is None and hasattr(loading.from_bytes(place.read()), "transform")
     except FormatError:
         return False

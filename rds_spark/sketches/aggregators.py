@@ -11,10 +11,10 @@ from pyspark.sql import types as T
 
 from rds_spark.core.arrays import Longs
 from rds_spark.core.buffers import offsets_of, run_sums, validity
+from rds_spark.core.group_sums import sum_groups
+from rds_spark.core.sketches.cell_table import CellLayout
 from rds_spark.core.sketches.column import build_groups, merge_groups, sketch_from_bytes
 from rds_spark.core.sketches.layout import Additions, Header
-from rds_spark.core.sketches.table import TableLayout
-from rds_spark.core.totals import sum_groups
 from rds_spark.engine import arrow_type
 from rds_spark.errors import DataError, LimitError
 
@@ -25,7 +25,7 @@ _LARGE_SKETCH_BYTES = 64 << 10
 
 
 @dataclass
-class Aggregator(ABC):
+class SpecAggregator(ABC):
     """An `engine.Aggregator` that can also fold a whole table: `start`, `update`, `merge`, `result`."""
 
     reads: Sequence[str]
@@ -59,7 +59,7 @@ class Aggregator(ABC):
 
 
 @dataclass
-class KeyAggregator(Aggregator):
+class KeyAggregator(SpecAggregator):
     """Reads encoded keys, and perhaps their weights."""
 
     header: Header
@@ -67,9 +67,7 @@ class KeyAggregator(Aggregator):
     def __post_init__(self) -> None:
         layout = self.header.layout
         self.max_bytes = layout.max_bytes
-        is_counters = (
-            isinstance(layout, TableLayout) and layout.ADDS
-        )  # which are stored in a byte or two each
+        is_counters = isinstance(layout, CellLayout) and layout.ADDS  # which are stored in a byte or two each
         self.partial_bytes = layout.max_bytes // (4 if is_counters else 1)
 
     def field(self, name: str) -> T.StructField:
@@ -98,7 +96,7 @@ class KeyAggregator(Aggregator):
 
 
 @dataclass
-class MergeAggregator(Aggregator):
+class MergeAggregator(SpecAggregator):
     """Reads stored sketches. `expected` is what they probably are, if that is known."""
 
     label: str
@@ -145,7 +143,7 @@ class MergeAggregator(Aggregator):
 
 
 @dataclass
-class CountAggregator(Aggregator):
+class CountAggregator(SpecAggregator):
     """Counts the rows in which its input is not null."""
 
     partial_type = pa.int64()
@@ -162,7 +160,7 @@ class CountAggregator(Aggregator):
 
 
 @dataclass
-class SumAggregator(Aggregator):
+class SumAggregator(SpecAggregator):
     label: str
     result_type: T.DataType
 

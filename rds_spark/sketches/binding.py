@@ -10,7 +10,7 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core import envelope
-from rds_spark.core.sketches.frequent import FrequentLayout
+from rds_spark.core.sketches.frequent_items import FrequentLayout
 from rds_spark.core.sketches.layout import Header, Layout
 from rds_spark.engine import Key, select
 from rds_spark.errors import FormatError, ParameterError
@@ -28,7 +28,7 @@ class Binding:
         self.inputs: dict[str, engine.ColumnLike | engine.Input] = {}
         self._names: dict[tuple[Any, ...], str] = {}
 
-    def bind(self, spec: specs.Spec) -> aggregators.Aggregator:
+    def bind(self, spec: specs.Spec) -> aggregators.SpecAggregator:
         if isinstance(spec, specs.KeySpec | specs.UnsizedBloomSpec):
             return self._keys(spec.columns, specs.sized_layout(spec), getattr(spec, "weight", None))
         if isinstance(spec, specs.CountSpec):

@@ -11,7 +11,7 @@ from rds_spark import engine
 from rds_spark.core.sketches.bloom import BloomLayout, OverfullError
 from rds_spark.engine import KeyColumns, listed
 from rds_spark.errors import ParameterError
-from rds_spark.sketches.aggregators import Aggregator
+from rds_spark.sketches.aggregators import SpecAggregator
 from rds_spark.sketches.binding import Binding
 from rds_spark.sketches.native import native_count_mins
 from rds_spark.sketches.specs import KeySpec, Spec, UnsizedBloomSpec, bloom, minhash
@@ -85,7 +85,7 @@ def aggregate(df: DataFrame, /, by: KeyColumns | None = None, **specs: Spec) -> 
 class _States:
     """The summary of a whole-table fold: a state for each aggregator."""
 
-    def __init__(self, aggregators: Sequence[Aggregator]) -> None:
+    def __init__(self, aggregators: Sequence[SpecAggregator]) -> None:
         self.aggregators = aggregators
         self.states = [aggregator.start() for aggregator in aggregators]
 
@@ -101,11 +101,11 @@ class _States:
         return self
 
 
-def _fold(rows: engine.Rows, aggregators: Sequence[Aggregator]) -> list[Any]:
+def _fold(rows: engine.Rows, aggregators: Sequence[SpecAggregator]) -> list[Any]:
     return rows.fold(lambda _: _States(aggregators), size=sum(each.max_bytes for each in aggregators)).states
 
 
-def _result(df: DataFrame, spec: Spec, aggregator: Aggregator, state: Any) -> Any:
+def _result(df: DataFrame, spec: Spec, aggregator: SpecAggregator, state: Any) -> Any:
     try:
         return aggregator.result(state)
     except OverfullError:

@@ -13,7 +13,7 @@ from rds_spark.core.sketches.base import Sketch, restore
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.column import SketchColumn, build_groups, merge_groups, row_wise, seal_column
 from rds_spark.core.sketches.count_min import CountMinLayout
-from rds_spark.core.sketches.frequent import FrequentLayout
+from rds_spark.core.sketches.frequent_items import FrequentLayout
 from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads
 from rds_spark.errors import IncompatibleError
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.count_min import CountMinLayout
-from rds_spark.core.sketches.frequent import FrequentLayout
+from rds_spark.core.sketches.frequent_items import FrequentLayout
 from rds_spark.core.sketches.layout import Layout
 from rds_spark.core.sketches.minhash import MinHashLayout
 from rds_spark.engine import ColumnLike, KeyColumns, listed

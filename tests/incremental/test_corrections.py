@@ -4,9 +4,9 @@ import pytest
 
 import rds_spark as rds
 from rds_spark.engine.delta import DeltaTable
-from rds_spark.sketches.incremental import losses
+from rds_spark.sketches.incremental import group_diff as losses
+from rds_spark.sketches.incremental.commit_kinds import Effect
 from rds_spark.sketches.incremental.definition import Definition
-from rds_spark.sketches.incremental.effects import Effect
 
 thorough = pytest.mark.usefixtures("thorough")
 

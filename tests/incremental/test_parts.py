@@ -5,8 +5,8 @@ import pytest
 import rds_spark as rds
 from rds_spark.core.sketches.containment import contains
 from rds_spark.engine.delta import Commit, DeltaTable, raising_conflicts
+from rds_spark.sketches.incremental.commit_kinds import Effect, effect_of
 from rds_spark.sketches.incremental.definition import Definition
-from rds_spark.sketches.incremental.effects import Effect, effect_of
 
 
 def merge(deleted, updated, inserted, files):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import rds_spark as rds
-from rds_spark.sketches.incremental.source import Source
+from rds_spark.sketches.incremental.source import SourceTable
 
 thorough = pytest.mark.usefixtures("thorough")
 
@@ -224,14 +224,14 @@ def test_schema_changes(built):
 @thorough
 def test_source_moves_on_between_its_history_and_its_rows(built, monkeypatch):
     built.append(4)
-    appended, waiting = Source.appended, ["INSERT INTO {source} VALUES (9, 9, '/0')"]
+    appended, waiting = SourceTable.appended, ["INSERT INTO {source} VALUES (9, 9, '/0')"]
 
     def late(*arguments, **options):
         while waiting:
             built.sql(waiting.pop())
         return appended(*arguments, **options)
 
-    monkeypatch.setattr(Source, "appended", late)
+    monkeypatch.setattr(SourceTable, "appended", late)
     assert built.run().source_version == 2
     built.check()
 
@@ -246,13 +246,13 @@ def test_source_moves_on_between_its_history_and_its_rows(built, monkeypatch):
 )
 def test_a_removal_that_lands_during_a_run_is_left_for_the_next(built, monkeypatch, removal, refusal):
     built.append(4)
-    appended = Source.appended
+    appended = SourceTable.appended
 
     def late(*arguments, **options):
         built.sql(removal)
         return appended(*arguments, **options)
 
-    monkeypatch.setattr(Source, "appended", late)
+    monkeypatch.setattr(SourceTable, "appended", late)
     assert built.run().source_version == 1
     built.check(built.appended)
     built.refuses(rds.DataError, refusal)

@@ -25,7 +25,7 @@ _ALWAYS_HASHABLE = (pa.int32(), pa.int64(), pa.float64(), pa.string(), pa.large_
 class Sketch(Stored, Generic[L]):
     """A mergeable summary of keys. Methods with one underscore serve the Spark side of this package."""
 
-    KIND: ClassVar[envelope.Kind]
+    LAYOUT: ClassVar[type[Layout]]
     layout: L
     key_type: KeyType
 
@@ -76,7 +76,7 @@ class Sketch(Stored, Generic[L]):
     def to_bytes(self) -> bytes:
         """Return the stored form. Equal contents give equal bytes."""
         return envelope.seal(
-            self.KIND, self._header.to_bytes()[envelope.OPENING.size :], self._payload().data
+            self.layout.KIND, self._header.to_bytes()[envelope.OPENING.size :], self._payload().data
         )
 
     @property
@@ -85,7 +85,7 @@ class Sketch(Stored, Generic[L]):
 
     @classmethod
     def _from_body(cls: type[S], body: memoryview) -> S:
-        header, payload = Header.read(cls.KIND, body)
+        header, payload = Header.read(cls.LAYOUT.KIND, body)
         header.require_sound(Slices.single(payload))
         return restore(header, np.frombuffer(payload, np.uint8))
 

@@ -16,8 +16,8 @@ from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.core.sketches import bloom_kernels
 from rds_spark.core.sketches.bloom_sizing import MAX_ROUNDS, WORDS_PER_BLOCK, geometry
+from rds_spark.core.sketches.cell_table import CellLayout, CellSketch
 from rds_spark.core.sketches.layout import MAX_BYTES, NO_WEIGHTS, Additions, salt
-from rds_spark.core.sketches.table import TableLayout, TableSketch
 from rds_spark.errors import LimitError, ParameterError
 
 MIN_FPP = 1e-9
@@ -30,7 +30,7 @@ class OverfullError(LimitError):
 
 
 @dataclass(frozen=True)
-class BloomLayout(TableLayout):
+class BloomLayout(CellLayout):
     KIND, NAME, FIELDS, ADDS = Kind.BLOOM, "Bloom filter", struct.Struct("<IQdIB"), False
 
     seed: int
@@ -63,9 +63,6 @@ class BloomLayout(TableLayout):
     @property
     def cells_per_key(self) -> int:
         return WORDS_PER_BLOCK
-
-    def new(self) -> "BloomFilter":
-        return BloomFilter._empty(self)
 
     def insert(self, table: Words, hashes: Words, weights: Longs) -> None:
         bloom_kernels.visit(table, hashes, salt(self.seed), self.rounds, np.empty(0, np.bool_))
@@ -107,7 +104,7 @@ class BloomLayout(TableLayout):
         )
 
 
-class BloomFilter(TableSketch[BloomLayout]):
+class BloomFilter(CellSketch[BloomLayout]):
     """A set that never forgets a key, and claims a key that it never saw with probability at most `fpp`.
 
     `capacity` is the number of distinct keys that it will hold, after all merges. An update or a merge that
@@ -119,7 +116,7 @@ class BloomFilter(TableSketch[BloomLayout]):
     (True, [True, False, False])
     """
 
-    KIND = Kind.BLOOM
+    LAYOUT = BloomLayout
 
     def __init__(self, capacity: int, fpp: float = 0.01, *, seed: int = 0) -> None:
         self._reset(BloomLayout.sized(capacity, fpp, seed))

@@ -8,7 +8,7 @@ from rds_spark.core.arrays import Bytes, Floats, Longs, Mask, Words
 from rds_spark.core.hashing import GOLDEN_GAMMA, mix
 from rds_spark.core.intrinsics import or_bit_in_8_words, popcount, prefetch
 from rds_spark.core.jit import kernel
-from rds_spark.core.sketches.cells import entry, form
+from rds_spark.core.sketches.cell_table_kernels import entry, form
 
 _TILE = 1024
 _AHEAD = 32  # keys; about what it takes to fetch a line from memory

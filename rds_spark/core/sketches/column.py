@@ -13,9 +13,9 @@ from rds_spark.core.buffers import Slices, binary_array, frozen, offsets_of, run
 from rds_spark.core.hashing import hash_bytes
 from rds_spark.core.intrinsics import copy_bytes, load64, store64
 from rds_spark.core.jit import kernel
+from rds_spark.core.sketches import sketch_class
 from rds_spark.core.sketches.base import Sketch
-from rds_spark.core.sketches.layout import Additions, Header, Payloads, layout_class
-from rds_spark.core.storage import from_bytes
+from rds_spark.core.sketches.layout import Additions, Header, Payloads
 from rds_spark.errors import ParameterError
 
 NULL = -1
@@ -124,9 +124,9 @@ def row_wise(
 
 
 def sketch_from_bytes(data: memoryview) -> Sketch[Any]:
-    """Like `from_bytes`, but refuses a model."""
-    layout_class(envelope.kind_of(data.cast("B")))
-    return from_bytes(data)
+    """Read one stored sketch, and refuse a model."""
+    kind, body = envelope.unseal(data.cast("B"))
+    return sketch_class(kind)._from_body(body)
 
 
 def joined(headers: Sequence[Header]) -> Header:

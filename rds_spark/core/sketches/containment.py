@@ -2,7 +2,7 @@
 
 from rds_spark.core.sketches.column import sketch_from_bytes
 from rds_spark.core.sketches.count_min import CountMinSketch
-from rds_spark.core.sketches.frequent import FrequentItems
+from rds_spark.core.sketches.frequent_items import FrequentItems
 from rds_spark.errors import IncompatibleError
 
 

@@ -15,8 +15,8 @@ from rds_spark.core.envelope import Kind
 from rds_spark.core.estimate import Estimate
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.core.sketches import count_min_kernels
+from rds_spark.core.sketches.cell_table import CellLayout, CellSketch
 from rds_spark.core.sketches.layout import MAX_BYTES, NO_WEIGHTS, Additions, Payloads, require_countable
-from rds_spark.core.sketches.table import TableLayout, TableSketch
 from rds_spark.errors import DataError, LimitError, ParameterError
 
 MIN_DELTA = 1e-15
@@ -24,7 +24,7 @@ MAX_DEPTH = 40
 
 
 @dataclass(frozen=True)
-class CountMinLayout(TableLayout):
+class CountMinLayout(CellLayout):
     KIND, NAME, FIELDS, ADDS = Kind.COUNT_MIN, "Count-Min sketch", struct.Struct("<IddIB"), True
 
     seed: int
@@ -68,9 +68,6 @@ class CountMinLayout(TableLayout):
     def cells_per_key(self) -> int:
         return self.depth
 
-    def new(self) -> "CountMinSketch":
-        return CountMinSketch._empty(self)
-
     def insert(self, table: Words, hashes: Words, weights: Longs) -> None:
         count_min_kernels.insert(table, hashes, weights, count_min_kernels.multipliers(self.seed, self.depth))
 
@@ -103,7 +100,7 @@ class CountMinLayout(TableLayout):
         return self.cells_of(payloads, indexes).min(axis=1).astype(np.int64)
 
 
-class CountMinSketch(TableSketch[CountMinLayout]):
+class CountMinSketch(CellSketch[CountMinLayout]):
     """Counts of keys that are never too low and, with probability 1 - delta, at most eps * total too high.
 
     >>> counts = CountMinSketch(eps=0.01)
@@ -113,7 +110,7 @@ class CountMinSketch(TableSketch[CountMinLayout]):
     ([2, 501, 0], 503, 5.03)
     """
 
-    KIND = Kind.COUNT_MIN
+    LAYOUT = CountMinLayout
     total: int
     """The sum of all weights, exactly."""
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.jit import kernel
-from rds_spark.core.sketches.cells import entry, form
+from rds_spark.core.sketches.cell_table_kernels import entry, form
 
 _LOW_31 = u64(2**31 - 1)
 _TILE = 8192  # keys that go through one row of the table before the next, while that row is in cache

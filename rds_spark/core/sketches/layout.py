@@ -1,7 +1,6 @@
 """A sketch's parameters, and the header that stores them (docs/formats.md)."""
 
 import dataclasses
-import pkgutil
 import struct
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -16,18 +15,12 @@ from rds_spark.core.arrays import Bytes, Floats, Longs, Words
 from rds_spark.core.buffers import Slices, frozen, offsets_of, rows_of, run_sums, validity, values
 from rds_spark.core.envelope import Kind
 from rds_spark.core.keys import TYPE_NAMES, Keys, KeyType, type_name, unify
+from rds_spark.core.sketches import sketch_class
 from rds_spark.errors import DataError, FormatError, IncompatibleError, LimitError, ParameterError
 
 MAX_BYTES = 2**30
 MAX_TOTAL = 9.2e18  # just below 2^63, so that a sum in floating point can vouch for the exact one
 NO_WEIGHTS: Longs = frozen(np.empty(0, np.int64))
-
-_LAYOUT_OF = {
-    Kind.BLOOM: "bloom:BloomLayout",
-    Kind.COUNT_MIN: "count_min:CountMinLayout",
-    Kind.MINHASH: "minhash:MinHashLayout",
-    Kind.FREQUENT_ITEMS: "frequent:FrequentLayout",
-}
 
 
 class Additions(NamedTuple):
@@ -109,16 +102,16 @@ class Layout(ABC):
         """About the most that a payload takes."""
 
     @abstractmethod
-    def new(self) -> Any:
-        """Return an empty sketch."""
-
-    @abstractmethod
     def is_sound(self, payloads: Slices) -> bool:
         """Say whether kernels can read all these payloads safely."""
 
     @abstractmethod
     def fold(self, additions: Additions, stored: Payloads) -> Slices:
         """Return, for each group, the payload of its keys merged with its stored payloads."""
+
+    def new(self) -> Any:
+        """Return an empty sketch."""
+        return sketch_class(self.KIND)._empty(self)
 
     def encode(self, keys: Keys) -> pa.Array:
         """Return what the sketch needs to know of each key."""
@@ -153,7 +146,7 @@ class Header(NamedTuple):
     @classmethod
     def read(cls, kind: Kind, body: memoryview) -> tuple["Header", memoryview]:
         """Split an envelope's body into the header and the payload."""
-        layout = layout_class(kind)
+        layout = sketch_class(kind).LAYOUT
         size = layout.FIELDS.size
         if len(body) <= size or len(body) <= size + body[size]:
             raise FormatError(f"The header of the stored {layout.NAME} is truncated.")
@@ -176,12 +169,6 @@ class Header(NamedTuple):
         has_keys = payloads.lengths > 0
         if (has_keys != bool(self.key_type)).any() or not self.layout.is_sound(payloads):
             raise FormatError(f"The payload of a stored {self.layout.NAME} does not fit its header.")
-
-
-def layout_class(kind: Kind) -> Any:
-    if kind not in _LAYOUT_OF:
-        raise FormatError(f"The bytes hold a model ({kind.name.lower()}), not a sketch.")
-    return pkgutil.resolve_name(f"rds_spark.core.sketches.{_LAYOUT_OF[kind]}")
 
 
 def salt(seed: int) -> np.uint64:

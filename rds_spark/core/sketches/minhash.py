@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from rds_spark.core.buffers import Slices, long_array
 from rds_spark.core.envelope import Kind
 from rds_spark.core.estimate import Estimate
+from rds_spark.core.intervals import Bounded, poisson_interval, share_interval
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.core.sketches import minhash_kernels as kernels
 from rds_spark.core.sketches.base import PayloadSketch, restore
-from rds_spark.core.sketches.intervals import Bounded, poisson_interval, share_interval
 from rds_spark.core.sketches.layout import Additions, Layout, Payloads, salt
 
 MAX_K = 2**24
@@ -38,9 +38,6 @@ class MinHashLayout(Layout):
     @property
     def max_bytes(self) -> int:
         return 8 * (self.k + 1)
-
-    def new(self) -> "MinHash":
-        return MinHash._empty(self)
 
     def is_sound(self, payloads: Slices) -> bool:
         return kernels.are_sound(*payloads, self.k)
@@ -123,7 +120,7 @@ class MinHash(PayloadSketch[MinHashLayout]):
     3 (exact)
     """
 
-    KIND = Kind.MINHASH
+    LAYOUT = MinHashLayout
     _PATIENCE = 128 << 10
 
     def __init__(self, k: int = 4096, *, seed: int = 0) -> None:

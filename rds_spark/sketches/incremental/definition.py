@@ -13,7 +13,7 @@ from pyspark.sql import functions as F
 from rds_spark import engine
 from rds_spark.errors import ParameterError
 from rds_spark.sketches import specs
-from rds_spark.sketches.aggregators import Aggregator, MergeAggregator, SumAggregator
+from rds_spark.sketches.aggregators import MergeAggregator, SpecAggregator, SumAggregator
 from rds_spark.sketches.build import aggregate
 
 GROUP = "__rds_group"
@@ -109,7 +109,7 @@ class Definition:
     def merge(self, sketches: DataFrame) -> DataFrame:
         """Return one row for each group out of several."""
         inputs = {f"input {at}": name for at, name in enumerate(self.sketches)}
-        aggregators: dict[str, Aggregator] = {}
+        aggregators: dict[str, SpecAggregator] = {}
         for read, name in inputs.items():
             kind = sketches.schema[name].dataType
             is_sketch = kind.typeName() == "binary"

@@ -14,7 +14,7 @@ from rds_spark import engine
 from rds_spark.engine import Commit, CommitConflict, DeltaTable, is_connect, setting
 from rds_spark.errors import RdsError, StorageError
 from rds_spark.io import glob_escape
-from rds_spark.sketches.incremental.effects import ADDING, Effect, effect_of
+from rds_spark.sketches.incremental.commit_kinds import ADDING, Effect, effect_of
 from rds_spark.sketches.incremental.table import Position
 
 RETYPED = "the type of a column changed"
@@ -53,7 +53,7 @@ def naming_obstacles() -> Iterator[None]:
         raise
 
 
-class Source:
+class SourceTable:
     """The id is read first, so a table that is made again meanwhile is taken for a new one next time."""
 
     def __init__(self, delta: DeltaTable) -> None:

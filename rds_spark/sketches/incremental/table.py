@@ -17,9 +17,9 @@ from rds_spark import engine
 from rds_spark.engine import Commit, CommitConflict, DeltaTable
 from rds_spark.errors import FormatError, ParameterError, StorageError
 from rds_spark.sketches.aggregators import HEADER_KEY
-from rds_spark.sketches.incremental.covering import NOTHING, covering
+from rds_spark.sketches.incremental.commit_kinds import Effect, effect_of
 from rds_spark.sketches.incremental.definition import GROUP, Definition, session_zone
-from rds_spark.sketches.incremental.effects import Effect, effect_of
+from rds_spark.sketches.incremental.replace_where import NOTHING, covering
 
 Position: TypeAlias = Mapping[str, Any]
 

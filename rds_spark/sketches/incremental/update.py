@@ -13,9 +13,8 @@ from rds_spark.core.parameters import one_of
 from rds_spark.engine import Commit, DeltaTable
 from rds_spark.errors import DataError, ParameterError, StorageError
 from rds_spark.io import PathLike
-from rds_spark.sketches.incremental import losses
-from rds_spark.sketches.incremental.definition import GROUP, Definition
-from rds_spark.sketches.incremental.effects import (
+from rds_spark.sketches.incremental import group_diff as losses
+from rds_spark.sketches.incremental.commit_kinds import (
     ADDING,
     PERHAPS_ADDING,
     REMOVING,
@@ -23,7 +22,8 @@ from rds_spark.sketches.incremental.effects import (
     effect_of,
     not_undone,
 )
-from rds_spark.sketches.incremental.source import RETYPED, Addition, CannotUpdate, Source
+from rds_spark.sketches.incremental.definition import GROUP, Definition
+from rds_spark.sketches.incremental.source import RETYPED, Addition, CannotUpdate, SourceTable
 from rds_spark.sketches.incremental.table import Position, SketchTable, TypesChanged
 from rds_spark.sketches.specs import Spec
 
@@ -100,7 +100,7 @@ def update(
     reading, writing = DeltaTable(spark, source, "source"), DeltaTable(spark, target, "target")
 
     def attempt() -> SketchUpdate:
-        origin, table = Source(reading), SketchTable(writing, definition)
+        origin, table = SourceTable(reading), SketchTable(writing, definition)
         if table.id == origin.id or writing.place.startswith(f"{reading.place}/"):
             raise StorageError(f"The target {table} is the source, or lies inside it. Choose another.")
         run = _Run(definition, origin, table, on_delete)
@@ -112,7 +112,7 @@ def update(
 @dataclass(frozen=True)
 class _Run:
     definition: Definition
-    source: Source
+    source: SourceTable
     table: SketchTable
     on_delete: str | None
 

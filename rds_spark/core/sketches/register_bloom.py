@@ -17,7 +17,7 @@ BYTES_PER_KEY = 2  # for about 0.5% false positives
 _BITS_PER_MASK = 6
 
 
-class WordFilter:
+class RegisterBlockedBloom:
     """The hashes in a batch's first column. One might be among them if its word has all bits of its mask."""
 
     def __init__(self, words: int) -> None:
@@ -26,7 +26,7 @@ class WordFilter:
     def update(self, batch: pa.RecordBatch) -> None:
         _insert(self.words, masks(), values(batch.column(0), np.uint64))
 
-    def merge(self, other: "WordFilter") -> "WordFilter":
+    def merge(self, other: "RegisterBlockedBloom") -> "RegisterBlockedBloom":
         self.words = self.words | other.words
         return self
 

@@ -13,7 +13,7 @@ from rds_spark.core.envelope import Kind
 from rds_spark.core.estimate import Estimate
 from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, whole_number
-from rds_spark.core.sketches import frequent_kernels as kernels
+from rds_spark.core.sketches import frequent_items_kernels as kernels
 from rds_spark.core.sketches.base import PayloadSketch
 from rds_spark.core.sketches.items import decode_item, encode_items
 from rds_spark.core.sketches.layout import Additions, Layout, Payloads, require_countable
@@ -45,9 +45,6 @@ class FrequentLayout(Layout):
     def max_bytes(self) -> int:
         return _TYPICAL_ENTRY_BYTES * self.k
 
-    def new(self) -> "FrequentItems":
-        return FrequentItems._empty(self)
-
     def encode(self, keys: Keys) -> pa.Array:
         return encode_items(keys)
 
@@ -77,7 +74,7 @@ class FrequentItems(PayloadSketch[FrequentLayout]):
     [('to', 3), ('be', 2)]
     """
 
-    KIND = Kind.FREQUENT_ITEMS
+    LAYOUT = FrequentLayout
     _PATIENCE = 8 << 20
 
     def __init__(self, eps: float = 1e-4) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.buffers import Slices, frozen, offsets_of
-from rds_spark.core.sketches import cells
+from rds_spark.core.sketches import cell_table_kernels as kernels
 from rds_spark.core.sketches.base import Sketch
 from rds_spark.core.sketches.layout import Additions, Layout, Payloads
 
@@ -17,7 +17,7 @@ _CACHE_LINE = 64
 _SMALL_GROUP = 4096  # entries, below which a group is not worth a call from Python
 
 
-class Table:
+class CellTable:
     """Zeroed cells that start on a cache line, behind a width byte that makes them a dense payload too."""
 
     def __init__(self, size: int) -> None:
@@ -28,11 +28,11 @@ class Table:
         self.dense = frozen(memory[start - 1 : start + 8 * size])
 
     def absorb(self, payload: Bytes, adds: bool) -> None:
-        cells.absorb(self.cells, frozen(payload), 0, len(payload), adds)
+        kernels.absorb(self.cells, frozen(payload), 0, len(payload), adds)
 
     def smallest_payload(self) -> Bytes:
         count = int(np.count_nonzero(self.cells))
-        width, is_dense = cells.smallest_form(np.bitwise_or.reduce(self.cells), count, len(self.cells))
+        width, is_dense = kernels.smallest_form(np.bitwise_or.reduce(self.cells), count, len(self.cells))
         if is_dense and width == 8:
             return self.dense
         out = np.empty(1 + min(count * (4 + width), len(self.cells) * width), np.uint8)
@@ -40,11 +40,11 @@ class Table:
             out[0] = width
             out[1:].view(f"<u{width}")[:] = self.cells
             return out
-        return out[: cells.write(out, 0, self.cells, np.flatnonzero(self.cells != 0).astype(np.int64))]
+        return out[: kernels.write(out, 0, self.cells, np.flatnonzero(self.cells != 0).astype(np.int64))]
 
 
 @dataclass(frozen=True)
-class TableLayout(Layout):
+class CellLayout(Layout):
     ADDS: ClassVar[bool]  # whether cells combine by addition, or else by OR
 
     @property
@@ -68,13 +68,13 @@ class TableLayout(Layout):
         return 8 * self.cells + 1
 
     def is_sound(self, payloads: Slices) -> bool:
-        return cells.are_sound(*payloads, self.cells)
+        return kernels.are_sound(*payloads, self.cells)
 
     def fold(self, additions: Additions, stored: Payloads) -> Slices:
         entries = np.diff(additions.offsets) * self.cells_per_key + stored.sizes()
         is_large = entries > max(self.cells // 8, _SMALL_GROUP)
         small, large = np.flatnonzero(~is_large), np.flatnonzero(is_large)
-        table = Table(self.cells)
+        table = CellTable(self.cells)
         parts, lengths = [], np.zeros(len(entries), np.int64)
         if len(small):
             some, theirs = additions.select(small), stored.select(small)
@@ -83,7 +83,7 @@ class TableLayout(Layout):
             added: Any = *self.changes(some), some.offsets
             held: Any = *theirs.slices, theirs.offsets
             scratch: Any = touched, out
-            offsets = cells.fold_small_groups(table.cells, self.ADDS, *added, *held, *scratch)
+            offsets = kernels.fold_small_groups(table.cells, self.ADDS, *added, *held, *scratch)
             parts.append(out[: offsets[-1]])
             lengths[: len(small)] = np.diff(offsets)
         hashes = additions.hashes
@@ -95,7 +95,7 @@ class TableLayout(Layout):
             parts.append(payload := table.smallest_payload())
             lengths[place] = len(payload)
             if payload is table.dense:
-                table = Table(self.cells)
+                table = CellTable(self.cells)
             else:
                 table.cells[:] = 0
         data = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -103,16 +103,16 @@ class TableLayout(Layout):
 
     def cells_of(self, payloads: Slices, indexes: NDArray[np.uint32]) -> Words:
         """Return the cells at each row's indexes in that row's payload, without decoding it."""
-        return cells.look_up(*payloads, self.cells, indexes)
+        return kernels.look_up(*payloads, self.cells, indexes)
 
 
-T = TypeVar("T", bound=TableLayout)
+T = TypeVar("T", bound=CellLayout)
 
 
-class TableSketch(Sketch[T]):
+class CellSketch(Sketch[T]):
     def _reset(self, layout: T) -> None:
         super()._reset(layout)
-        self._table = Table(layout.cells)
+        self._table = CellTable(layout.cells)
 
     def _insert(self, additions: Additions) -> None:
         self.layout.insert(self._table.cells, additions.hashes, additions.weights)

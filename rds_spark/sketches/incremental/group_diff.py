@@ -13,8 +13,8 @@ from rds_spark.core.sketches.containment import contains
 from rds_spark.core.sketches.minhash import MinHashLayout
 from rds_spark.engine import Commit, DeltaTable, quoted
 from rds_spark.sketches import specs
+from rds_spark.sketches.incremental.commit_kinds import Effect, effect_of, replaced_where
 from rds_spark.sketches.incremental.definition import GROUP, Definition
-from rds_spark.sketches.incremental.effects import Effect, effect_of, replaced_where
 from rds_spark.sketches.incremental.source import CannotUpdate
 
 _MOST_STRETCHES = 24  # each costs two scans of the source
