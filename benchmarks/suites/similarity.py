@@ -17,7 +17,7 @@ from sklearn.neighbors import NearestNeighbors
 import rds_spark as rds
 from benchmarks.harness import Bench, Run, computed
 from benchmarks.similarity_inputs import Corpus, clustered_vectors, write_vectors
-from rds_spark.core.similarity.banding import jaccard_banding
+from rds_spark.core.similarity.lsh import jaccard_banding
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.signatures import minhashes
 

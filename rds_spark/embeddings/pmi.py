@@ -10,6 +10,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from rds_spark import engine
+from rds_spark.core.batching import buffered
 from rds_spark.core.embeddings.walks import Walks, positive_pmi, transitions
 from rds_spark.core.embeddings.words import Texts
 from rds_spark.core.features.decoding import to_arrow
@@ -17,7 +18,6 @@ from rds_spark.core.graph.bands import Band, Cut, Entries
 from rds_spark.core.graph.survey import Survey
 from rds_spark.core.parameters import fraction, positive, random_seed, whole_number
 from rds_spark.core.randomness import Purpose, stream
-from rds_spark.core.similarity.routing import buffered
 from rds_spark.embeddings.factorizing import MAX_K, ROWS, factorize, sparse_vectors
 from rds_spark.engine import Batches
 from rds_spark.errors import DataError, ParameterError

@@ -11,7 +11,7 @@ from rds_spark import engine
 from rds_spark.core.arrays import Longs
 from rds_spark.core.similarity import components
 from rds_spark.core.similarity.routing import scatter_pairs
-from rds_spark.core.similarity.verification import Effort
+from rds_spark.core.similarity.verification import VerificationStats
 
 REF, ROOT = "__rds_ref", "__rds_root"
 LABELS = T.StructType([T.StructField(REF, T.LongType()), T.StructField(ROOT, T.LongType())])
@@ -51,7 +51,7 @@ def _stars(held: engine.Messages, first_routes: int, routes: int) -> tuple[engin
         for _, inbox in inboxes:
             edges, unsettled = components.large_star(np.concatenate(list(inbox)))
             yield from scatter_pairs(edges, routes)
-            yield engine.TO_DRIVER, Effort(edges=unsettled)
+            yield engine.TO_DRIVER, VerificationStats(edges=unsettled)
 
     def small(inboxes: engine.Inboxes) -> engine.Routed:
         for _, inbox in inboxes:
@@ -60,7 +60,7 @@ def _stars(held: engine.Messages, first_routes: int, routes: int) -> tuple[engin
     replies = engine.shuffle(held, first_routes).map(large)
     while True:
         earlier, held = held, replies.materialize()
-        unsettled = held.statistics(Effort, size=1)
+        unsettled = held.statistics(VerificationStats, size=1)
         earlier.close()
         messages = engine.shuffle(held, routes).map(small)
         if not unsettled.edges:

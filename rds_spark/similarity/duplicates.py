@@ -10,16 +10,16 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.similarity.banding import Banding
-from rds_spark.core.similarity.routing import Parcel
+from rds_spark.core.similarity.lsh import Banding
+from rds_spark.core.similarity.routing import GroupedBlock
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.core.similarity.verification import Effort, Verifier
+from rds_spark.core.similarity.verification import VerificationStats, Verifier
 from rds_spark.errors import BucketWarning, warn
-from rds_spark.similarity.candidates import Goal, candidates
+from rds_spark.similarity.candidates import LshTarget, candidates
 from rds_spark.similarity.components import LABELS, REF, ROOT, connect, send_edges
-from rds_spark.similarity.ordering import Keep, Ordered
+from rds_spark.similarity.item_table import ItemTable, ref_of
+from rds_spark.similarity.ordering import Keep, OrderedRows
 from rds_spark.similarity.report import PairReport
-from rds_spark.similarity.tables import Table, ref_of
 
 RANK = "__rds_rank"
 _BROADCAST_NUMBERS, _BROADCAST_OTHERS = 1 << 21, 1 << 17  # rows; an id may be a long URL
@@ -48,16 +48,16 @@ def near_duplicates(
     >>> sorted(map(tuple, rds.near_duplicates(texts, "id", "text").collect()))
     [(1, 1), (2, 2), (3, 1)]
     """
-    goal, shingling = Goal.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
+    target, shingling = LshTarget.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
     with engine.holding_in(scratch):
-        table = Table.of(df, id, col, metric, shingling)
+        table = ItemTable.of(df, id, col, metric, shingling)
         (name,) = df.select(engine.column(df, id)).columns
         ids = table.df.select("id")
         engine.require_new(ids.toDF(name), output)
         smallest = F.min("id").over(Window.partitionBy(ROOT)).alias("smallest")
-        with clusters_of(table, goal) as (labels, report):
-            clusters = engine.materialize(labelled(ids, "id", labels, "inner").select(REF, smallest)).df
-    rows = labelled(ids, "id", few(clusters, 2 * (report.edges or 0)))
+        with clusters_of(table, target) as (labels, report):
+            clusters = engine.materialize(join_by_ref(ids, "id", labels, "inner").select(REF, smallest)).df
+    rows = join_by_ref(ids, "id", broadcast_if_few(clusters, 2 * (report.edges or 0)))
     return engine.with_report(
         rows.select(F.col("id").alias(name), F.coalesce("smallest", "id").alias(output)), report
     )
@@ -96,14 +96,14 @@ def drop_near_duplicates(
         seed: Of the hash functions.
         scratch: A folder for held rows, in place of the executors' own storage.
     """
-    clustered = Clustered.of(
+    clustered = Clustering.of(
         df, id, col, threshold, keep, metric, recall, unit, ngram, normalize, seed, scratch
     )
     return clustered.survivors()
 
 
 @dataclasses.dataclass(frozen=True)
-class Clustered:
+class Clustering:
     """A DataFrame held still, and the ref, cluster root and rank of each row that has a duplicate."""
 
     df: DataFrame
@@ -126,63 +126,70 @@ class Clustered:
         normalize: bool,
         seed: int,
         scratch: engine.Scratch = None,
-    ) -> "Clustered":
-        goal, shingling = Goal.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
+    ) -> "Clustering":
+        target, shingling = (
+            LshTarget.of(metric, threshold, recall, seed),
+            Shingling.of(unit, ngram, normalize),
+        )
         with engine.holding_in(scratch):
-            rows = Ordered.of(df, id, col, keep)
-            return cls.among(rows, Table.of(rows.held, id, rows.col, metric, shingling, is_held=True), goal)
+            rows = OrderedRows.of(df, id, col, keep)
+            return cls.among(
+                rows, ItemTable.of(rows.held, id, rows.col, metric, shingling, is_held=True), target
+            )
 
     @classmethod
-    def among(cls, rows: Ordered, table: Table, goal: Goal, banding: Banding | None = None) -> "Clustered":
+    def among(
+        cls, rows: OrderedRows, table: ItemTable, target: LshTarget, banding: Banding | None = None
+    ) -> "Clustering":
         """Cluster `table`, which has the ids of `rows`."""
-        with clusters_of(table, goal, banding) as (labels, report):
+        with clusters_of(table, target, banding) as (labels, report):
             ranks = engine.materialize(_ranked(rows.held, rows.id, labels, rows.order))
         return cls(rows.df, rows.id, ranks, report)
 
     def survivors(self) -> DataFrame:
-        losers = few(self.ranks.df.where(F.col(RANK) > 1).select(REF), self.report.edges or 0)
-        return labelled(self.df, self.id, engine.with_report(losers, self.report), "left_anti")
+        losers = broadcast_if_few(self.ranks.df.where(F.col(RANK) > 1).select(REF), self.report.edges or 0)
+        return join_by_ref(self.df, self.id, engine.with_report(losers, self.report), "left_anti")
 
 
 @contextlib.contextmanager
 def clusters_of(
-    table: Table, goal: Goal, banding: Banding | None = None
+    table: ItemTable, target: LshTarget, banding: Banding | None = None
 ) -> Iterator[tuple[DataFrame, PairReport]]:
     """Yield the ref and the cluster's root of each row that has a duplicate, to be read inside the block."""
-    found, effort = candidates([table], goal, listing=False, banding=banding), Effort()
+    found, work = candidates([table], target, listing=False, banding=banding), VerificationStats()
     routes, labels = found.routes, table.df.sparkSession.createDataFrame([], LABELS).limit(0)
 
     def verify(inboxes: engine.Inboxes) -> engine.Routed:
-        effort = Effort()
+        work = VerificationStats()
         for _, inbox in inboxes:
-            verifier = Verifier(Parcel.concatenate(list(inbox)), goal.threshold)
-            yield from send_edges(verifier.forest(effort), routes)
-        yield engine.TO_DRIVER, effort
+            verifier = Verifier(GroupedBlock.concatenate(list(inbox)), target.threshold)
+            yield from send_edges(verifier.forest(work), routes)
+        yield engine.TO_DRIVER, work
 
     with contextlib.ExitStack() as cleanup:
         if found.parcels is not None:
             held = engine.shuffle(found.parcels, routes).map(verify).materialize()
-            effort = held.statistics(Effort, size=1)
+            work = held.statistics(VerificationStats, size=1)
             found.memberships.close()
-            if effort.edges:
-                labels, held = connect(held, routes, effort.edges)
+            if work.edges:
+                labels, held = connect(held, routes, work.edges)
             cleanup.callback(held.close)
-        if effort.cut_short:
+        if work.cut_short:
             message = (
-                f"{effort.cut_short:,} buckets or parts of buckets were too large to search fully, so "
+                f"{work.cut_short:,} buckets or parts of buckets were too large to search fully, so "
                 "duplicates may remain. Strip the text that most rows share, or raise the threshold."
             )
             warn(BucketWarning(message))
         report = dataclasses.replace(
             found.report,
-            comparisons=effort.comparisons,
-            edges=effort.edges,
-            buckets_cut_short=effort.cut_short,
+            comparisons=work.comparisons,
+            edges=work.edges,
+            buckets_cut_short=work.cut_short,
         )
-        yield few(labels, 2 * effort.edges), report
+        yield broadcast_if_few(labels, 2 * work.edges), report
 
 
-def few(keys: DataFrame, count: int) -> DataFrame:
+def broadcast_if_few(keys: DataFrame, count: int) -> DataFrame:
     """Spark would not learn that these keys are few before it had shuffled the table that they join."""
     are_numbers = all(isinstance(field.dataType, T.NumericType) for field in keys.schema)
     return (
@@ -192,11 +199,11 @@ def few(keys: DataFrame, count: int) -> DataFrame:
     )
 
 
-def labelled(df: DataFrame, id: str, by_ref: DataFrame, how: str = "left") -> DataFrame:
+def join_by_ref(df: DataFrame, id: str, by_ref: DataFrame, how: str = "left") -> DataFrame:
     return df.join(by_ref, ref_of(df, id) == F.col(REF), how)
 
 
 def _ranked(df: DataFrame, id: str, labels: DataFrame, order: Sequence[Column]) -> DataFrame:
     """Return the labels with each row's rank in its cluster."""
     rank = F.row_number().over(Window.partitionBy(ROOT).orderBy(*order))
-    return labelled(df, id, labels, "inner").select(REF, ROOT, rank.alias(RANK))
+    return join_by_ref(df, id, labels, "inner").select(REF, ROOT, rank.alias(RANK))

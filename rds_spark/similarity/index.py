@@ -11,18 +11,18 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.similarity.banding import Banding
+from rds_spark.core.similarity.lsh import Banding
 from rds_spark.core.similarity.readers import SetReader, StoredReader, stored
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.engine import Batches, CommitConflict
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
-from rds_spark.similarity.candidates import Candidates, Goal, candidates
+from rds_spark.similarity.candidates import Candidates, LshTarget, candidates
 from rds_spark.similarity.components import REF, ROOT
-from rds_spark.similarity.duplicates import RANK, Clustered, few, labelled
-from rds_spark.similarity.index_store import Store, stored_id_type, stored_schema
-from rds_spark.similarity.ordering import Keep, Ordered
+from rds_spark.similarity.duplicates import RANK, Clustering, broadcast_if_few, join_by_ref
+from rds_spark.similarity.index_table import IndexTable, stored_id_type, stored_schema
+from rds_spark.similarity.item_table import NO_VECTORS, BatchDecoder, ItemTable, ref_of
+from rds_spark.similarity.ordering import Keep, OrderedRows
 from rds_spark.similarity.pairs import verified
-from rds_spark.similarity.tables import NO_VECTORS, Decoder, Table, ref_of
 
 _DEFAULTS = {"threshold": 0.8, "recall": 0.99, "unit": "word", "ngram": None, "normalize": True, "seed": 0}
 _DROPPED_ID = "__rds_dropped"
@@ -70,7 +70,7 @@ class DuplicateIndex:
             )
         options = dict(zip(_DEFAULTS, (threshold, recall, unit, ngram, normalize, seed), strict=True))
         self._given = {name: value for name, value in options.items() if value is not None}
-        self._store, self._columns = Store(spark, location), {"id": id, "col": col}
+        self._store, self._columns = IndexTable(spark, location), {"id": id, "col": col}
         self._scratch, self._exists = scratch, False
         self._open()
 
@@ -102,11 +102,11 @@ class DuplicateIndex:
         clustered.ranks.close()
         return survivors
 
-    def admit(self, df: DataFrame, *, keep: Keep = None) -> tuple[DataFrame, Clustered]:
+    def admit(self, df: DataFrame, *, keep: Keep = None) -> tuple[DataFrame, Clustering]:
         """Return what `add` does, and the clusters within the batch."""
         self._open()
         with engine.holding_in(self._scratch):
-            return self._admit(Ordered.of(df, self._settings["id"], self._settings["col"], keep))
+            return self._admit(OrderedRows.of(df, self._settings["id"], self._settings["col"], keep))
 
     def remove(self, ids: DataFrame | Iterable[Any]) -> int:
         """Forget these ids: a list, or a DataFrame with the id column. Return how many the index held."""
@@ -129,10 +129,10 @@ class DuplicateIndex:
         self._require_id_type(gone.schema["id"].dataType)
         return self._store.delete(gone)
 
-    def _admit(self, rows: Ordered) -> tuple[DataFrame, Clustered]:
+    def _admit(self, rows: OrderedRows) -> tuple[DataFrame, Clustering]:
         table, hashed_with = self._table_of(rows.df, is_held=True), self._hashing
         with self._hashed(table) as hashed:
-            clustered = Clustered.among(rows, self._stored_table(hashed, 0), self._goal, self._banding)
+            clustered = Clustering.among(rows, self._stored_table(hashed, 0), self._target, self._banding)
             if not self._exists:
                 if table.kind == NO_VECTORS:  # Nothing can match, and their length is yet unknown.
                     return engine.with_report(rows.df, clustered.report), clustered
@@ -145,7 +145,7 @@ class DuplicateIndex:
         is_dropped = engine.column(rows.df, rows.id) == F.col(_DROPPED_ID)
         return rows.df.join(engine.with_report(dropped, clustered.report), is_dropped, "left_anti"), clustered
 
-    def _store_new(self, hashed: DataFrame, clustered: Clustered) -> DataFrame:
+    def _store_new(self, hashed: DataFrame, clustered: Clustering) -> DataFrame:
         """Store the rows that win, and return the ids of those that do not survive."""
 
         def attempt() -> DataFrame:
@@ -159,41 +159,41 @@ class DuplicateIndex:
                     f"The index holds the id {changed_id!r} with other content. "
                     "Give new rows new ids, or remove that one from the index first."
                 )
-            new = hashed.join(few(unwanted.select("id"), count), "id", "left_anti")
+            new = hashed.join(broadcast_if_few(unwanted.select("id"), count), "id", "left_anti")
             if count == clustered.report.rows or self._store.append(new, head):
-                return few(unwanted.where(F.col("stored").isNull()).select("id"), count)
+                return broadcast_if_few(unwanted.where(F.col("stored").isNull()).select("id"), count)
             held.close()
             raise CommitConflict
 
         return self._store.until_committed(attempt)
 
-    def _unwanted(self, hashed: DataFrame, held: DataFrame, clustered: Clustered) -> engine.Held:
+    def _unwanted(self, hashed: DataFrame, held: DataFrame, clustered: Clustering) -> engine.Held:
         """Return the rows not to store: all of a cluster that touches the index, and the others' losers.
 
         Each has its id, its digest, and the digest that is `stored` under that id, if any.
         """
         pairs, found = self._pairs(self._stored_table(hashed, 0), held)
         matched = pairs.select(F.col("left").alias("id"), F.lit(True).alias("is_matched")).distinct()
-        refs = few(hashed.select(ref_of(hashed, "id").alias(REF)), clustered.report.rows)
-        known = labelled(held, "id", refs, "left_semi").select("id", F.col("digest").alias("stored"))
+        refs = broadcast_if_few(hashed.select(ref_of(hashed, "id").alias(REF)), clustered.report.rows)
+        known = join_by_ref(held, "id", refs, "left_semi").select("id", F.col("digest").alias("stored"))
         rows = hashed.select("id", "digest").join(known, "id", "left").join(matched, "id", "left")
         touches = F.col("stored").isNotNull() | F.col("is_matched").isNotNull()
         cluster = Window.partitionBy(ROOT, F.when(F.col(ROOT).isNull(), F.col("id")))
         is_unwanted = F.max(touches).over(cluster) | (F.col(RANK) > 1)
-        judged = labelled(rows, "id", clustered.ranks.df).withColumn("is_unwanted", is_unwanted)
+        judged = join_by_ref(rows, "id", clustered.ranks.df).withColumn("is_unwanted", is_unwanted)
         unwanted = engine.materialize(judged.where("is_unwanted").select("id", "digest", "stored"))
         found.memberships.close()
         return unwanted
 
-    def _pairs(self, batch: Table, held: DataFrame) -> tuple[DataFrame, Candidates]:
+    def _pairs(self, batch: ItemTable, held: DataFrame) -> tuple[DataFrame, Candidates]:
         """Whether two rows are paired depends on them alone, so a retry against a fuller index agrees."""
         tables = batch, self._stored_table(held, 1)
-        found = candidates(tables, self._goal, listing=True, banding=self._banding)
-        return verified(found, tables, self._goal.threshold, by_family=False), found
+        found = candidates(tables, self._target, listing=True, banding=self._banding)
+        return verified(found, tables, self._target.threshold, by_family=False), found
 
     @property
-    def _hashing(self) -> tuple[Goal, Shingling, Banding]:
-        return self._goal, self._shingling, self._banding
+    def _hashing(self) -> tuple[LshTarget, Shingling, Banding]:
+        return self._target, self._shingling, self._banding
 
     def _open(self) -> None:
         if self._exists:
@@ -211,21 +211,21 @@ class DuplicateIndex:
             raise ParameterError(
                 f"There is no index at {self._store}. To create one, give the names id and col."
             )
-        self._goal = Goal.of("jaccard", settings["threshold"], settings["recall"], settings["seed"])
+        self._target = LshTarget.of("jaccard", settings["threshold"], settings["recall"], settings["seed"])
         self._shingling = Shingling.of(settings["unit"], settings["ngram"], settings["normalize"])
-        self._banding = Banding(found["bands"], found["per_band"]) if found else self._goal.banding(1, 1)
-        checked = {**dataclasses.asdict(self._goal), **dataclasses.asdict(self._shingling)}
+        self._banding = Banding(found["bands"], found["per_band"]) if found else self._target.banding(1, 1)
+        checked = {**dataclasses.asdict(self._target), **dataclasses.asdict(self._shingling)}
         self._settings, self._exists = {**settings, **checked, **self._banding._asdict()}, found is not None
 
-    def _table_of(self, df: DataFrame, *, is_held: bool) -> Table:
-        table = Table.of(
+    def _table_of(self, df: DataFrame, *, is_held: bool) -> ItemTable:
+        table = ItemTable.of(
             df, self._settings["id"], self._settings["col"], "jaccard", self._shingling, is_held=is_held
         )
         if self._exists:
             self._require_fit(table)
         return table
 
-    def _require_fit(self, table: Table) -> None:
+    def _require_fit(self, table: ItemTable) -> None:
         self._require_id_type(table.id_type)
         if table.kind not in (self._settings["kind"], NO_VECTORS) and table.count:
             raise IncompatibleError(
@@ -239,18 +239,18 @@ class DuplicateIndex:
                 f"The index has ids of type {held.simpleString()}, not {offered.simpleString()}. Cast them."
             )
 
-    def _stored_table(self, rows: DataFrame, side: int) -> Table:
+    def _stored_table(self, rows: DataFrame, side: int) -> ItemTable:
         columns = rows.select("id", F.col("shingles").alias("item"), "bands", "digest")
-        return Table(
-            columns, Decoder(self._settings["id"], StoredReader(), side), "stored sets", banded="bands"
+        return ItemTable(
+            columns, BatchDecoder(self._settings["id"], StoredReader(), side), "stored sets", banded="bands"
         )
 
-    def _no_rows(self, batch: Table) -> DataFrame:
+    def _no_rows(self, batch: ItemTable) -> DataFrame:
         return self._store.spark.createDataFrame([], stored_schema(batch.id_type))
 
-    def _hashed(self, table: Table) -> engine.Held:
+    def _hashed(self, table: ItemTable) -> engine.Held:
         """Return the rows as the index stores them. Their text is read this once."""
-        reader, banding, seed = table.decoder.reader, self._banding, self._goal.seed
+        reader, banding, seed = table.decoder.reader, self._banding, self._target.seed
         assert isinstance(reader, SetReader)
         schema = stored_schema(table.id_type)
 

@@ -13,17 +13,18 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.arrays import Longs
+from rds_spark.core.batching import buffered
 from rds_spark.core.parameters import fraction, one_of, random_seed, whole_number
-from rds_spark.core.similarity.cells import ROWS_PER_CELL, Cells, Sample, calibrate
-from rds_spark.core.similarity.nearest import BYTES_PER_RANK, Nearest
-from rds_spark.core.similarity.routing import FAMILY_SHIFT, Block, Parcel, buffered, by_route
+from rds_spark.core.similarity.ivf import ROWS_PER_CELL, ItemSample, IvfQuantizer, calibrate
+from rds_spark.core.similarity.routing import FAMILY_SHIFT, GroupedBlock, ItemBlock, by_route
 from rds_spark.core.similarity.shingles import Shingling
+from rds_spark.core.similarity.top_k import BYTES_PER_RANK, TopK
 from rds_spark.engine import Batches, task_limit
 from rds_spark.errors import LimitError
+from rds_spark.similarity.item_table import BatchDecoder, ItemTable
 from rds_spark.similarity.report import NeighborReport
-from rds_spark.similarity.tables import Decoder, Table
 
-Placement: TypeAlias = Callable[[Block], Longs]
+Placement: TypeAlias = Callable[[ItemBlock], Longs]
 """Gives each row of a block a row of cell numbers."""
 
 MAX_K = 2048
@@ -79,11 +80,13 @@ def nearest_neighbors(
     )
     recall = 1 if recall == 1 else fraction("recall", recall)
     with engine.holding_in(scratch):
-        table, rows = Table.of(df, id, col, metric, shingling).told_apart()
+        table, rows = ItemTable.of(df, id, col, metric, shingling).with_distinct_refs()
         asking = table
         if queries is not None:
             compared = col if query_col is None else query_col
-            asking, _ = Table.of(queries, query_id or id, compared, metric, shingling, side=1).told_apart()
+            asking, _ = ItemTable.of(
+                queries, query_id or id, compared, metric, shingling, side=1
+            ).with_distinct_refs()
             table.require_comparable(asking)
     score = "distance" if metric == "euclidean" else "similarity"
     types = {
@@ -114,9 +117,9 @@ def nearest_neighbors(
 
     def merge(inboxes: engine.Inboxes) -> Iterator[list[pa.Array]]:
         for _, inbox in inboxes:
-            merged: list[Nearest] = []
+            merged: list[TopK] = []
             for parts in buffered(inbox, lambda part: part.scores.size * BYTES_PER_RANK):
-                merged = [Nearest.combine(merged + parts)]
+                merged = [TopK.combine(merged + parts)]
             (nearest,) = merged
             if nearest.labels is not None:
                 yield nearest.table(metric)
@@ -124,13 +127,13 @@ def nearest_neighbors(
     return engine.with_report(engine.shuffle(found, homes).table(merge, schema), report)
 
 
-def _by_scan(table: Table, queries: Block, k: int, homes: int) -> engine.Messages:
+def _by_scan(table: ItemTable, queries: ItemBlock, k: int, homes: int) -> engine.Messages:
     """Offer each task's rows to all the queries."""
     decoder, shared = table.decoder, engine.share(table.df.sparkSession, queries)
 
     def search(batches: Batches) -> engine.Routed:
         asking = shared.get()
-        nearest = Nearest.empty(asking.refs, asking.ids, k)
+        nearest = TopK.empty(asking.refs, asking.ids, k)
         for block in decoder.blocks(batches):
             nearest = nearest.search(asking.items, block)
         return _homeward(nearest, homes)
@@ -139,17 +142,22 @@ def _by_scan(table: Table, queries: Block, k: int, homes: int) -> engine.Message
 
 
 def _by_cells(
-    table: Table, asking: Table, placements: tuple[Placement, Placement], routes: int, k: int, homes: int
+    table: ItemTable,
+    asking: ItemTable,
+    placements: tuple[Placement, Placement],
+    routes: int,
+    k: int,
+    homes: int,
 ) -> engine.Messages:
     """Send rows and queries to their cells, and offer each cell's rows to its queries."""
 
-    def weigh(queries: Parcel) -> int:
+    def weigh(queries: GroupedBlock) -> int:
         return queries.block.nbytes + len(queries.block) * k * BYTES_PER_RANK
 
-    def send(role: int, decoder: Decoder, batches: Batches) -> engine.Routed:
+    def send(role: int, decoder: BatchDecoder, batches: Batches) -> engine.Routed:
         for block in (piece for whole in decoder.blocks(batches) for piece in whole.pieces(_PLACED_AT_ONCE)):
             cells = placements[role](block)
-            parcel = Parcel(
+            parcel = GroupedBlock(
                 block, np.repeat(np.arange(len(block)), cells.shape[1]), cells.ravel() << FAMILY_SHIFT
             )
             yield from ((route, (role, part)) for route, part in parcel.scatter(routes))
@@ -160,14 +168,14 @@ def _by_cells(
             for role, run in itertools.groupby(inbox, lambda message: message[0]):  # The rows come first.
                 parcels = (parcel for _, parcel in run)
                 if role == 0:
-                    offered = Parcel.concatenate(list(parcels))
+                    offered = GroupedBlock.concatenate(list(parcels))
                 elif offered is not None:
                     rows = offered.members()
-                    for asked in map(Parcel.concatenate, buffered(parcels, weigh)):
+                    for asked in map(GroupedBlock.concatenate, buffered(parcels, weigh)):
                         meetings = (
                             (own, rows[cell]) for cell, own in asked.members().items() if cell in rows
                         )
-                        nearest = Nearest.empty(asked.block.refs, asked.block.ids, k)
+                        nearest = TopK.empty(asked.block.refs, asked.block.ids, k)
                         yield from _homeward(
                             nearest.search(asked.block.items, offered.block, meetings), homes
                         )
@@ -179,7 +187,9 @@ def _by_cells(
     return engine.shuffle(rows.union(queries), routes).map(search)
 
 
-def _plan_tiles(rows: Sample, queries: Sample) -> tuple[tuple[Placement, Placement], int, NeighborReport]:
+def _plan_tiles(
+    rows: ItemSample, queries: ItemSample
+) -> tuple[tuple[Placement, Placement], int, NeighborReport]:
     """Brute force: cut both tables into parts, and make a cell of every two."""
     across, down = (max(math.ceil(it.nbytes / TILE_BYTES), 2) for it in (rows, queries))
     if across * down > _MOST_TILES:
@@ -195,7 +205,7 @@ def _plan_tiles(rows: Sample, queries: Sample) -> tuple[tuple[Placement, Placeme
 
 
 def _plan_cells(
-    table: Table, sample: Sample, asked: Sample, k: int, recall: float
+    table: ItemTable, sample: ItemSample, asked: ItemSample, k: int, recall: float
 ) -> tuple[tuple[Placement, Placement], int, NeighborReport] | None:
     """Fit cells, and learn from the true neighbours of some queries how many of them a query must search."""
     assert asked.block is not None
@@ -203,7 +213,7 @@ def _plan_cells(
         return None
     count = max(min(math.isqrt(sample.rows), len(sample.block) // 8, _MOST_CELLS), 1)
     vectors = sample.block.items
-    fitted, enough = Cells.fit(vectors.matrix[: count * ROWS_PER_CELL], count).holding(vectors, k + 1)
+    fitted, enough = IvfQuantizer.fit(vectors.matrix[: count * ROWS_PER_CELL], count).holding(vectors, k + 1)
     trial = asked.block.take(np.arange(min(len(asked.block), _TRIAL_QUERIES)))
     spark, decoder = table.df.sparkSession, table.decoder
     cells, shared = engine.share(spark, fitted), engine.share(spark, trial)
@@ -214,38 +224,40 @@ def _plan_cells(
     )
     assert truth.labels is not None
     places = truth.places[np.argsort(truth.query_refs)][np.argsort(np.argsort(trial.refs))]
-    probes, measured = calibrate(fitted.turns(trial.items, truth.labels.to_numpy()[places]), recall, enough)
+    probes, measured = calibrate(
+        fitted.probe_ranks(trial.items, truth.labels.to_numpy()[places]), recall, enough
+    )
     if 2 * probes > len(fitted):  # The vectors have no structure to exploit.
         return None
     routes = min(engine.route_count(sample.nbytes, TILE_BYTES, task_limit(spark)), len(fitted))
     shards = math.ceil(sample.nbytes / routes / TILE_BYTES)  # A query visits each shard of a large cell.
     numbers = fitted.numbers(routes) * shards
 
-    def of_rows(block: Block) -> Longs:
+    def of_rows(block: ItemBlock) -> Longs:
         return numbers[cells.get().nearest(block.items, 1)] + (block.refs >> 1)[:, None] % shards
 
-    def of_queries(block: Block) -> Longs:
+    def of_queries(block: ItemBlock) -> Longs:
         searched = numbers[cells.get().nearest(block.items, probes)]
         return (searched[:, :, None] + np.arange(shards)).reshape(len(block), -1)
 
     return (of_rows, of_queries), routes * shards, NeighborReport("cells", measured, len(fitted), probes)
 
 
-def _sample(table: Table, overhead: int, seed: int, *, with_ids: bool) -> Sample:
+def _sample(table: ItemTable, overhead: int, seed: int, *, with_ids: bool) -> ItemSample:
     decoder, room = table.decoder, SHARED_BYTES
     return (
         table.rows(with_ids=with_ids)
-        .fold(lambda _: _Sampling(decoder, Sample(room, overhead, seed)), size=2 * room)
+        .fold(lambda _: _Sampling(decoder, ItemSample(room, overhead, seed)), size=2 * room)
         .sample
     )
 
 
-def _homeward(nearest: Nearest, homes: int) -> engine.Routed:
+def _homeward(nearest: TopK, homes: int) -> engine.Routed:
     return ((home, nearest.take(queries)) for home, queries in by_route(nearest.query_refs, homes))
 
 
 class _Sampling:
-    def __init__(self, decoder: Decoder, sample: Sample) -> None:
+    def __init__(self, decoder: BatchDecoder, sample: ItemSample) -> None:
         self._decoder, self.sample = decoder, sample
 
     def update(self, batch: pa.RecordBatch) -> None:
@@ -261,20 +273,24 @@ class _Trial:
     """The true neighbours of some queries, each labelled with its cell."""
 
     def __init__(
-        self, decoder: Decoder, queries: engine.Shared[Block], cells: engine.Shared[Cells], k: int
+        self,
+        decoder: BatchDecoder,
+        queries: engine.Shared[ItemBlock],
+        cells: engine.Shared[IvfQuantizer],
+        k: int,
     ) -> None:
         self._decoder, self._queries, self._cells = decoder, queries, cells
-        self.nearest = Nearest.empty(queries.get().refs, queries.get().ids, k)
+        self.nearest = TopK.empty(queries.get().refs, queries.get().ids, k)
 
     def update(self, batch: pa.RecordBatch) -> None:
         if block := self._decoder.block(batch):
             self.nearest = self.nearest.search(self._queries.get().items, block, label=self._cell)
 
     def merge(self, other: "_Trial") -> "_Trial":
-        self.nearest = Nearest.combine([self.nearest, other.nearest])
+        self.nearest = TopK.combine([self.nearest, other.nearest])
         return self
 
-    def _cell(self, found: Block) -> pa.Array:
+    def _cell(self, found: ItemBlock) -> pa.Array:
         return pa.array(self._cells.get().nearest(found.items, 1).ravel())
 
     def __getstate__(self) -> dict[str, Any]:

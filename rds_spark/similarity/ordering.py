@@ -11,13 +11,13 @@ from pyspark.sql import functions as F
 from rds_spark import engine
 from rds_spark.engine import is_connect
 from rds_spark.errors import ParameterError
-from rds_spark.similarity.tables import require_columns
+from rds_spark.similarity.item_table import require_columns
 
 Keep: TypeAlias = engine.ColumnLike | Sequence[engine.ColumnLike] | None
 
 
 @dataclass(frozen=True)
-class Ordered:
+class OrderedRows:
     """`col` and the total `order` apply to `held`. `df` has the same rows, and only the caller's columns."""
 
     held: DataFrame
@@ -27,7 +27,7 @@ class Ordered:
     order: list[Column]
 
     @classmethod
-    def of(cls, df: DataFrame, id: str, col: engine.ColumnLike, keep: Keep) -> "Ordered":
+    def of(cls, df: DataFrame, id: str, col: engine.ColumnLike, keep: Keep) -> "OrderedRows":
         """Compute the caller's Columns first: under Spark Connect, `df["x"]` is unknown to a held copy."""
         require_columns(df, id, col)
         keys: list[Any] = [] if keep is None else list(keep) if isinstance(keep, list | tuple) else [keep]

@@ -11,11 +11,11 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.similarity.routing import Parcel
+from rds_spark.core.similarity.routing import GroupedBlock
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.verification import Verifier
-from rds_spark.similarity.candidates import Candidates, Goal, candidates
-from rds_spark.similarity.tables import Table
+from rds_spark.similarity.candidates import Candidates, LshTarget, candidates
+from rds_spark.similarity.item_table import ItemTable
 
 
 def similar_pairs(
@@ -58,18 +58,18 @@ def similar_pairs(
         seed: Of the hash functions.
         scratch: A folder for held rows, in place of the executors' own storage.
     """
-    goal, shingling = Goal.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
+    target, shingling = LshTarget.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
     with engine.holding_in(scratch):
-        tables = [Table.of(df, id, col, metric, shingling)]
+        tables = [ItemTable.of(df, id, col, metric, shingling)]
         if other is not None:
             compared = col if other_col is None else other_col
-            tables.append(Table.of(other, other_id or id, compared, metric, shingling, side=1))
+            tables.append(ItemTable.of(other, other_id or id, compared, metric, shingling, side=1))
             tables[0].require_comparable(tables[1])
-        return verified(candidates(tables, goal, listing=True), tables, goal.threshold)
+        return verified(candidates(tables, target, listing=True), tables, target.threshold)
 
 
 def verified(
-    found: Candidates, tables: Sequence[Table], threshold: float, *, by_family: bool = True
+    found: Candidates, tables: Sequence[ItemTable], threshold: float, *, by_family: bool = True
 ) -> DataFrame:
     """Return the pairs among the candidates, lazily. Unless `by_family`, no third row bears on a pair."""
     across = len(tables) > 1
@@ -92,14 +92,14 @@ def verified(
 
 
 def _pairs_in(
-    parcels: list[Parcel], threshold: float, across: bool, by_family: bool
+    parcels: list[GroupedBlock], threshold: float, across: bool, by_family: bool
 ) -> Iterator[list[pa.Array]]:
     """The two tables' ids may differ in type, so they stay apart."""
     sides = [[it for it in parcels if it.block.refs[0] & 1 == side] for side in range(1 + across)]
     if not all(sides):
         return
     ids = [pa.concat_arrays([it.block.ids for it in side]) for side in sides]
-    whole = Parcel.concatenate(
+    whole = GroupedBlock.concatenate(
         [
             dataclasses.replace(it, block=dataclasses.replace(it.block, ids=None))
             for side in sides

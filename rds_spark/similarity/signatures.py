@@ -14,7 +14,7 @@ from rds_spark.core.similarity.readers import SetReader
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.signatures import minhashes
 from rds_spark.engine import require_table, select
-from rds_spark.similarity.tables import reader_of
+from rds_spark.similarity.item_table import reader_of
 
 _AT_ONCE = 1 << 21  # hashes
 

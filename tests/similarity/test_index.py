@@ -8,11 +8,11 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 import rds_spark as rds
-from rds_spark.core.similarity.banding import Banding
+from rds_spark.core.similarity.lsh import Banding
 from rds_spark.core.similarity.readers import stored
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.pipelines.cli import main
-from rds_spark.similarity.index_store import Store
+from rds_spark.similarity.index_table import IndexTable
 
 PROJECT = Path(__file__).parents[2]
 GOLDEN = PROJECT / "tests" / "golden" / "duplicate_index.json"
@@ -40,7 +40,7 @@ def test_earlier_survivors_win_and_retries_change_nothing(spark, tmp_path):
     # b is no duplicate of n, but of a, which is one.
     second = batch(spark, a=words(1), b=words(2), c=words(50), d=words(51), e="")
     assert ids(index.add(second)) == ids(index.add(second)) == "ce"
-    assert ids(Store(spark, path).read()) == "ceno"
+    assert ids(IndexTable(spark, path).read()) == "ceno"
     assert sorted(map(tuple, index.match(second).collect())) == [("a", "n", 9 / 11), ("d", "c", 9 / 11)]
 
     with pytest.raises(rds.DataError, match="the id 'c' with other content"):
@@ -55,7 +55,7 @@ def test_earlier_survivors_win_and_retries_change_nothing(spark, tmp_path):
 
 
 def test_of_two_writers_that_saw_the_same_batches_only_the_first_commits(spark):
-    store = Store(spark, "table:two_writers")
+    store = IndexTable(spark, "table:two_writers")
     store.create(batch(spark).schema["id"].dataType, {})
     early = store.head()
     for number in range(2):
@@ -70,21 +70,21 @@ def test_of_two_writers_that_saw_the_same_batches_only_the_first_commits(spark):
 def test_a_writer_that_is_overtaken_takes_the_rivals_settings_and_rows(spark, tmp_path, monkeypatch):
     ours = rds.DuplicateIndex(spark, tmp_path, "id", "text")
     rival = rds.DuplicateIndex(spark, tmp_path, "id", "text", ngram=1)
-    create, append = Store.create, Store.append
+    create, append = IndexTable.create, IndexTable.append
 
     def create_second(store, id_type, settings):
         create(store, id_type, {**rival.settings, "kind": "text"})
         create(store, id_type, settings)
 
     def append_second(store, rows, checked):
-        monkeypatch.setattr(Store, "append", append)
+        monkeypatch.setattr(IndexTable, "append", append)
         rival.add(batch(spark, r="three two one"))
         return append(store, rows, checked)
 
-    monkeypatch.setattr(Store, "create", create_second)
-    monkeypatch.setattr(Store, "append", append_second)
+    monkeypatch.setattr(IndexTable, "create", create_second)
+    monkeypatch.setattr(IndexTable, "append", append_second)
     assert ids(ours.add(batch(spark, a="one two three", b="four"))) == "b"
-    assert ids(Store(spark, tmp_path).read()) == "br"
+    assert ids(IndexTable(spark, tmp_path).read()) == "br"
 
 
 def test_other_data_is_never_taken_for_an_index(spark, tmp_path):
@@ -102,7 +102,7 @@ def test_other_data_is_never_taken_for_an_index(spark, tmp_path):
 def test_a_first_batch_without_vectors_does_not_fix_their_length(spark, tmp_path):
     df = spark.createDataFrame([("a", None)], StructType().add("id", "string").add("x", VectorUDT()))
     assert ids(rds.DuplicateIndex(spark, tmp_path, "id", "x").add(df)) == "a"
-    assert Store(spark, tmp_path).settings() is None
+    assert IndexTable(spark, tmp_path).settings() is None
 
 
 def test_stored_hashes_never_change():

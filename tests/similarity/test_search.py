@@ -13,9 +13,9 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import rds_spark as rds
 from rds_spark import engine
-from rds_spark.core.similarity.banding import Banding
+from rds_spark.core.similarity.lsh import Banding
 from rds_spark.similarity import candidates, components, neighbors
-from rds_spark.similarity.tables import ref_of
+from rds_spark.similarity.item_table import ref_of
 
 
 def texts(spark, rows):

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Floats, Ints, Longs
+from rds_spark.core.batching import buffered
 from rds_spark.core.buffers import frozen, offsets_of, run_sums
+from rds_spark.core.codes import grouped
 from rds_spark.core.intrinsics import prefetch
 from rds_spark.core.jit import kernel
-from rds_spark.core.similarity.routing import buffered, grouped
 
 R = TypeVar("R")
 

@@ -10,7 +10,7 @@ from rds_spark.core.buffers import frozen
 from rds_spark.core.graph.bands import Band, Entries, Passes
 from rds_spark.core.intrinsics import signed
 from rds_spark.core.jit import kernel
-from rds_spark.core.similarity.components import find, roots
+from rds_spark.core.union_find import find, roots
 from rds_spark.errors import DataError
 
 _LARGEST_DEGREE = 1e150  # so that squares of degrees are finite

@@ -16,19 +16,12 @@ from numpy import uint64 as u64
 
 from rds_spark.core.arrays import Bytes, Longs, Mask
 from rds_spark.core.buffers import frozen, rows_of
+from rds_spark.core.codes import factorize, grouped, run_starts
 from rds_spark.core.hashing import GOLDEN_GAMMA
 from rds_spark.core.jit import kernel
 from rds_spark.core.similarity.items import NO_LONGS
-from rds_spark.core.similarity.readers import Banded
-from rds_spark.core.similarity.routing import (
-    FAMILY_SHIFT,
-    Block,
-    Parcel,
-    grouped,
-    ranked,
-    run_starts,
-    scrambled,
-)
+from rds_spark.core.similarity.readers import BandKeys
+from rds_spark.core.similarity.routing import FAMILY_SHIFT, GroupedBlock, ItemBlock, rehashed
 from rds_spark.errors import LimitError
 
 IS_PART = 1  # the bit of a group whose rows do not meet all others of their bucket
@@ -42,7 +35,7 @@ _BYTES_OF_SCALE = np.exp2(np.arange(160) / 4).astype(np.int64)
 _LOW_BITS = (1 << FAMILY_SHIFT) - 1
 
 
-def entries(refs: Longs, banded: Banded, wanted: "Bitmap | None" = None) -> Longs:
+def entries(refs: Longs, banded: BandKeys, wanted: "Bitmap | None" = None) -> Longs:
     """Return the entries of a batch, leaving out band keys that are not `wanted`."""
     count, bands = banded.keys.shape
     table = np.empty((count * bands + len(refs), 2), np.int64)
@@ -90,7 +83,7 @@ class Bitmap:
 
 
 @dataclass
-class Census:
+class BucketStats:
     """What the driver learns of the buckets. Its size is bounded, whatever the number of rows.
 
     `marked` holds the refs that are in some group. `listed` holds the memberships themselves
@@ -114,7 +107,7 @@ class Census:
     def note_repeated(self, refs: Longs) -> None:
         self.repeated = np.union1d(self.repeated, refs)[:MOST_REPEATED_REFS]
 
-    def merge(self, other: "Census") -> "Census":
+    def merge(self, other: "BucketStats") -> "BucketStats":
         self.marked = self.marked.merge(other.marked)
         self.listed = None if self.listed is None or other.listed is None else self.listed + other.listed
         self.note_repeated(other.repeated)
@@ -125,7 +118,7 @@ class Census:
 
 
 def memberships(
-    table: Longs, census: Census, *, across: bool, complete: bool, group_bytes: int
+    table: Longs, stats: BucketStats, *, across: bool, complete: bool, group_bytes: int
 ) -> Iterator[Longs]:
     """Yield the memberships of one route's entries. With `across`, a bucket needs rows of both tables.
 
@@ -134,33 +127,33 @@ def memberships(
     table = table.take(_may_repeat(frozen(table)), axis=0)
     is_id = table[:, 0] & 0xFF == _ID_ENTRY
     ids = np.sort(table[is_id, 1])
-    census.note_repeated(ids[~run_starts(ids)])
+    stats.note_repeated(ids[~run_starts(ids)])
     table = table.compress(~is_id, axis=0)
     if not len(table):
         return
-    keys, codes = ranked(table[:, 0] >> 8)
+    keys, codes = factorize(table[:, 0] >> 8)
     order, bounds = grouped(codes, len(keys))
     table, starts, sizes = table.take(order, axis=0), bounds[:-1], np.diff(bounds)
     refs = table[:, 1]
     nbytes = np.add.reduceat(_BYTES_OF_SCALE[table[:, 0] & 0xFF], starts)
     right = np.add.reduceat(refs & 1, starts)
     pairs = right * (sizes - right) if across else sizes * (sizes - 1) // 2
-    census.candidates += int(pairs.sum())
+    stats.candidates += int(pairs.sum())
     groups = _group(np.minimum.reduceat(refs, starts), np.add.reduceat(refs, starts))
     is_huge = (nbytes > group_bytes) & (sizes > 16)
     is_whole = (pairs > 0) & ~is_huge
-    census.nbytes += int(nbytes[is_whole].sum())
+    stats.nbytes += int(nbytes[is_whole].sum())
     yield np.column_stack([refs[np.repeat(is_whole, sizes)], np.repeat(groups[is_whole], sizes[is_whole])])
     for bucket in np.flatnonzero((pairs > 0) & is_huge):
-        yield from _split(table[bounds[bucket] : bounds[bucket + 1]], census, across, complete, group_bytes)
+        yield from _split(table[bounds[bucket] : bounds[bucket + 1]], stats, across, complete, group_bytes)
 
 
 class Memberships:
     """The groups of each ref."""
 
     def __init__(self, table: Longs) -> None:
-        self.refs, members = ranked(table[:, 0])
-        groups, codes = ranked(table[:, 1])
+        self.refs, members = factorize(table[:, 0])
+        groups, codes = factorize(table[:, 1])
         packed = np.sort(members.astype(np.int64) << 32 | codes)
         packed = packed[run_starts(packed)]
         self._groups = groups[packed & 0xFFFFFFFF]
@@ -171,18 +164,18 @@ class Memberships:
             return np.zeros(len(refs), np.bool_)
         return self.refs[np.searchsorted(self.refs, refs) % len(self.refs)] == refs
 
-    def address(self, block: Block) -> Parcel:
+    def address(self, block: ItemBlock) -> GroupedBlock:
         """Return the block with the groups of its rows."""
         rows = np.flatnonzero(self.holds(block.refs))
         places, offsets = rows_of(self._offsets, np.searchsorted(self.refs, block.refs[rows]))
-        return Parcel(block, np.repeat(rows, np.diff(offsets)), self._groups[places])
+        return GroupedBlock(block, np.repeat(rows, np.diff(offsets)), self._groups[places])
 
 
 def _group(leaders: Longs, contents: Longs) -> Longs:
-    return scrambled(leaders) & ~_LOW_BITS | contents >> 8 & _LOW_BITS & ~IS_PART
+    return rehashed(leaders) & ~_LOW_BITS | contents >> 8 & _LOW_BITS & ~IS_PART
 
 
-def _split(bucket: Longs, census: Census, across: bool, complete: bool, room: int) -> Iterator[Longs]:
+def _split(bucket: Longs, stats: BucketStats, across: bool, complete: bool, room: int) -> Iterator[Longs]:
     """Cut a bucket's entries into parts, and make a group of every two that must meet.
 
     If they are many and need not be `complete`, a part meets only the bucket's least row.
@@ -204,14 +197,14 @@ def _split(bucket: Longs, census: Census, across: bool, complete: bool, room: in
         )
     for number, meeting in enumerate(meetings):
         members = np.concatenate(meeting)
-        census.nbytes += _nbytes(members)
+        stats.nbytes += _nbytes(members)
         group = _group(leader[:, 1] ^ (count << 32 | number), content) | is_cut * IS_PART
         yield np.column_stack([members[:, 1], np.repeat(group, len(members))])
 
 
 def _parts(table: Longs, leader: Longs, room: int) -> list[Longs]:
     count = 1 << min(_nbytes(table) // room, len(table) // 16).bit_length()
-    order, bounds = grouped((scrambled(table[:, 1] ^ leader[:, 1]) % count).astype(np.int32), count)
+    order, bounds = grouped((rehashed(table[:, 1] ^ leader[:, 1]) % count).astype(np.int32), count)
     return np.split(table[order], bounds[1:-1])
 
 

@@ -34,7 +34,7 @@ _WITHOUT_SPACES = (
 )
 
 
-class Characters:
+class SymbolTable:
     """`table[point]` is a symbol. One of kind SEVERAL holds a start and a count in `expansions`."""
 
     def __init__(self, normalize: bool) -> None:
@@ -60,8 +60,8 @@ class Characters:
 
 
 @functools.cache
-def characters(normalize: bool) -> Characters:
-    return Characters(normalize)
+def characters(normalize: bool) -> SymbolTable:
+    return SymbolTable(normalize)
 
 
 def _folded(character: str) -> str:

@@ -8,33 +8,13 @@ import numpy as np
 
 from rds_spark.core.arrays import Longs
 from rds_spark.core.buffers import frozen
-from rds_spark.core.jit import kernel
-from rds_spark.core.similarity.routing import ranked, run_starts
-
-
-@kernel(inline="always")
-def find(parents: Longs, node: int) -> int:
-    while parents[node] != node:
-        parents[node] = parents[parents[node]]
-        node = parents[node]
-    return node
-
-
-@kernel
-def roots(edges: Longs, nodes: int) -> Longs:
-    """Return the least node of each node's component."""
-    parents = np.arange(nodes)
-    for edge in range(len(edges)):
-        a, b = find(parents, edges[edge, 0]), find(parents, edges[edge, 1])
-        parents[max(a, b)] = min(a, b)
-    for node in range(nodes):
-        parents[node] = parents[parents[node]]
-    return parents
+from rds_spark.core.codes import factorize, run_starts
+from rds_spark.core.union_find import roots
 
 
 def labels(edges: Longs) -> Longs:
     """Return (node, least node of its component) for each node that has an edge."""
-    nodes, codes = ranked(edges.ravel())
+    nodes, codes = factorize(edges.ravel())
     return np.column_stack([nodes, nodes[roots(frozen(codes.astype(np.int64).reshape(-1, 2)), len(nodes))]])
 
 

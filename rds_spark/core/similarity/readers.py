@@ -11,8 +11,8 @@ from rds_spark.core.blocks import is_sparse, scale_rows, squared_row_norms
 from rds_spark.core.buffers import binary_array, frozen, offsets_of, run_sums, slices, validity, values
 from rds_spark.core.features.decoding import unpack
 from rds_spark.core.keys import hash_keys
-from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.items import Items
+from rds_spark.core.similarity.lsh import Banding
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.signatures import hyperplane_bands, minhash_bands
 from rds_spark.errors import DataError, FormatError
@@ -20,7 +20,7 @@ from rds_spark.errors import DataError, FormatError
 _LARGEST_ENTRY = 1e150  # sums of squares must not overflow
 
 
-class Banded(NamedTuple):
+class BandKeys(NamedTuple):
     """The `rows` that can match, with about how many bytes each takes, and a row of band keys for each."""
 
     rows: Longs
@@ -28,11 +28,11 @@ class Banded(NamedTuple):
     keys: Longs
 
 
-class Reader(Protocol):
+class ItemReader(Protocol):
     def items(self, column: pa.Array) -> tuple[Longs, Items]:
         """Return the rows that can match anything, and their items."""
 
-    def banded(self, column: pa.Array, banding: Banding, seed: int) -> Banded: ...
+    def banded(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys: ...
 
 
 @dataclass(frozen=True)
@@ -55,9 +55,9 @@ class SetReader:
     def items(self, column: pa.Array) -> tuple[Longs, Items]:
         return _filled(self.tokens(column).distinct())
 
-    def banded(self, column: pa.Array, banding: Banding, seed: int) -> Banded:
+    def banded(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
         rows, sets = _filled(self.tokens(column))
-        return Banded(rows, 8 * sets.sizes, minhash_bands(sets, banding, seed))
+        return BandKeys(rows, 8 * sets.sizes, minhash_bands(sets, banding, seed))
 
 
 @dataclass(frozen=True)
@@ -84,10 +84,10 @@ class VectorReader:
             rows, matrix = _unit_rows(rows, matrix)
         return rows, Items.vectors(matrix)
 
-    def banded(self, column: pa.Array, banding: Banding, seed: int) -> Banded:
+    def banded(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
         rows, vectors = self.items(column)
         nbytes = vectors.sizes * (8 if vectors.width else 16)
-        return Banded(rows, nbytes, hyperplane_bands(vectors, banding, seed))
+        return BandKeys(rows, nbytes, hyperplane_bands(vectors, banding, seed))
 
 
 class StoredReader:
@@ -96,13 +96,13 @@ class StoredReader:
     def items(self, column: pa.Array) -> tuple[Longs, Items]:
         return _filled(Items.sets(*_longs(column)))
 
-    def banded(self, column: pa.Array, banding: Banding, seed: int) -> Banded:
+    def banded(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
         offsets, words = _longs(column)
         rows = np.flatnonzero(np.diff(offsets))
         if (np.diff(offsets)[rows] != banding.bands + 1).any():
             raise FormatError(f"A row of the index lacks its {banding.bands} bands. Build the index again.")
         table = words.reshape(len(rows), banding.bands + 1)
-        return Banded(rows, 8 * table[:, 0], table[:, 1:])
+        return BandKeys(rows, 8 * table[:, 0], table[:, 1:])
 
 
 def stored(tokens: Items, banding: Banding, seed: int) -> list[pa.Array]:

@@ -11,8 +11,8 @@ from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.buffers import frozen
 from rds_spark.core.hashing import GOLDEN_GAMMA, mix
 from rds_spark.core.jit import kernel
-from rds_spark.core.similarity.banding import Banding
 from rds_spark.core.similarity.items import Arrays, Items
+from rds_spark.core.similarity.lsh import Banding
 
 _LANES = 32  # a signature is padded to whole vector registers
 _POOL = 1 << 18

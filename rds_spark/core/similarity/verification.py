@@ -9,13 +9,14 @@ from numpy import uint64 as u64
 
 from rds_spark.core.arrays import Floats, Longs, Mask, Words
 from rds_spark.core.buffers import frozen
+from rds_spark.core.codes import factorize, run_starts
 from rds_spark.core.intrinsics import popcount
 from rds_spark.core.jit import kernel
 from rds_spark.core.similarity.buckets import IS_PART
-from rds_spark.core.similarity.chains import SLACK, Chains, chain
-from rds_spark.core.similarity.components import find, roots
 from rds_spark.core.similarity.items import NO_LONGS, Arrays, dense_distance, jaccard, sparse_distance
-from rds_spark.core.similarity.routing import FAMILY_SHIFT, Parcel, ranked, run_starts
+from rds_spark.core.similarity.prefix_filter import SLACK, PrefixIndex, chain
+from rds_spark.core.similarity.routing import FAMILY_SHIFT, GroupedBlock
+from rds_spark.core.union_find import find, roots
 
 # While clustering, a group may take this many steps, of a few nanoseconds each.
 STEPS_PER_GROUP, STEPS_PER_ROW = 1 << 27, 1 << 12
@@ -26,15 +27,17 @@ _ROW = 0xFFFFFFFF
 
 
 @dataclass
-class Effort:
+class VerificationStats:
     """What clustering did: exact comparisons, edges found, and groups that it could not search fully."""
 
     comparisons: int = 0
     edges: int = 0
     cut_short: int = 0
 
-    def merge(self, other: "Effort") -> "Effort":
-        return Effort(*(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True)))
+    def merge(self, other: "VerificationStats") -> "VerificationStats":
+        return VerificationStats(
+            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
+        )
 
 
 class Verifier:
@@ -44,7 +47,7 @@ class Verifier:
     """
 
     def __init__(
-        self, parcel: Parcel, threshold: float, *, across: bool = False, by_family: bool = True
+        self, parcel: GroupedBlock, threshold: float, *, across: bool = False, by_family: bool = True
     ) -> None:
         items = parcel.block.items
         order = np.lexsort((parcel.block.refs, items.digests(), items.sizes))  # equal items become adjacent
@@ -63,7 +66,7 @@ class Verifier:
         for found, similarities in self._search(np.empty(0, np.int64), counters, is_cut):
             yield self._order[found], similarities
 
-    def forest(self, effort: Effort) -> Longs:
+    def forest(self, work: VerificationStats) -> Longs:
         """Return few edges, between refs, that connect the rows as all the pairs would."""
         counters, is_cut = np.zeros(1, np.int64), np.zeros(len(self._is_part), np.bool_)
         edges = np.concatenate(
@@ -71,9 +74,9 @@ class Verifier:
         )
         clusters, starts = roots(frozen(edges), len(self._block))[self._members], self._bounds[:-1]
         is_divided = np.minimum.reduceat(clusters, starts) < np.maximum.reduceat(clusters, starts)
-        effort.comparisons += int(counters[0])
-        effort.edges += len(edges)
-        effort.cut_short += int(((is_cut | self._is_part) & is_divided).sum())
+        work.comparisons += int(counters[0])
+        work.edges += len(edges)
+        work.cut_short += int(((is_cut | self._is_part) & is_divided).sum())
         return self._block.refs[edges]
 
     def _search(self, parents: Longs, counters: Longs, is_cut: Mask) -> Iterator[tuple[Longs, Floats]]:
@@ -84,7 +87,7 @@ class Verifier:
         for first, last in itertools.pairwise(cuts):
             members = frozen(self._members[self._bounds[first] : self._bounds[last]])
             groups = frozen(self._bounds[first : last + 1] - self._bounds[first])
-            chains = Chains(
+            chains = PrefixIndex(
                 *chain(members, groups, sides, self._across, self._arrays[0], self._tokens, self._threshold)
             )
             state = parents, seen, counters, is_cut[first:last]
@@ -103,7 +106,7 @@ class Verifier:
 
 def _groups(rows: Longs, groups: Longs, by_family: bool) -> tuple[Longs, Longs, Mask]:
     """Return members, bounds and which groups are parts. A family is one group if that has fewer pairs."""
-    names, codes = ranked(groups)
+    names, codes = factorize(groups)
     packed = _distinct(codes.astype(np.int64) << 32 | rows)
     is_eldest = run_starts(names >> FAMILY_SHIFT if by_family else names)
     eldest = np.flatnonzero(is_eldest)[np.cumsum(is_eldest) - 1]

@@ -14,9 +14,9 @@ from rds_spark.errors import ParameterError, StorageError
 from rds_spark.pipelines.job import Names, Summary, check_options, job
 from rds_spark.pipelines.run import Run
 from rds_spark.similarity.components import ROOT
-from rds_spark.similarity.duplicates import RANK, Clustered, labelled
+from rds_spark.similarity.duplicates import RANK, Clustering, join_by_ref
 from rds_spark.similarity.index import DuplicateIndex
-from rds_spark.similarity.index_store import Store
+from rds_spark.similarity.index_table import IndexTable
 
 _ROW_NUMBER = "__rds_row"
 _EXCERPT = 50
@@ -50,7 +50,9 @@ def dedup(
             id, df = _ROW_NUMBER, df.withColumn(_ROW_NUMBER, F.monotonically_increasing_id())
         given = inspect.signature(rds.drop_near_duplicates).bind(df, id, column, keep=_order(keep), **options)
         given.apply_defaults()
-        found = Clustered.of(*(given.arguments[name] for name in inspect.signature(Clustered.of).parameters))
+        found = Clustering.of(
+            *(given.arguments[name] for name in inspect.signature(Clustering.of).parameters)
+        )
         kept = found.survivors()
     elif id is None or run.output is None:
         raise ParameterError(
@@ -105,7 +107,7 @@ def open_index(
     if options.pop("metric", "jaccard") != "jaccard":
         raise ParameterError("An index compares only by Jaccard similarity. Leave out the metric.")
     name, df = run.use_index(index), run.rows(keys=[id], **uses)
-    if must_exist and Store(run.spark, name).settings() is None:
+    if must_exist and IndexTable(run.spark, name).settings() is None:
         raise StorageError(f"There is no index at {name}. The first run of dedup --index creates it.")
     return df, DuplicateIndex(run.spark, name, id, column, **options)
 
@@ -120,12 +122,12 @@ def _sort_order(key: str) -> Column:
     return column.desc_nulls_last() if "desc" in direction.lower() else column.asc_nulls_last()
 
 
-def _examples(found: Clustered, sizes: DataFrame, column: str, count: int) -> list[dict[str, Any]]:
+def _examples(found: Clustering, sizes: DataFrame, column: str, count: int) -> list[dict[str, Any]]:
     """Return the first two rows of the largest clusters."""
     largest = dict(map(tuple, sizes.orderBy(F.desc("count"), ROOT).limit(count).collect()))
     chosen = found.ranks.df.where(F.col(ROOT).isin(list(largest)) & (F.col(RANK) <= 2)).hint("broadcast")
     excerpt = F.substring(engine.column(found.df, column).cast("string"), 1, _EXCERPT)
-    rows = labelled(found.df, found.id, chosen, "inner").select(
+    rows = join_by_ref(found.df, found.id, chosen, "inner").select(
         ROOT, RANK, engine.column(found.df, found.id), excerpt
     )
     shown = {

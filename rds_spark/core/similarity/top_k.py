@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.blocks import squared_row_norms
 from rds_spark.core.buffers import frozen
+from rds_spark.core.codes import factorize
 from rds_spark.core.similarity.items import Items
-from rds_spark.core.similarity.ranking import SHRINK, Ranks, merge_ranks, rank_dense, rank_sparse
-from rds_spark.core.similarity.routing import Block, ranked
+from rds_spark.core.similarity.routing import ItemBlock
+from rds_spark.core.similarity.top_k_kernels import SHRINK, Ranks, merge_ranks, rank_dense, rank_sparse
 
 BYTES_PER_RANK = 40
 _QUERIES_PER_TILE, _ROWS_PER_TILE = 256, 512  # their product stays in the processor's cache
 
 
 @dataclass
-class Nearest:
+class TopK:
     """A row of `scores`, `refs` and `places` for each query. A place points into `labels`, or is -1."""
 
     query_refs: Longs
@@ -31,16 +32,16 @@ class Nearest:
     labels: pa.Array | None = None
 
     @classmethod
-    def empty(cls, query_refs: Longs, query_ids: pa.Array, k: int) -> "Nearest":
+    def empty(cls, query_refs: Longs, query_ids: pa.Array, k: int) -> "TopK":
         shape = len(query_refs), k
         return cls(
             query_refs, query_ids, np.full(shape, np.inf), np.zeros(shape, np.int64), np.full(shape, -1)
         )
 
     @classmethod
-    def combine(cls, parts: Sequence["Nearest"]) -> "Nearest":
+    def combine(cls, parts: Sequence["TopK"]) -> "TopK":
         """Merge what several tasks found, for the same queries or for others."""
-        query_refs, codes = ranked(np.concatenate([part.query_refs for part in parts]))
+        query_refs, codes = factorize(np.concatenate([part.query_refs for part in parts]))
         sources = np.empty(len(query_refs), np.int64)
         sources[codes] = np.arange(len(codes))
         ids = pa.concat_arrays([part.query_ids for part in parts]).take(sources)
@@ -55,24 +56,22 @@ class Nearest:
         whole.labels = pa.concat_arrays(labels) if labels else None
         return whole.take(np.arange(len(query_refs)))
 
-    def take(self, queries: NDArray[Any]) -> "Nearest":
+    def take(self, queries: NDArray[Any]) -> "TopK":
         """Return the part for some of the queries, with only the labels that it uses."""
         places, labels = self.places[queries], None
         if self.labels is not None:
-            used, places[places >= 0] = ranked(places[places >= 0])
+            used, places[places >= 0] = factorize(places[places >= 0])
             labels = self.labels.take(used)
         ids = self.query_ids.take(queries)
-        return Nearest(
-            self.query_refs[queries], ids, self.scores[queries], self.refs[queries], places, labels
-        )
+        return TopK(self.query_refs[queries], ids, self.scores[queries], self.refs[queries], places, labels)
 
     def search(
         self,
         queries: Items,
-        block: Block,
+        block: ItemBlock,
         meetings: Iterable[tuple[Longs, Longs]] | None = None,
-        label: Callable[[Block], pa.Array] = lambda found: found.ids,
-    ) -> "Nearest":
+        label: Callable[[ItemBlock], pa.Array] = lambda found: found.ids,
+    ) -> "TopK":
         """Take in the block. Each meeting names queries and the rows to offer them: by default, all."""
         items, first_place = block.items, 0 if self.labels is None else len(self.labels)
         are_sets = len(queries.keys) > 0 and not len(queries.weights)
@@ -87,7 +86,7 @@ class Nearest:
                 rank_sparse(self._ranks, *sides, first_place, are_sets)
         is_new = self.places >= first_place
         if is_new.any():
-            found, codes = ranked(self.places[is_new] - first_place)
+            found, codes = factorize(self.places[is_new] - first_place)
             self.places[is_new] = first_place + codes
             labels = label(block.take(found))
             self.labels = labels if self.labels is None else pa.concat_arrays([self.labels, labels])
@@ -110,7 +109,7 @@ class Nearest:
         return self.scores, self.refs, self.places
 
     def _search_dense(
-        self, queries: Items, asking: Longs, block: Block, rows: Longs, first_place: int
+        self, queries: Items, asking: Longs, block: ItemBlock, rows: Longs, first_place: int
     ) -> None:
         centre = block.items.matrix[rows[:_ROWS_PER_TILE]].mean(axis=0)  # far from 0, products tell nothing
         centred = queries.matrix[asking] - centre

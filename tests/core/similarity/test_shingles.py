@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from rds_spark.core.similarity.banding import Banding, cosine_banding, hyperplane_agreement, jaccard_banding
-from rds_spark.core.similarity.characters import LAST_POINT, MOST_SYMBOLS_PER_BYTE, Characters, _folded
+from rds_spark.core.similarity.characters import LAST_POINT, MOST_SYMBOLS_PER_BYTE, SymbolTable, _folded
 from rds_spark.core.similarity.items import Items
+from rds_spark.core.similarity.lsh import Banding, cosine_banding, hyperplane_agreement, jaccard_banding
 from rds_spark.core.similarity.readers import SetReader
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.signatures import hyperplane_bands, minhash_bands, minhashes
@@ -90,7 +90,7 @@ def test_slices_and_invalid_utf8_are_read_within_their_bounds():
 
 
 def test_every_character_fits_the_tables():
-    known = Characters(normalize=True)
+    known = SymbolTable(normalize=True)
     for point in range(0, LAST_POINT, 256):
         if point < 0x30000 or 0xE0000 <= point < 0xE0200:  # no other plane has a character that folds
             known.learn(point)

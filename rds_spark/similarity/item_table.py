@@ -14,9 +14,10 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.arrays import Longs
+from rds_spark.core.batching import buffered
 from rds_spark.core.buffers import values
-from rds_spark.core.similarity.readers import Reader, SetReader, VectorReader
-from rds_spark.core.similarity.routing import Block, buffered
+from rds_spark.core.similarity.readers import ItemReader, SetReader, VectorReader
+from rds_spark.core.similarity.routing import ItemBlock
 from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.engine import Batches, Key, require_batch, select, type_name
 from rds_spark.errors import DataError, LimitError, ParameterError
@@ -28,11 +29,11 @@ _SALTS = 16  # Among a billion ids, two share a ref under one salt in twenty.
 
 
 @dataclass(frozen=True)
-class Decoder:
+class BatchDecoder:
     """The part of a table that workers need. Batches hold "hash", "item" and perhaps "id"."""
 
     id_name: str
-    reader: Reader
+    reader: ItemReader
     side: int
 
     def refs(self, batch: pa.RecordBatch) -> Longs:
@@ -42,22 +43,22 @@ class Decoder:
 
     def blocks(
         self, batches: Batches, wanted: Callable[[Longs], NDArray[np.bool_]] | None = None
-    ) -> Iterator[Block]:
+    ) -> Iterator[ItemBlock]:
         """Yield the rows that can match, in large blocks. Those that are not `wanted` are never decoded."""
         chosen = (
             batch if wanted is None else batch.filter(pa.array(wanted(self.refs(batch)))) for batch in batches
         )
         blocks = (self.block(batch) for batch in chosen if batch.num_rows)
-        return map(Block.concatenate, buffered(filter(None, blocks)))
+        return map(ItemBlock.concatenate, buffered(filter(None, blocks)))
 
-    def block(self, batch: pa.RecordBatch) -> Block:
+    def block(self, batch: pa.RecordBatch) -> ItemBlock:
         rows, items = self.reader.items(batch.column("item"))
         ids = batch.column("id").take(rows) if "id" in batch.schema.names else None
-        return Block(self.refs(batch)[rows], items, ids)
+        return ItemBlock(self.refs(batch)[rows], items, ids)
 
 
 @dataclass(frozen=True)
-class Table:
+class ItemTable:
     """`df` has the columns "id" and "item". Band keys are computed from the column `banded`.
 
     `kind` says what the items are, in words. Two tables can be compared if it is the same.
@@ -65,7 +66,7 @@ class Table:
     """
 
     df: DataFrame
-    decoder: Decoder
+    decoder: BatchDecoder
     kind: str
     width: int = 0
     banded: str = "item"
@@ -82,12 +83,12 @@ class Table:
         *,
         side: int = 0,
         is_held: bool = False,
-    ) -> "Table":
+    ) -> "ItemTable":
         require_columns(df, id, col)
         narrow = select(df, [id, col]).toDF("id", "item")
         narrow = narrow if is_held else engine.stabilize(narrow).df
         reader, kind, width = reader_of(narrow, str(col), metric, shingling)
-        table = cls(narrow, Decoder(id, reader, side), kind, width)
+        table = cls(narrow, BatchDecoder(id, reader, side), kind, width)
         if " collate " in table.id_type.simpleString():  # Equal ids may then differ in their hashes.
             table.require_unique()
         return table
@@ -105,7 +106,7 @@ class Table:
         hashes = Key.of(self.df, ("id",)).hashes() if is_key else _id_hash(self.df, "id", self.salt)
         return engine.Rows(self.df, {"hash": hashes, "item": column, **({"id": "id"} if with_ids else {})})
 
-    def told_apart(self) -> tuple["Table", int]:
+    def with_distinct_refs(self) -> tuple["ItemTable", int]:
         """Return the table with a ref of its own for each row, and their number. Refuse a bad id."""
         for salt in range(_SALTS):
             table = dataclasses.replace(self, salt=salt)
@@ -132,7 +133,7 @@ class Table:
                 "Give each row an id of its own."
             )
 
-    def require_comparable(self, other: "Table") -> None:
+    def require_comparable(self, other: "ItemTable") -> None:
         if self.kind != other.kind and NO_VECTORS not in (self.kind, other.kind):
             raise ParameterError(f"One table holds {self.kind} and the other {other.kind}. Make them alike.")
 
@@ -154,7 +155,7 @@ def ref_of(df: DataFrame, id: str, salt: int = 0) -> Column:
     return _id_hash(df, id, salt).bitwiseAND(F.lit(~1))
 
 
-def reader_of(df: DataFrame, name: str, metric: str, shingling: Shingling) -> tuple[Reader, str, int]:
+def reader_of(df: DataFrame, name: str, metric: str, shingling: Shingling) -> tuple[ItemReader, str, int]:
     """Return the reader of the column "item", what it holds in words, and the length of its vectors."""
     data_type = df.schema["item"].dataType
     element = data_type.elementType if isinstance(data_type, T.ArrayType) else None

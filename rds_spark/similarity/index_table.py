@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 _SETTINGS = "rds_spark.duplicate_index"
 
 
-class Head(NamedTuple):
+class IndexHead(NamedTuple):
     """The table's latest `version`, and that of its latest batch. Upkeep and removals are no batches."""
 
     version: int
@@ -41,7 +41,7 @@ def stored_schema(id_type: T.DataType, settings: dict[str, Any] | None = None) -
     )
 
 
-class Store:
+class IndexTable:
     """A Delta table at a path, or "table:NAME" in the catalog."""
 
     def __init__(self, spark: SparkSession, location: PathLike) -> None:
@@ -83,15 +83,15 @@ class Store:
             if self.settings() is None:
                 raise
 
-    def head(self) -> Head:
+    def head(self) -> IndexHead:
         history = self._table.history()
         newest = next(history)
         for commit in itertools.chain([newest], history):  # Delta forgets old commits, so there may be none.
             if (commit.note or "").startswith(_SETTINGS):
                 break
-        return Head(newest.version, commit.version)
+        return IndexHead(newest.version, commit.version)
 
-    def append(self, rows: DataFrame, checked: Head) -> bool:
+    def append(self, rows: DataFrame, checked: IndexHead) -> bool:
         """Append a batch, unless another has come since the version that it was `checked` against.
 
         Writers that saw the same last batch share a transaction number, and Delta commits only one of them.

@@ -8,13 +8,13 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 from rds_spark.core.similarity import buckets, components, verification
-from rds_spark.core.similarity.cells import Cells, Sample, calibrate
 from rds_spark.core.similarity.items import Items
-from rds_spark.core.similarity.nearest import Nearest
-from rds_spark.core.similarity.readers import Banded, SetReader
-from rds_spark.core.similarity.routing import Block, Parcel, scrambled
+from rds_spark.core.similarity.ivf import ItemSample, IvfQuantizer, calibrate
+from rds_spark.core.similarity.readers import BandKeys, SetReader
+from rds_spark.core.similarity.routing import GroupedBlock, ItemBlock, rehashed
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.core.similarity.verification import Effort, Verifier
+from rds_spark.core.similarity.top_k import TopK
+from rds_spark.core.similarity.verification import VerificationStats, Verifier
 from rds_spark.errors import LimitError
 
 
@@ -24,8 +24,8 @@ def as_sets(rows):
 
 def one_group(items, refs=None):
     count = len(items.sizes)
-    block = Block(2 * np.arange(count) if refs is None else refs, items)
-    return Parcel(block, np.arange(count), np.zeros(count, np.int64))
+    block = ItemBlock(2 * np.arange(count) if refs is None else refs, items)
+    return GroupedBlock(block, np.arange(count), np.zeros(count, np.int64))
 
 
 def skewed_sets(count, seed=0):
@@ -68,11 +68,11 @@ def test_filters_lose_no_pair_of_a_group(count, threshold, monkeypatch):
     across = Verifier(one_group(items, 2 * np.arange(count) + sides), threshold, across=True)
     assert listed(across) == {(a, b): it for (a, b), it in expected.items() if sides[a] != sides[b]}
 
-    effort = Effort()
-    forest = Verifier(one_group(items), threshold).forest(effort) // 2
+    work = VerificationStats()
+    forest = Verifier(one_group(items), threshold).forest(work) // 2
     clusters = least_of_component(list(expected), count)
     assert (least_of_component(forest, count) == clusters).all()
-    assert (effort.edges, effort.cut_short) == (count - len(set(clusters)), 0)
+    assert (work.edges, work.cut_short) == (count - len(set(clusters)), 0)
 
 
 @pytest.mark.parametrize("is_sparse", [False, True])
@@ -85,33 +85,35 @@ def test_cosine_pairs_are_exact(is_sparse):
 
 
 def test_common_tokens_cost_less_than_a_comparison_a_row():
-    effort = Effort()
-    Verifier(one_group(as_sets([row, -1, -2] for row in range(20_000))), 0.9).forest(effort)
-    assert (effort.edges, effort.cut_short) == (0, 0)
-    assert effort.comparisons < 20_000
+    work = VerificationStats()
+    Verifier(one_group(as_sets([row, -1, -2] for row in range(20_000))), 0.9).forest(work)
+    assert (work.edges, work.cut_short) == (0, 0)
+    assert work.comparisons < 20_000
 
 
 def test_a_huge_cluster_costs_one_comparison_a_row():
-    effort = Effort()
-    Verifier(one_group(as_sets([row, *range(-30, 0)] for row in range(50_000))), 0.8).forest(effort)
-    assert effort == Effort(comparisons=49_999, edges=49_999, cut_short=0)
+    work = VerificationStats()
+    Verifier(one_group(as_sets([row, *range(-30, 0)] for row in range(50_000))), 0.8).forest(work)
+    assert work == VerificationStats(comparisons=49_999, edges=49_999, cut_short=0)
 
 
 def test_a_group_that_is_cut_short_says_so_and_still_collapses_equal_sets(monkeypatch):
     monkeypatch.setattr(verification, "STEPS_PER_GROUP", 0)
     monkeypatch.setattr(verification, "STEPS_PER_ROW", 8)
     random = np.random.default_rng(0)
-    rows, effort = [random.choice(60, 30, replace=False) for _ in range(500)], Effort()
-    forest = Verifier(one_group(as_sets(rows * 2)), 0.9).forest(effort) // 2
-    assert effort.cut_short == 1
+    rows, work = [random.choice(60, 30, replace=False) for _ in range(500)], VerificationStats()
+    forest = Verifier(one_group(as_sets(rows * 2)), 0.9).forest(work) // 2
+    assert work.cut_short == 1
     assert (least_of_component(forest, 1000) == np.arange(1000) % 500).all()
 
 
 def groups_of_one_bucket(count, complete, others=0):
-    refs = scrambled(np.arange(count)) & ~1 | (np.arange(count) < others)
-    table = buckets.entries(refs, Banded(np.arange(count), np.full(count, 80), np.full((count, 1), 7 << 40)))
-    census = buckets.Census(buckets.Bitmap(count), 0)
-    parts = buckets.memberships(table, census, across=others > 0, complete=complete, group_bytes=10_000)
+    refs = rehashed(np.arange(count)) & ~1 | (np.arange(count) < others)
+    table = buckets.entries(
+        refs, BandKeys(np.arange(count), np.full(count, 80), np.full((count, 1), 7 << 40))
+    )
+    stats = buckets.BucketStats(buckets.Bitmap(count), 0)
+    parts = buckets.memberships(table, stats, across=others > 0, complete=complete, group_bytes=10_000)
     found = np.concatenate(list(parts))
     return np.array([np.isin(refs, found[found[:, 1] == group, 0]) for group in np.unique(found[:, 1])], int)
 
@@ -131,8 +133,8 @@ def test_many_copies_of_a_row_of_the_other_table_travel_once():
 
 
 def test_rows_of_different_buckets_meet_only_by_family():
-    block = Block(2 * np.arange(4), as_sets([[1], [2], [3], [3]]))
-    parcel = Parcel(block, np.array([0, 0, 1, 1, 2, 3]), np.array([2, 4, 2, 4, 2, 4]))
+    block = ItemBlock(2 * np.arange(4), as_sets([[1], [2], [3], [3]]))
+    parcel = GroupedBlock(block, np.array([0, 0, 1, 1, 2, 3]), np.array([2, 4, 2, 4, 2, 4]))
     assert listed(Verifier(parcel, 1)) == {(2, 3): 1}
     assert listed(Verifier(parcel, 1, by_family=False)) == {}
 
@@ -140,7 +142,7 @@ def test_rows_of_different_buckets_meet_only_by_family():
 @pytest.mark.parametrize(("count", "most_bytes"), [(100, 1000), (100_000, 401_000)])
 def test_a_bitmap_travels_in_no_more_bytes_than_it_needs(count, most_bytes):
     bitmap = buckets.Bitmap(100_000)
-    bitmap.update(scrambled(np.arange(count)))
+    bitmap.update(rehashed(np.arange(count)))
     assert len(sent := pickle.dumps(bitmap)) < most_bytes
     assert (pickle.loads(sent).bits == bitmap.bits).all()
 
@@ -167,11 +169,11 @@ def test_union_find_and_star_steps_agree_with_scipy(shape):
 
 def nearest_in_parts(items, k):
     count = len(items.sizes)
-    block = Block(2 * np.arange(count), items, pa.array(np.arange(count)))
-    parts = [Nearest.empty(block.refs, block.ids, k) for _ in range(2)]
+    block = ItemBlock(2 * np.arange(count), items, pa.array(np.arange(count)))
+    parts = [TopK.empty(block.refs, block.ids, k) for _ in range(2)]
     for number, piece in enumerate(block.pieces(170)):
         parts[number % 2] = parts[number % 2].search(items, piece)
-    return Nearest.combine(parts)
+    return TopK.combine(parts)
 
 
 @pytest.mark.parametrize(("is_sparse", "offset"), [(False, 0), (False, 1e9), (True, 0)])
@@ -195,8 +197,8 @@ def test_nearest_sets_are_those_of_brute_force():
 
 
 def test_a_sample_depends_on_neither_order_nor_batches():
-    block = Block(2 * np.arange(400), skewed_sets(400)[0])
-    samples = [Sample(2000, 8, seed=0) for _ in range(3)]
+    block = ItemBlock(2 * np.arange(400), skewed_sets(400)[0])
+    samples = [ItemSample(2000, 8, seed=0) for _ in range(3)]
     samples[0].update(block)
     for number, piece in enumerate(reversed(list(block.pieces(37)))):
         samples[1 + number % 2].update(piece)
@@ -208,7 +210,7 @@ def test_a_sample_depends_on_neither_order_nor_batches():
 @pytest.mark.parametrize("wanted", [2, 11, 200])
 def test_any_probed_cells_hold_enough_rows_even_for_outliers(wanted):
     rows = np.random.default_rng(5).standard_cauchy(size=(2000, 3))
-    cells, enough = Cells.fit(rows, 40).holding(Items.vectors(rows), wanted)
+    cells, enough = IvfQuantizer.fit(rows, 40).holding(Items.vectors(rows), wanted)
     probes, _ = calibrate(np.ones((200, 1), int), 0.9, enough)
     sizes = np.bincount(cells.nearest(Items.vectors(rows), 1).ravel())
     assert sizes[cells.nearest(Items.vectors(rows), probes)].sum(axis=1).min() >= wanted
@@ -218,9 +220,9 @@ def test_any_probed_cells_hold_enough_rows_even_for_outliers(wanted):
 def test_calibrated_probes_reach_the_recall_on_other_queries():
     random = np.random.default_rng(4)
     rows, queries = random.normal(size=(4000, 4)), random.normal(size=(3000, 4))
-    cells = Cells.fit(rows, 64)
+    cells = IvfQuantizer.fit(rows, 64)
     true_cells = cells.nearest(Items.vectors(rows), 1).ravel()[cdist(queries, rows).argpartition(5)[:, :5]]
-    probes, measured = calibrate(cells.turns(Items.vectors(queries[:1000]), true_cells[:1000]), 0.95)
+    probes, measured = calibrate(cells.probe_ranks(Items.vectors(queries[:1000]), true_cells[:1000]), 0.95)
     searched = cells.nearest(Items.vectors(queries[1000:]), probes)
     recall = (true_cells[1000:, :, None] == searched[:, None, :]).any(axis=2).mean()
     assert probes < 10

@@ -7,9 +7,10 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.blocks import squared_row_norms
+from rds_spark.core.codes import grouped
 from rds_spark.core.estimate import Estimate
 from rds_spark.core.similarity.items import Items
-from rds_spark.core.similarity.routing import Block, grouped, scrambled
+from rds_spark.core.similarity.routing import ItemBlock, rehashed
 
 ROWS_PER_CELL = 32  # of the sample
 _LEAST_ROWS = 4
@@ -20,7 +21,7 @@ _ONE_SIDED_99 = 2.33
 
 
 @dataclass
-class Sample:
+class ItemSample:
     """The rows that come first in a seeded order of refs, while they fit in `room` bytes, and totals.
 
     Each row counts for `overhead` more bytes than its item takes.
@@ -29,7 +30,7 @@ class Sample:
     room: int
     overhead: int
     seed: int
-    block: Block | None = None
+    block: ItemBlock | None = None
     rows: int = 0
     nbytes: int = 0
     is_dense: bool = True
@@ -39,41 +40,41 @@ class Sample:
     def is_complete(self) -> bool:
         return self.block is None or len(self.block) == self.rows
 
-    def update(self, block: Block) -> None:
+    def update(self, block: ItemBlock) -> None:
         nbytes = block.items.nbytes + self.overhead * len(block)
         self.merge(
-            Sample(self.room, self.overhead, self.seed, block, len(block), nbytes, block.items.width > 0)
+            ItemSample(self.room, self.overhead, self.seed, block, len(block), nbytes, block.items.width > 0)
         )
 
-    def merge(self, other: "Sample") -> "Sample":
+    def merge(self, other: "ItemSample") -> "ItemSample":
         self.rows, self.nbytes = self.rows + other.rows, self.nbytes + other.nbytes
         self.is_dense, self._last = self.is_dense and other.is_dense, min(self._last, other._last)
         if other.block is None or not len(offered := np.flatnonzero(self._turns(other.block) <= self._last)):
             return self
-        block = Block.concatenate([*filter(None, [self.block]), other.block.take(offered)])
-        turns = self._turns(block)
-        order = np.argsort(turns)
-        order = order[turns[order] <= self._last]
+        block = ItemBlock.concatenate([*filter(None, [self.block]), other.block.take(offered)])
+        probe_ranks = self._turns(block)
+        order = np.argsort(probe_ranks)
+        order = order[probe_ranks[order] <= self._last]
         used = np.cumsum(8 * block.items.sizes[order] + self.overhead)
         fitting = max(int(np.searchsorted(used, self.room, side="right")), 1)
         if fitting < len(order):
-            self._last = int(turns[order[fitting]]) - 1
+            self._last = int(probe_ranks[order[fitting]]) - 1
         self.block = block.take(order[:fitting])
         return self
 
-    def _turns(self, block: Block) -> Longs:
-        return scrambled(block.refs ^ self.seed << 1)
+    def _turns(self, block: ItemBlock) -> Longs:
+        return rehashed(block.refs ^ self.seed << 1)
 
 
 @dataclass(frozen=True)
-class Cells:
+class IvfQuantizer:
     """`centres` are relative to `origin`."""
 
     origin: Floats
     centres: Floats
 
     @classmethod
-    def fit(cls, sample: Floats, count: int) -> "Cells":
+    def fit(cls, sample: Floats, count: int) -> "IvfQuantizer":
         """Run Lloyd's iterations from the first rows of a sample that is in random order."""
         origin = sample.mean(axis=0)
         cells = cls(origin, sample[:count] - origin)
@@ -87,12 +88,12 @@ class Cells:
     def __len__(self) -> int:
         return len(self.centres)
 
-    def holding(self, sample: Items, rows: int) -> tuple["Cells", int]:
+    def holding(self, sample: Items, rows: int) -> tuple["IvfQuantizer", int]:
         """Drop the nearly empty cells. Return the rest, and how many of them surely hold `rows` rows."""
         sizes = np.bincount(self.nearest(sample, 1).ravel(), minlength=len(self))
         is_kept = sizes >= min(rows, _LEAST_ROWS, sizes.max())
         enough = np.searchsorted(np.cumsum(np.sort(sizes[is_kept])), rows) + 1
-        return Cells(self.origin, self.centres[is_kept]), int(enough)
+        return IvfQuantizer(self.origin, self.centres[is_kept]), int(enough)
 
     def numbers(self, routes: int) -> Longs:
         """Number the cells so that near ones are equal modulo `routes`. A query then visits few routes."""
@@ -118,7 +119,7 @@ class Cells:
             ]
         )
 
-    def turns(self, queries: Items, cells: Longs) -> Longs:
+    def probe_ranks(self, queries: Items, cells: Longs) -> Longs:
         """Return how many cells query i must search to be sure to reach ``cells[i, j]``."""
         ordered = ((row, np.sort(row)) for tile in self._distances(queries) for row in tile)
         return np.array(
@@ -138,20 +139,22 @@ class Cells:
             yield tile
 
 
-def calibrate(turns: Longs, recall: float, least: int = 1) -> tuple[int, Estimate]:
+def calibrate(probe_ranks: Longs, recall: float, least: int = 1) -> tuple[int, Estimate]:
     """Return how many cells to search, judged by half of the queries, and the other half's recall with that.
 
     ``turns[i, j]`` is the number of cells that reaches the j-th true neighbour of query i.
     """
-    for probes in np.unique(np.maximum(turns[::2], least)):
-        mean, error = _recall(turns[::2], probes)
+    for probes in np.unique(np.maximum(probe_ranks[::2], least)):
+        mean, error = _recall(probe_ranks[::2], probes)
         if mean - _ONE_SIDED_99 * error >= recall:
             break
-    mean, error = _recall(turns[1::2], probes)
-    margin = max(_TWO_SIDED_95 * error, 3 / len(turns[1::2]))  # the rule of three, where no miss was seen
+    mean, error = _recall(probe_ranks[1::2], probes)
+    margin = max(
+        _TWO_SIDED_95 * error, 3 / len(probe_ranks[1::2])
+    )  # the rule of three, where no miss was seen
     return int(probes), Estimate(mean, max(mean - margin, 0), min(mean + margin, 1))
 
 
-def _recall(turns: Longs, probes: int) -> tuple[float, float]:
-    shares = (turns <= probes).mean(axis=1)
+def _recall(probe_ranks: Longs, probes: int) -> tuple[float, float]:
+    shares = (probe_ranks <= probes).mean(axis=1)
     return float(shares.mean()), float(shares.std() / np.sqrt(len(shares)))

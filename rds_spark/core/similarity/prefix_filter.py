@@ -18,7 +18,7 @@ SLACK = 1e-9  # keeps a filter from rounding a pair away that lies exactly on th
 _LEVELS = 64
 
 
-class Chains(NamedTuple):
+class PrefixIndex(NamedTuple):
     """Member m follows the lists that start at ``heads[bounds[m]:bounds[m + 1]]``. They end in -1."""
 
     bounds: Longs
@@ -31,7 +31,7 @@ class Chains(NamedTuple):
 def chain(
     members: Longs, groups: Longs, sides: Longs, across: bool, offsets: Longs, keys: Longs, threshold: float
 ) -> tuple[Longs, Ints, Ints, Ints]:
-    """Return the fields of `Chains`. Members are in order of size, and `keys` is empty for vectors."""
+    """Return the fields of `PrefixIndex`. Members are in order of size, and `keys` is empty for vectors."""
     room = len(members)
     for group in range(len(groups) - 1):
         if len(keys) and groups[group + 1] - groups[group] > SMALL_GROUP:
