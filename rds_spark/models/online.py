@@ -13,12 +13,12 @@ from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Matrix
 from rds_spark.core.envelope import Kind, seal
 from rds_spark.core.features.encoding import Encoding
-from rds_spark.core.optim.arrays import as_finite, as_matrix
 from rds_spark.core.optim.constraints import Constraint, as_constraint
-from rds_spark.core.optim.descent import Descent
-from rds_spark.core.optim.learner import Learner, Regret
 from rds_spark.core.optim.losses import Loss
-from rds_spark.core.optim.objective import weights_of
+from rds_spark.core.optim.objective import coefficients_of
+from rds_spark.core.optim.online import OnlineGradientDescent, Regret
+from rds_spark.core.optim.projected_sgd import ProjectedSgd
+from rds_spark.core.optim.validation import as_finite, as_matrix
 from rds_spark.core.parameters import positive, whole_number
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.models import loading
@@ -80,7 +80,7 @@ class OnlineLearner(storage.Stored):
         huber_delta: float = 1.0,
     ) -> None:
         kind = Loss(loss, positive("huber_delta", huber_delta))
-        learner = Learner(
+        learner = OnlineGradientDescent(
             loss=kind,
             intercept=bool(intercept),
             l2=l2,
@@ -102,7 +102,7 @@ class OnlineLearner(storage.Stored):
     @property
     def coefficients(self) -> Floats:
         """The model that will predict next."""
-        return weights_of(self._descent.point, self._descent.shape) + 0.0
+        return coefficients_of(self._descent.point, self._descent.shape) + 0.0
 
     @property
     def intercept(self) -> Any:
@@ -112,7 +112,7 @@ class OnlineLearner(storage.Stored):
     @property
     def average(self) -> Floats:
         """The mean of the coefficients that have predicted so far."""
-        return weights_of(self._descent.average, self._descent.shape) + 0.0
+        return coefficients_of(self._descent.average, self._descent.shape) + 0.0
 
     @property
     def classes(self) -> list[Any] | None:
@@ -130,7 +130,7 @@ class OnlineLearner(storage.Stored):
     @property
     def cumulative_loss(self) -> float:
         """The sum of the losses, each paid before its row was learned."""
-        return self._learner.descent.paid if self._learner.descent else 0.0
+        return self._learner.descent.cumulative_loss if self._learner.descent else 0.0
 
     @property
     def radius(self) -> float:
@@ -248,11 +248,11 @@ class OnlineLearner(storage.Stored):
         )
 
     @property
-    def _learner(self) -> Learner:
+    def _learner(self) -> OnlineGradientDescent:
         return self._state.learner
 
     @property
-    def _descent(self) -> Descent:
+    def _descent(self) -> ProjectedSgd:
         if self._learner.descent is None:
             raise ParameterError(
                 "The learner has no model before it knows how many features there are. Pass dim."

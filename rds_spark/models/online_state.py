@@ -6,8 +6,8 @@ from typing import Any
 
 from rds_spark.core.features.encoding import Encoding
 from rds_spark.core.optim import ledger
-from rds_spark.core.optim.batches import Lesson
-from rds_spark.core.optim.learner import Learner
+from rds_spark.core.optim.batches import BatchUpdate
+from rds_spark.core.optim.online import OnlineGradientDescent
 from rds_spark.core.parameters import whole_number
 from rds_spark.errors import FormatError
 from rds_spark.models.sequence import Source
@@ -15,7 +15,7 @@ from rds_spark.models.sequence import Source
 
 @dataclass
 class OnlineState:
-    learner: Learner
+    learner: OnlineGradientDescent
     ledgers: dict[str, ledger.StreamLedger] = dataclasses.field(default_factory=dict)
     encoding: Encoding | None = None  # of the DataFrames that it has seen
     version: str | None = None  # of the file that it was last read from or saved to; not stored
@@ -25,13 +25,13 @@ class OnlineState:
         number = None if batch_id is None else whole_number("batch_id", batch_id, 0)
         known = self.ledgers.get(stream, ledger.StreamLedger())
         is_retry = number is not None and known.has_learned(stream, number)
-        lesson = Lesson(self.learner.copy(), is_batch=number is not None, is_replay=is_retry)
-        lesson, encoding = source.teach(lesson, self.encoding)
+        update = BatchUpdate(self.learner.copy(), is_batch=number is not None, is_replay=is_retry)
+        update, encoding = source.feed(update, self.encoding)
         if number is not None and is_retry:
-            known.require_same_rows(stream, number, lesson.fingerprint)
+            known.require_same_rows(stream, number, update.fingerprint)
             return self
-        noted = {} if number is None else {stream: known.with_batch(number, lesson.fingerprint)}
-        return OnlineState(lesson.learner, self.ledgers | noted, encoding, self.version)
+        noted = {} if number is None else {stream: known.with_batch(number, update.fingerprint)}
+        return OnlineState(update.learner, self.ledgers | noted, encoding, self.version)
 
     def to_record(self) -> dict[str, Any]:
         return {
@@ -44,6 +44,10 @@ class OnlineState:
     def from_record(cls, record: dict[str, Any]) -> "OnlineState":
         try:
             encoding = record["encoding"] and Encoding(**record["encoding"])
-            return cls(Learner.from_record(record["learner"]), ledger.from_record(record["ledger"]), encoding)
+            return cls(
+                OnlineGradientDescent.from_record(record["learner"]),
+                ledger.from_record(record["ledger"]),
+                encoding,
+            )
         except (KeyError, TypeError, AttributeError) as error:
             raise FormatError(f"The stored learner has other fields than this release's: {error}.") from None

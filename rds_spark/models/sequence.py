@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rds_spark.core.blocks import Block
 from rds_spark.core.features.encoding import Encoding
-from rds_spark.core.optim.arrays import as_block
-from rds_spark.core.optim.batches import Lesson
-from rds_spark.core.optim.examples import InMemory
-from rds_spark.core.optim.hindsight import regret_of
-from rds_spark.core.optim.learner import Learner, Regret
+from rds_spark.core.optim.batches import BatchUpdate
+from rds_spark.core.optim.examples import LocalPasses
+from rds_spark.core.optim.online import OnlineGradientDescent, Regret
+from rds_spark.core.optim.regret import regret_of
+from rds_spark.core.optim.validation import as_block
 from rds_spark.core.parameters import one_of
 from rds_spark.errors import IncompatibleError, ParameterError
 
@@ -23,20 +23,20 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Arrays:
+class ArraySource:
     block: Block
 
-    def teach(self, lesson: Lesson, known: Encoding | None) -> tuple[Lesson, Encoding | None]:
+    def feed(self, update: BatchUpdate, known: Encoding | None) -> tuple[BatchUpdate, Encoding | None]:
         if len(self.block):
-            lesson.update(self.block)
-        return lesson, known
+            update.update(self.block)
+        return update, known
 
-    def regret(self, learner: Learner, known: Encoding | None) -> Regret:
-        return regret_of(learner, InMemory([self.block]))
+    def regret(self, learner: OnlineGradientDescent, known: Encoding | None) -> Regret:
+        return regret_of(learner, LocalPasses([self.block]))
 
 
 @dataclass(frozen=True)
-class Columns:
+class DataFrameSource:
     df: "DataFrame"
     features: Any
     label: Any
@@ -44,22 +44,22 @@ class Columns:
     missing: str
     order_by: Any
 
-    def teach(self, lesson: Lesson, known: Encoding | None) -> tuple[Lesson, Encoding | None]:
-        """Give the lesson the rows in order, in one task, since each step waits for the one before."""
+    def feed(self, update: BatchUpdate, known: Encoding | None) -> tuple[BatchUpdate, Encoding | None]:
+        """Give the update the rows in order, in one task, since each step waits for the one before."""
         ordered = self._in_order()
         if self.df.isEmpty():
-            return lesson, known
-        with self._table(ordered, lesson.learner, known, repeat=False) as table:
-            size = 24 * (table.width + 1) * len(lesson.learner.classes or [1])
-            return table.fold(lambda _: copy.deepcopy(lesson), size=size, allow_empty=True), table.encoding
+            return update, known
+        with self._table(ordered, update.learner, known, repeat=False) as table:
+            size = 24 * (table.width + 1) * len(update.learner.classes or [1])
+            return table.fold(lambda _: copy.deepcopy(update), size=size, allow_empty=True), table.encoding
 
-    def regret(self, learner: Learner, known: Encoding | None) -> Regret:
+    def regret(self, learner: OnlineGradientDescent, known: Encoding | None) -> Regret:
         with self._table(self.df, learner, known, repeat=True) as table:
             return regret_of(learner, table)
 
     @contextlib.contextmanager
     def _table(
-        self, df: "DataFrame", learner: Learner, known: Encoding | None, *, repeat: bool
+        self, df: "DataFrame", learner: OnlineGradientDescent, known: Encoding | None, *, repeat: bool
     ) -> Iterator["DesignMatrix"]:
         from rds_spark.features.design_matrix import DesignMatrix
 
@@ -95,7 +95,7 @@ class Columns:
         return self.df.repartition(1).sortWithinPartitions(*ordering, tie_break)
 
 
-Source: TypeAlias = Arrays | Columns
+Source: TypeAlias = ArraySource | DataFrameSource
 
 
 def source_of(
@@ -109,12 +109,12 @@ def source_of(
                 "For local data, pass a matrix of the features in the order of its rows, and their labels. "
                 "features=, label=, order_by= and missing= are for a Spark DataFrame."
             )
-        return Arrays(as_block(data, y, weight))
+        return ArraySource(as_block(data, y, weight))
     if features is None or label is None or y is not None:
         raise ParameterError("For a DataFrame, name its columns with features= and label=, and leave y out.")
     if data.isStreaming:
         raise ParameterError("This DataFrame is a stream. Pass learner.foreach_batch(...) to foreachBatch.")
-    return Columns(data, features, label, weight, missing, order_by)
+    return DataFrameSource(data, features, label, weight, missing, order_by)
 
 
 def _listed(columns: Any) -> list[Any]:

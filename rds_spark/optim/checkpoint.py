@@ -5,7 +5,7 @@ import math
 import os
 from typing import Any
 
-from rds_spark.core.optim.problem import Problem
+from rds_spark.core.optim.problem import OptimizationProblem
 from rds_spark.errors import IncompatibleError, StorageError
 from rds_spark.io import Location
 from rds_spark.models import loading
@@ -32,17 +32,17 @@ class Checkpoint:
             if name not in _MAY_CHANGE and saved.options.get(name, value) != value:
                 raise self._mismatch(f"with {name}={saved.options[name]!r}, not {value!r}")
 
-    def require_same_rows(self, problem: Problem, names: list[str]) -> None:
+    def require_same_rows(self, problem: OptimizationProblem, names: list[str]) -> None:
         saved = self.saved
         if saved is None:
             return
-        if saved.feature_names != names or saved.classes != problem.objective.frame.classes:
+        if saved.feature_names != names or saved.classes != problem.objective.preprocessor.classes:
             raise self._mismatch("of other features or classes")
         pairs = zip(saved.state["rows"], problem.signature, strict=True)
         if not all(math.isclose(then, now, rel_tol=1e-9) for then, now in pairs):
             raise self._mismatch("of other rows")
 
-    def write(self, fit: SgdFit, problem: Problem, state: dict[str, Any]) -> None:
+    def write(self, fit: SgdFit, problem: OptimizationProblem, state: dict[str, Any]) -> None:
         state = {**state, "rows": problem.signature}
         dataclasses.replace(fit, state=state).save(self._path, overwrite=True)
 

@@ -14,8 +14,8 @@ from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.constraints import Constraint
 from rds_spark.core.optim.loop import Round, rounds
 from rds_spark.core.optim.objective import Objective
-from rds_spark.core.optim.options import Options
-from rds_spark.core.optim.problem import pose
+from rds_spark.core.optim.options import SolverOptions
+from rds_spark.core.optim.problem import build_problem
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ConvergenceWarning, IncompatibleError, ParameterError, warn
 from rds_spark.features.columns import Features
@@ -104,7 +104,7 @@ def sgd(
         scratch: A folder for held rows, in place of the executors' own storage.
     """
     given = locals()
-    options = Options(**{field.name: given[field.name] for field in dataclasses.fields(Options)})
+    options = SolverOptions(**{field.name: given[field.name] for field in dataclasses.fields(SolverOptions)})
     asked = {**vars(options), "constraint": options.constraint and repr(options.constraint)}
     asked |= {"label": str(label), "weight": None if weight is None else str(weight)}
     if start is not None and not isinstance(start, LinearModel):
@@ -128,7 +128,7 @@ def sgd(
         progress=progress,
     )
     with engine.holding_in(scratch), table:
-        problem = pose(table, options)
+        problem = build_problem(table, options)
         objective = problem.objective
         asked["tol"] = problem.tol
         if saving:
@@ -148,7 +148,7 @@ def sgd(
                 coefficients=coefficients,
                 intercept=constant,
                 loss=loss,
-                classes=objective.frame.classes,
+                classes=objective.preprocessor.classes,
                 objective=latest.objective,
                 gap=latest.gap,
                 status=latest.status,

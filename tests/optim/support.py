@@ -11,22 +11,23 @@ import pyarrow as pa
 from scipy import optimize, special
 
 from rds_spark.core.blocks import Block
-from rds_spark.core.optim import constraints, survey
-from rds_spark.core.optim.examples import InMemory
+from rds_spark.core.optim import constraints
+from rds_spark.core.optim import dataset_stats as survey
+from rds_spark.core.optim.examples import LocalPasses
 from rds_spark.core.optim.loop import rounds
-from rds_spark.core.optim.options import Options
-from rds_spark.core.optim.problem import pose
+from rds_spark.core.optim.options import SolverOptions
+from rds_spark.core.optim.problem import build_problem
 
 LOSSES = ["squared", "absolute", "huber", "poisson", "logistic", "hinge", "multinomial"]
 
 
-class Remote(InMemory):
+class Remote(LocalPasses):
     """Summaries are pickled on their way to the driver, as on Spark."""
 
     def fold(self, zero, *, size):
         self.passes += 1
         partials = (
-            InMemory([block]).fold(lambda _, at=at: zero(at), size=size)
+            LocalPasses([block]).fold(lambda _, at=at: zero(at), size=size)
             for at, block in enumerate(self.blocks)
         )
         return functools.reduce(
@@ -41,9 +42,9 @@ def fit(x, y, *, weights=None, partitions=3, sample=None, start=None, categories
     table = Remote(
         [Block(x[run], pa.array(y[run]), None if weights is None else weights[run]) for run in runs]
     )
-    options = Options(**options)
+    options = SolverOptions(**options)
     with mock.patch.object(survey, "SAMPLE_ENTRIES", survey.SAMPLE_ENTRIES if sample is None else sample):
-        problem = pose(table, options)
+        problem = build_problem(table, options)
     history = list(rounds(table, problem, options, start, categories=categories))
     last = history[-1]
     coefficients, intercept = problem.objective.to_model(last.point)

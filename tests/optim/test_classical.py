@@ -7,9 +7,9 @@ import pytest
 from scipy import sparse
 
 from rds_spark.core.optim.constraints import Ball, Box, L1Ball, Simplex
-from rds_spark.core.optim.descent import ADAPTIVE, FIXED, Descent
 from rds_spark.core.optim.examples import Examples
 from rds_spark.core.optim.losses import Loss
+from rds_spark.core.optim.projected_sgd import ADAPTIVE, FIXED, ProjectedSgd
 
 from .support import LOSSES, fit, problem, row_losses
 
@@ -27,8 +27,17 @@ def test_the_compiled_steps_are_the_textbook_ones(loss, l2, constraint, schedule
     x[x < 1] = 0
     weights, shape = np.linspace(0.5, 1.5, 70), (3, 4) if loss == "multinomial" else (4,)
     size = 15 if loss == "multinomial" else 5
-    descent = Descent(
-        Loss(loss), l2, 0.0, constraint, True, shape, schedule, 0.1, np.zeros(size), **Descent.blank(size)
+    descent = ProjectedSgd(
+        Loss(loss),
+        l2,
+        0.0,
+        constraint,
+        True,
+        shape,
+        schedule,
+        0.1,
+        np.zeros(size),
+        **ProjectedSgd.blank(size),
     )
     descent.learn(Examples(form(x), y.astype(float), weights), batch)
 
@@ -48,7 +57,7 @@ def test_the_compiled_steps_are_the_textbook_ones(loss, l2, constraint, schedule
         point[:-1] = constraint.project(point[:-1]) if constraint else point[:-1]
     np.testing.assert_allclose(descent.point, point.ravel(), atol=1e-10)
     np.testing.assert_allclose(descent.average, np.mean(points, axis=0).ravel(), atol=1e-10)
-    assert descent.paid == pytest.approx(paid)
+    assert descent.cumulative_loss == pytest.approx(paid)
 
 
 @pytest.mark.parametrize("steps", [100, 2500])

@@ -234,10 +234,10 @@ def test_writers_at_once_all_count_and_a_batch_counts_once(tmp_path, earlier):
         waits = iter([all_have_read])
 
         class Slow:
-            def teach(self, lesson, known):
+            def feed(self, update, known):
                 for barrier in waits:
                     barrier.wait()
-                return rows(count).teach(lesson, known)
+                return rows(count).feed(update, known)
 
         return SavedLearner(OnlineLearner(), path).learn(Slow(), count, "default")
 

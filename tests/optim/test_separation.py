@@ -117,7 +117,7 @@ def test_a_fit_that_misses_its_tolerance_is_not_called_separable():
 
 
 def test_the_levels_are_named_in_the_fit_and_its_warning(spark, monkeypatch):
-    monkeypatch.setattr("rds_spark.core.optim.survey.SAMPLE_ENTRIES", 6000)
+    monkeypatch.setattr("rds_spark.core.optim.dataset_stats.SAMPLE_ENTRIES", 6000)
     x, y, level = table("logistic", 0)
     rows = pd.DataFrame({"x": x[:, 0], "g": np.array(list("abcd"))[level], "y": y * (level != 3)})
     with pytest.warns(ConvergenceWarning, match="for 'g=d', 'g=a'.* The rest has converged"):

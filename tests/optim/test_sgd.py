@@ -28,7 +28,7 @@ LOCAL = pd.DataFrame(X, columns=NAMES).assign(y=Y, id=range(len(Y)))
 @pytest.fixture
 def by_passes(monkeypatch):
     """Keep these small tables from fitting in the first pass's sample."""
-    monkeypatch.setattr("rds_spark.core.optim.survey.SAMPLE_ENTRIES", 4000)
+    monkeypatch.setattr("rds_spark.core.optim.dataset_stats.SAMPLE_ENTRIES", 4000)
 
 
 @pytest.fixture(scope="module")

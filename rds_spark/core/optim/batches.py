@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from rds_spark.core.blocks import Block, is_sparse
-from rds_spark.core.optim.learner import Learner
+from rds_spark.core.optim.online import OnlineGradientDescent
 from rds_spark.errors import IncompatibleError
 
 _NO_ROWS = ""
 
 
-class Lesson:
+class BatchUpdate:
     """Feeds the blocks of one partition to a learner, and takes their fingerprint if they are a batch."""
 
-    def __init__(self, learner: Learner, *, is_batch: bool, is_replay: bool) -> None:
+    def __init__(self, learner: OnlineGradientDescent, *, is_batch: bool, is_replay: bool) -> None:
         self.learner, self.rows = learner, 0
         self._is_batch, self._is_replay = is_batch, is_replay
         self._checksums = [0, 0, 0, 0]
@@ -36,7 +36,7 @@ class Lesson:
         if not self._is_replay:
             self.learner.learn(rows)
 
-    def merge(self, other: "Lesson") -> "Lesson":
+    def merge(self, other: "BatchUpdate") -> "BatchUpdate":
         return self if self.rows else other
 
 
@@ -54,9 +54,9 @@ class Ledger:
     def latest(self, stream: str) -> int:
         return self.last[stream][0] if stream in self.last else -1
 
-    def note(self, stream: str, batch_id: int, lesson: Lesson) -> None:
-        self.last[stream] = [batch_id, lesson.fingerprint]
-        if lesson.rows:
+    def note(self, stream: str, batch_id: int, update: BatchUpdate) -> None:
+        self.last[stream] = [batch_id, update.fingerprint]
+        if update.rows:
             self.first.setdefault(stream, self.last[stream])
 
     def fingerprint(self, stream: str, batch_id: int) -> str | None:
@@ -65,8 +65,8 @@ class Ledger:
             return _NO_ROWS
         return dict([self.first[stream], self.last[stream]]).get(batch_id)
 
-    def require_replay(self, stream: str, batch_id: int, lesson: Lesson) -> None:
-        if lesson.fingerprint != self.fingerprint(stream, batch_id):
+    def require_replay(self, stream: str, batch_id: int, update: BatchUpdate) -> None:
+        if update.fingerprint != self.fingerprint(stream, batch_id):
             raise IncompatibleError(
                 f"Batch {batch_id:,} has new rows, but stream {stream!r} was already learned up to batch "
                 f"{self.latest(stream):,}. If this is a new query, give it a new name with stream=."

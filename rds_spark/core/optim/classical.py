@@ -13,13 +13,13 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Matrix
-from rds_spark.core.optim.descent import ADAPTIVE, FIXED, Descent
-from rds_spark.core.optim.drawing import Constants, Draws, Importance
-from rds_spark.core.optim.evaluation import Evaluation, Measured
 from rds_spark.core.optim.gauge import Gauge
+from rds_spark.core.optim.importance_sampling import ImportanceScores, LipschitzConstants, PoissonDraws
 from rds_spark.core.optim.losses import POISSON, SQUARED
-from rds_spark.core.optim.options import Options
-from rds_spark.core.optim.subproblem import model_step
+from rds_spark.core.optim.options import SolverOptions
+from rds_spark.core.optim.oracle import Iterate, OracleResult
+from rds_spark.core.optim.projected_sgd import ADAPTIVE, FIXED, ProjectedSgd
+from rds_spark.core.optim.subproblem import proximal_newton_step
 from rds_spark.core.passes import Passes
 from rds_spark.errors import LimitError
 
@@ -30,14 +30,14 @@ _DIVERGED = 4  # times the objective at the start, for the noisy last iterate; a
 _WIDE_CAUTION = 100  # a wide problem's metric knows little without secants
 
 
-class Classical:
-    """The same interface as `Newton`. A round that diverges is undone, and the step is cut."""
+class ClassicalSolver:
+    """The same interface as `NewtonSolver`. A round that diverges is undone, and the step is cut."""
 
     def __init__(
         self,
         table: Passes,
         gauge: Gauge,
-        options: Options,
+        options: SolverOptions,
         start: Floats | None,
         state: dict[str, Any] | None,
         *,
@@ -46,10 +46,10 @@ class Classical:
         self.gauge, self._options, objective = gauge, options, gauge.objective
         self.gap, self.move, self.is_trusted = math.inf, "start", True
         self.ending: str | None = None
-        self.current: Measured
+        self.current: Iterate
         first = objective.project(np.zeros(objective.size))
-        first = first if start is None else objective.spread(*objective.to_model(objective.project(start)))
-        self._descent = Descent(
+        first = first if start is None else objective.pack(*objective.to_model(objective.project(start)))
+        self._descent = ProjectedSgd(
             loss=objective.loss,
             l2=objective.l2,
             l1=objective.l1,
@@ -59,7 +59,7 @@ class Classical:
             schedule=ADAPTIVE if options.method == "adagrad" else FIXED,
             scale=math.nan,
             point=first,
-            **Descent.blank(objective.size),
+            **ProjectedSgd.blank(objective.size),
         )
         self._known: dict[str, Any] = {}  # the first round's constants, and the count of rounds
         if state:
@@ -67,10 +67,10 @@ class Classical:
             self._descent = dataclasses.replace(self._descent, **state["descent"]).copy()
             first = np.array(self._known["start"])
         self._known["start"] = first.copy()
-        self._importance = Importance(
+        self._importance = ImportanceScores(
             options.sampling,
             objective.loss,
-            objective.frame,
+            objective.preprocessor,
             objective.intercept,
             objective.weight / objective.rows,
             first.reshape(-1, objective.outputs).copy(),
@@ -88,7 +88,7 @@ class Classical:
                 f"batch_size={self._batch:,} is more than the {most:,} "
                 'rows that the driver takes at once. Lower it, or pass method="gd".'
             )
-        self._draws: Draws | None = None
+        self._draws: PoissonDraws | None = None
         self._is_local, self._is_measured, self._has_new_width = is_local, False, False
 
     @property
@@ -117,11 +117,11 @@ class Classical:
         if not math.isfinite(reached.objective):
             return
         gauge.adopt(found)
-        goal, fall = model_step(gauge.objective, gauge.metric(), reached.point, reached.gradient)
+        goal, fall = proximal_newton_step(gauge.objective, gauge.metric(), reached.point, reached.gradient)
         doubt = gauge.grip(goal - reached.point) * (_WIDE_CAUTION if gauge.is_wide else 1)
-        self.gap = min(fall * doubt + max(reached.slack, 0.0), reached.objective)
+        self.gap = min(fall * doubt + max(reached.smoothing_gap, 0.0), reached.objective)
         self._has_new_width = gauge.sharpen(reached, fall)
-        if isinstance(found.rider, Constants):
+        if isinstance(found.rider, LipschitzConstants):
             self._known |= found.rider.summary() | {"objective": reached.objective, "descents": 0}
             self._descent.scale = self._first_scale(goal)
         elif self._options.method == "gd" and self._is_measured:
@@ -134,7 +134,7 @@ class Classical:
     def _taken(self) -> int:
         return self._known.get("descents", 0) + self._descent.steps
 
-    def _measure(self) -> Evaluation:
+    def _measure(self) -> OracleResult:
         """Measure the model, and draw rows for the next round; the first round learns the constants."""
         objective, options, descent, importance = (
             self.gauge.objective,
@@ -144,9 +144,9 @@ class Classical:
         )
         model = descent.average if options.method in ("averaged", "adagrad") else descent.point
         with np.errstate(all="ignore"):
-            point = objective.from_model(objective.weights(model), model[-objective.outputs :])
+            point = objective.from_model(objective.coefficients(model), model[-objective.outputs :])
         if "mean_score" not in self._known:
-            return self.gauge.measure([point], rider=lambda _: Constants(importance))
+            return self.gauge.measure([point], rider=lambda _: LipschitzConstants(importance))
         if options.method == "gd":
             return self.gauge.measure([point])
         wanted: float = (
@@ -170,7 +170,7 @@ class Classical:
         )
         found = self.gauge.measure(
             [point],
-            rider=lambda partition: Draws(importance, score, rate, (*seed, partition, 1)),
+            rider=lambda partition: PoissonDraws(importance, score, rate, (*seed, partition, 1)),
             rider_size=int(12 * wanted * self._row_entries),
         )
         self._draws = found.rider
@@ -182,18 +182,18 @@ class Classical:
             gradient = self.current.gradient.reshape(-1, objective.outputs).copy()
             gradient[:-1] += objective.mean[:, None] * gradient[-1]
             descent.point = descent.point - descent.scale * gradient.ravel() * objective.movable
-            descent.restrain(descent.point, descent.scale)
+            descent.prox(descent.point, descent.scale)
         elif self._draws is not None:
             rows = self._draws.shuffled((options.seed, self._known["round"], 0, 2))
             steps = min(len(rows.y) // self._batch, options.steps - descent.steps if options.steps else 2**62)
             descent.learn(rows.take(slice(steps * self._batch)), self._batch)
 
-    def _has_diverged(self, reached: Measured) -> bool:
+    def _has_diverged(self, reached: Iterate) -> bool:
         objective = self.gauge.objective
         if not math.isfinite(reached.objective):
             return True
         if self._options.method == "gd" and not self._has_new_width:
-            return reached.rounded > self.current.rounded + 1e-12 * self.current.objective
+            return reached.smoothed > self.current.smoothed + 1e-12 * self.current.objective
         can_explode = objective.loss.code in (SQUARED, POISSON) or objective.l2 * self._descent.scale > 2
         if self._options.radius and not can_explode:  # The theory vouches for these steps.
             return False
@@ -207,14 +207,14 @@ class Classical:
             return options.step_size
         if options.method == "gd":
             return 1 / (known["mean_smoothness"] + objective.l2 or 1.0)
-        to_goal = objective.spread(*objective.to_model(goal)) - known["start"]
+        to_goal = objective.pack(*objective.to_model(goal)) - known["start"]
         distance = float(np.linalg.norm(to_goal)) or 1.0
         if options.method == "adagrad":
             return options.radius or distance
         radius = options.radius or 2 * distance
         penalties = objective.l2 * (radius + float(np.linalg.norm(known["start"])))
         lipschitz = options.lipschitz or known["lipschitz"] + penalties or 1.0
-        if options.method == "constant" and not objective.loss.has_corner:
+        if options.method == "constant" and not objective.loss.has_kink:
             spread = (known["smoothness"] - known["mean_smoothness"]) / self._batch
             return 0.25 / (known["mean_smoothness"] + spread + objective.l2 or 1.0)
         return radius / (lipschitz * math.sqrt(options.steps or max(objective.rows, 1e4)))

@@ -16,12 +16,12 @@ from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import EPSILON, Block
 from rds_spark.core.features.moments import Moments
 from rds_spark.core.linalg.tsqr import Tsqr
-from rds_spark.core.optim.conditioning import Basis, basis_of
-from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
-from rds_spark.core.optim.evaluation import Measured
-from rds_spark.core.optim.examples import Frame
+from rds_spark.core.optim.basis import ResidualBasis, basis_of
+from rds_spark.core.optim.examples import Preprocessor
+from rds_spark.core.optim.oracle import Iterate
 from rds_spark.core.optim.preconditioner import centred
-from rds_spark.core.optim.problem import Problem
+from rds_spark.core.optim.problem import OptimizationProblem
+from rds_spark.core.optim.subsampled_hessian import HessianPlan, SubsampledHessian
 from rds_spark.core.passes import Passes
 from rds_spark.core.summary import TransientState
 
@@ -32,7 +32,7 @@ _NOISE = 100 * EPSILON
 class NullSpace:
     """The numerical null vectors of a Hessian over the features that it covers, by pivoted Cholesky."""
 
-    def __init__(self, problem: Problem, plan: CurvaturePlan, found: Curvature) -> None:
+    def __init__(self, problem: OptimizationProblem, plan: HessianPlan, found: SubsampledHessian) -> None:
         objective = problem.objective
         self._objective, self._offset = objective, plan.offset
         self._covered = np.arange(objective.features) if plan.head is None else plan.head
@@ -64,12 +64,12 @@ class NullSpace:
         # Indicators cannot differ by little. If they seem to, the Hessian's draw has missed a rare level.
         self._is_measured = ~self._support[~problem.is_indicator[self._covered]].any(axis=0)
 
-    def sloping(self, at: Measured) -> NDArray[np.intp]:
+    def sloping(self, at: Iterate) -> NDArray[np.intp]:
         """Return the null vectors along which the loss slopes, of those that have not been measured."""
         objective = self._objective
         if self._is_measured.all():
             return np.arange(0)
-        gradient = at.gradient - objective.spread(objective.l2, 0.0) * at.point
+        gradient = at.gradient - objective.pack(objective.l2, 0.0) * at.point
         gradient = gradient.reshape(-1, objective.outputs)
         spread, own = np.sqrt(objective.variance[self._covered])[:, None], gradient[self._covered]
         slopes = np.abs(self._vectors.T @ own + np.outer(self._level, gradient[-1])).max(axis=1)
@@ -78,7 +78,7 @@ class NullSpace:
         noise = np.sqrt(2 * self._curvature * at.objective) + self._condition * steepest
         return np.flatnonzero((slopes > _NOISE * noise * self._sizes) & ~self._is_measured)
 
-    def measure_basis(self, table: Passes, vectors: NDArray[np.intp]) -> Basis | None:
+    def measure_basis(self, table: Passes, vectors: NDArray[np.intp]) -> ResidualBasis | None:
         """Return a basis that resolves these null vectors and the earlier ones, in two passes.
 
         The first spares the QR where a vector is null only on the rows that were drawn.
@@ -112,18 +112,20 @@ class NullSpace:
         zero: Callable[[], Any],
         size: int,
     ) -> Any:
-        frame = self._objective.frame
-        return table.fold(lambda _: _Selected(frame, features, right, zero()), size=size).summary
+        preprocessor = self._objective.preprocessor
+        return table.fold(lambda _: _Selected(preprocessor, features, right, zero()), size=size).summary
 
 
 class _Selected(TransientState):
     """A summary of some features, or of their product with `right`."""
 
-    def __init__(self, frame: Frame, features: NDArray[np.intp], right: Floats | None, summary: Any) -> None:
-        self._frame, self._features, self._right, self.summary = frame, features, right, summary
+    def __init__(
+        self, preprocessor: Preprocessor, features: NDArray[np.intp], right: Floats | None, summary: Any
+    ) -> None:
+        self._preprocessor, self._features, self._right, self.summary = preprocessor, features, right, summary
 
     def update(self, block: Block) -> None:
-        x = self._frame.shifted(self._frame.narrowed(block.x))[:, self._features]
+        x = self._preprocessor.shifted(self._preprocessor.narrowed(block.x))[:, self._features]
         self.summary.update(Block(x if self._right is None else x @ self._right, None, block.weights))
 
     def merge(self, other: "_Selected") -> "_Selected":

@@ -149,7 +149,7 @@ class NonNegative(Box):
 
 
 @dataclass(frozen=True)
-class Projection(Constraint):
+class ProjectionOracle(Constraint):
     """A convex set that is known only by the user's function for its nearest point."""
 
     function: Callable[[Floats], ArrayLike]
@@ -172,7 +172,7 @@ def as_constraint(given: Any) -> Constraint | None:
     if given is None or isinstance(given, Constraint):
         return given
     if callable(given) and not isinstance(given, type):
-        return Projection(given)
+        return ProjectionOracle(given)
     raise ParameterError(
         "constraint must be rds.Ball(...), rds.Box(...), rds.NonNegative(), rds.Simplex(...), "
         f"rds.L1Ball(...) or a function that projects the coefficients, not {given!r}."
@@ -193,7 +193,11 @@ def from_record(record: dict[str, Any] | None) -> Constraint | None:
         return None
     kinds: dict[str, Any] = {kind.__name__: kind for kind in (Ball, Box, L1Ball, Simplex)}
     arguments = {name: value for name, value in record.items() if name != "kind"}
-    return Projection(_not_stored) if record["kind"] == "Projection" else kinds[record["kind"]](**arguments)
+    return (
+        ProjectionOracle(_not_stored)
+        if record["kind"] == "Projection"
+        else kinds[record["kind"]](**arguments)
+    )
 
 
 def _not_stored(coefficients: Floats) -> Floats:

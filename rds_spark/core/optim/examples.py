@@ -21,7 +21,7 @@ _SMALL_PRODUCT = 800_000
 _LEAST_RUN = 32
 
 
-class InMemory:
+class LocalPasses:
     """`Passes` over blocks in this process, each of them a partition."""
 
     def __init__(self, blocks: Sequence[Block]) -> None:
@@ -53,7 +53,7 @@ class Examples(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
+class Preprocessor:
     """Turns a block into examples: class labels become indices, columns that are zero in every row may be
     left out, and `far` columns lose their `shift`.
 

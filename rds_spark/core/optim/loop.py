@@ -8,14 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.optim.classical import Classical
-from rds_spark.core.optim.evaluation import Measured
-from rds_spark.core.optim.examples import InMemory
+from rds_spark.core.optim.classical import ClassicalSolver
+from rds_spark.core.optim.examples import LocalPasses
 from rds_spark.core.optim.gauge import Gauge
-from rds_spark.core.optim.newton import Newton
+from rds_spark.core.optim.newton import NewtonSolver
 from rds_spark.core.optim.objective import Objective
-from rds_spark.core.optim.options import Options
-from rds_spark.core.optim.problem import Problem
+from rds_spark.core.optim.options import SolverOptions
+from rds_spark.core.optim.oracle import Iterate
+from rds_spark.core.optim.problem import OptimizationProblem
 from rds_spark.core.optim.separation import SeparationCheck
 from rds_spark.core.passes import Passes
 from rds_spark.errors import DataError
@@ -36,7 +36,7 @@ class Round:
     gap: float  # an estimate of the objective less its optimum
     move: str
     status: str  # "running", or why the fit ends here
-    method: Newton | Classical
+    method: NewtonSolver | ClassicalSolver
     separated: list[int]  # the terms of `SeparationCheck` that have no finite coefficient
 
     @property
@@ -46,8 +46,8 @@ class Round:
 
 def rounds(
     table: Passes,
-    problem: Problem,
-    options: Options,
+    problem: OptimizationProblem,
+    options: SolverOptions,
     start: Floats | None = None,
     state: dict[str, Any] | None = None,
     categories: Sequence[range] = (),
@@ -59,24 +59,26 @@ def rounds(
     """
     objective, sample, tol = problem.objective, problem.sample, problem.tol
     is_local = sample is not None and len(sample) == objective.rows
-    source = InMemory([sample]) if sample is not None and is_local else table
+    source = LocalPasses([sample]) if sample is not None and is_local else table
     if is_local and options.method == "auto" and problem.head is None:
-        tol = min(tol, _LOCAL_CORNER_TOL if objective.loss.has_corner else _LOCAL_TOL)
+        tol = min(tol, _LOCAL_CORNER_TOL if objective.loss.has_kink else _LOCAL_TOL)
     check = SeparationCheck(source, problem, categories)
     gauge = Gauge(check, problem, state["width"] if state else problem.width, tol, options.seed)
-    method: Newton | Classical
+    method: NewtonSolver | ClassicalSolver
     if options.method != "auto":
-        method = Classical(source, gauge, options, start, state, is_local=is_local)
+        method = ClassicalSolver(source, gauge, options, start, state, is_local=is_local)
     elif start is not None:
-        method = Newton(gauge, [objective.nearest(start), problem.baseline], is_local=is_local)
+        method = NewtonSolver(gauge, [objective.nearest(start), problem.baseline], is_local=is_local)
     elif is_local or (guess := _fit_sample(problem, options.seed)) is None:
-        method = Newton(gauge, [problem.baseline], is_local=is_local)
+        method = NewtonSolver(gauge, [problem.baseline], is_local=is_local)
     else:
         gauge.width, point = guess.gauge.width, guess.current.point
-        method = Newton(gauge, [point, (point + problem.baseline) / 2, problem.baseline], is_local=False)
+        method = NewtonSolver(
+            gauge, [point, (point + problem.baseline) / 2, problem.baseline], is_local=False
+        )
 
     most_local = options.max_passes * (_LOCAL_ROUNDS if options.method == "auto" else 1)
-    best: Measured | None = None
+    best: Iterate | None = None
     for count in itertools.count(1):
         method.advance()
         current = method.current
@@ -107,7 +109,7 @@ def rounds(
             return
 
 
-def _fit_sample(problem: Problem, seed: int) -> Newton | None:
+def _fit_sample(problem: OptimizationProblem, seed: int) -> NewtonSolver | None:
     """Fit the sample to about its own statistical precision."""
     sample, whole = problem.sample, problem.objective
     if sample is None or problem.head is not None or len(sample) < _SAMPLE_ROWS_PER_PARAMETER * whole.size:
@@ -116,8 +118,10 @@ def _fit_sample(problem: Problem, seed: int) -> Newton | None:
     rows, entries = len(sample), whole.entries * len(sample) // whole.rows
     part = dataclasses.replace(whole, rows=rows, weight=float(sample.weights.sum()), entries=entries)
     tol = 0.1 * whole.size / rows
-    gauge = Gauge(InMemory([sample]), dataclasses.replace(problem, objective=part), problem.width, tol, seed)
-    method = Newton(gauge, [problem.baseline], is_local=True)
+    gauge = Gauge(
+        LocalPasses([sample]), dataclasses.replace(problem, objective=part), problem.width, tol, seed
+    )
+    method = NewtonSolver(gauge, [problem.baseline], is_local=True)
     for _ in range(_SAMPLE_ROUNDS):
         method.advance()
         current = method.current
@@ -128,7 +132,7 @@ def _fit_sample(problem: Problem, seed: int) -> Newton | None:
     return method
 
 
-def _separates(objective: Objective, current: Measured) -> bool:
+def _separates(objective: Objective, current: Iterate) -> bool:
     """Say whether the loss has no minimum: every row is right, so a longer model is always better."""
     if not objective.loss.has_probabilities or objective.l2 or objective.l1 or current.mistakes:
         return False

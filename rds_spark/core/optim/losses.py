@@ -28,7 +28,7 @@ _LOG_2 = math.log(2)
 _LEVEL = 19  # widths from the corner, where the rounded slope is that of the loss to the last bit
 
 
-class Corner(NamedTuple):
+class Smoothing(NamedTuple):
     """How the solver sees a loss."""
 
     width: float
@@ -36,7 +36,7 @@ class Corner(NamedTuple):
     flat: float  # the share of its caution that a row keeps on the flat side of the hinge
 
 
-SHARP = Corner(1e-300, 0.0, 0.0)  # slopes are subgradients of the loss itself
+UNSMOOTHED = Smoothing(1e-300, 0.0, 0.0)  # slopes are subgradients of the loss itself
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,11 @@ class Loss:
         return self.code in (LOGISTIC, MULTINOMIAL)
 
     @property
-    def has_corner(self) -> bool:
+    def has_kink(self) -> bool:
         return self.code in (ABSOLUTE, HUBER, HINGE)
 
     def score(
-        self, margins: Floats, labels: Floats, weights: Floats, corner: Corner = SHARP
+        self, margins: Floats, labels: Floats, weights: Floats, corner: Smoothing = UNSMOOTHED
     ) -> tuple[Floats, Floats, Floats]:
         """Score margins of shape (rows, models, outputs).
 
@@ -121,7 +121,7 @@ def _huber(distance: float, width: float) -> float:
 
 @kernel(inline="always")
 def pointwise(
-    code: int, delta: float, corner: Corner, margin: float, label: float
+    code: int, delta: float, corner: Smoothing, margin: float, label: float
 ) -> tuple[float, float, float, float, float]:
     """Return the loss, the rounded loss, its slope and curvature, and the slack."""
     width, caution, flat = corner
@@ -178,7 +178,7 @@ def _score(
     code: int,
     delta: float,
     cap: float,
-    corner: Corner,
+    corner: Smoothing,
     margins: Floats,
     labels: Floats,
     weights: Floats,

@@ -15,11 +15,11 @@ from numpy.typing import ArrayLike
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import EPSILON
 from rds_spark.core.optim.constraints import Constraint
-from rds_spark.core.optim.examples import Frame
+from rds_spark.core.optim.examples import Preprocessor
 from rds_spark.core.optim.losses import ABSOLUTE, HINGE, Loss
 
 
-def weights_of(point: Floats, shape: tuple[int, ...]) -> Floats:
+def coefficients_of(point: Floats, shape: tuple[int, ...]) -> Floats:
     """Return a view of a point's coefficients, in the shape in which users see them."""
     return point[: math.prod(shape)].reshape(shape[::-1]).T
 
@@ -34,7 +34,7 @@ class Objective:
     constraint: Constraint | None
     intercept: bool
     outputs: int
-    frame: Frame
+    preprocessor: Preprocessor
     used: Mask  # which of the user's features the points have
     mean: Floats  # of each feature, or of its bulk if it is wild; zero without an intercept
     variance: Floats  # around `mean`, likewise
@@ -67,13 +67,13 @@ class Objective:
 
     @functools.cached_property
     def movable(self) -> Mask:
-        return self.spread(1.0, self.intercept) > 0
+        return self.pack(1.0, self.intercept) > 0
 
     @functools.cached_property
     def offset(self) -> Floats:
         """The mean of the features as the workers see them."""
         offset = self.mean.copy()
-        offset[self.frame.far] -= self.frame.shift
+        offset[self.preprocessor.far] -= self.preprocessor.shift
         return offset
 
     @functools.cached_property
@@ -83,33 +83,33 @@ class Objective:
 
     def resolution_at(self, point: Floats) -> float:
         """Return `resolution` plus the loss from rounded margins, which counts where large terms cancel."""
-        error = float(np.max(np.abs(self.weights(point)) @ self._rounding))
+        error = float(np.max(np.abs(self.coefficients(point)) @ self._rounding))
         return self.resolution + (error if self.loss.code in (ABSOLUTE, HINGE) else error * error)
 
-    def weights(self, point: Floats) -> Floats:
-        return weights_of(point, self.shape)
+    def coefficients(self, point: Floats) -> Floats:
+        return coefficients_of(point, self.shape)
 
-    def spread(self, weights: ArrayLike, intercept: ArrayLike) -> Floats:
+    def pack(self, weights: ArrayLike, intercept: ArrayLike) -> Floats:
         """Return the point that has these values in the places of the coefficients and of the intercept."""
         point = np.empty(self.size)
-        self.weights(point)[...], point[-self.outputs :] = weights, intercept
+        self.coefficients(point)[...], point[-self.outputs :] = weights, intercept
         return point
 
     def from_model(self, coefficients: Floats, intercept: Any) -> Floats:
         coefficients = coefficients[..., self.used]
-        return self.spread(coefficients, intercept + coefficients @ self.mean if self.intercept else 0.0)
+        return self.pack(coefficients, intercept + coefficients @ self.mean if self.intercept else 0.0)
 
     def to_model(self, point: Floats) -> tuple[Floats, Any]:
         """Return the coefficients and the intercept, which is a float for a single output."""
         coefficients = np.zeros(self.model_shape)
-        coefficients[..., self.used] += self.weights(point)
-        intercept = point[-self.outputs :] - self.weights(point) @ self.mean
+        coefficients[..., self.used] += self.coefficients(point)
+        intercept = point[-self.outputs :] - self.coefficients(point) @ self.mean
         return coefficients, intercept - intercept.mean() if self.outputs > 1 else float(intercept[0])
 
     def project(self, point: Floats) -> Floats:
         if self.constraint is None:
             return point
-        return self.spread(self.constraint.project(self.weights(point)), point[-self.outputs :])
+        return self.pack(self.constraint.project(self.coefficients(point)), point[-self.outputs :])
 
     def nearest(self, start: Floats) -> Floats:
         """Return another model's point as a start: feasible, and where it is free to, centred."""

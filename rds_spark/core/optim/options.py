@@ -21,7 +21,7 @@ _METHODS_OF = {
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class SolverOptions:
     """See `rds.sgd`."""
 
     loss: str = "squared"

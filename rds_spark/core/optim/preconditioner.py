@@ -7,10 +7,10 @@ from numpy.typing import NDArray
 from scipy.linalg import lapack
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.optim.conditioning import Basis
-from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
-from rds_spark.core.optim.metric import Block, RootedBlock
+from rds_spark.core.optim.basis import ResidualBasis
+from rds_spark.core.optim.hessian_approximation import DenseBlock, FactoredBlock
 from rds_spark.core.optim.objective import Objective
+from rds_spark.core.optim.subsampled_hessian import HessianPlan, SubsampledHessian
 
 FULL_SIZE = 2100  # up to this many parameters, the metric is one dense matrix
 _HEAD_ENTRIES = 1 << 20  # beyond, this many numbers go to the most frequent features
@@ -31,8 +31,8 @@ def choose_head(objective: Objective, sample: Any) -> NDArray[np.intp]:
 
 
 def plan_curvature(
-    objective: Objective, head: NDArray[np.intp] | None, basis: Basis | None, effort: float
-) -> CurvaturePlan:
+    objective: Objective, head: NDArray[np.intp] | None, basis: ResidualBasis | None, effort: float
+) -> HessianPlan:
     """Draw enough rows for a good step, and more while that adds little to the cost of the pass."""
     covered: Any = slice(None) if head is None else head
     variance, per_row = objective.variance[covered], objective.entries / objective.rows + 1
@@ -42,7 +42,7 @@ def plan_curvature(
     affordable = (_FREE_PRODUCTS + per_row * objective.rows) / products
     fraction = effort * max(affordable, _DRAWS_PER_PARAMETER * side) / objective.rows
     precision = np.divide(1.0, variance, np.zeros(len(variance)), where=variance > 0)
-    return CurvaturePlan(
+    return HessianPlan(
         objective.features,
         objective.outputs,
         head,
@@ -56,7 +56,7 @@ def plan_curvature(
 class Preconditioner:
     """The Hessian of the objective without its L1 term: a `diagonal`, overridden by dense `blocks`."""
 
-    def __init__(self, objective: Objective, plan: CurvaturePlan, found: Curvature | None) -> None:
+    def __init__(self, objective: Objective, plan: HessianPlan, found: SubsampledHessian | None) -> None:
         outputs = objective.outputs
         scales = np.repeat(np.append(objective.variance, 1.0), outputs)
         self.diagonal = scales.copy()
@@ -77,22 +77,22 @@ class Preconditioner:
         level = float(self.diagonal[-outputs:].mean()) or 1.0
         least = float(scales.min(where=scales > 0, initial=1.0))
         damping = _DAMPING * (np.abs(self.diagonal) + level * np.maximum(scales, least))
-        damped, ridge = np.maximum(self.diagonal, 0.0) + damping, objective.spread(objective.l2, 0.0)
+        damped, ridge = np.maximum(self.diagonal, 0.0) + damping, objective.pack(objective.l2, 0.0)
         self.diagonal = damped + ridge
         self.is_finite = all(np.isfinite(it).all() for it in (damped, *(matrix for _, matrix in parts)))
-        self.blocks: list[Block] = []
+        self.blocks: list[DenseBlock] = []
         for places, matrix in parts if self.is_finite else ():
             np.fill_diagonal(matrix, (self.diagonal if plan.basis is None else damped)[places])
-            block = Block(places, matrix)
+            block = DenseBlock(places, matrix)
             if plan.basis is not None:
                 root = block.factor(np.ones(len(places), bool), np.zeros(len(places)))
                 root = plan.basis.restore(root, len(places) // (len(plan.offset) + 1))
-                block = RootedBlock(places, np.vstack([root, np.diag(np.sqrt(ridge[places]))]))
+                block = FactoredBlock(places, np.vstack([root, np.diag(np.sqrt(ridge[places]))]))
                 self.diagonal[places] = (block.matrix**2).sum(axis=0)
             self.blocks.append(block)
 
 
-def rank_of(objective: Objective, plan: CurvaturePlan, found: Curvature) -> int:
+def rank_of(objective: Objective, plan: HessianPlan, found: SubsampledHessian) -> int:
     """Return the numerical rank of the drawn rows' features, with the intercept's column if there is one."""
     outputs = objective.outputs
     matrix = centred(found.matrices[0][::outputs, ::outputs], plan, 1)
@@ -103,7 +103,7 @@ def rank_of(objective: Objective, plan: CurvaturePlan, found: Curvature) -> int:
     return int(lapack.dpstrf(matrix[np.ix_(kept, kept)] / np.outer(spreads, spreads), tol=_DAMPING)[2])
 
 
-def centred(matrix: Floats, plan: CurvaturePlan, outputs: int) -> Floats:
+def centred(matrix: Floats, plan: HessianPlan, outputs: int) -> Floats:
     """Return the Hessian for features that have lost their mean."""
     offset = plan.offset.copy()
     if plan.basis is not None:

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import EPSILON, Block
-from rds_spark.core.optim import conditioning, preconditioner, survey
+from rds_spark.core.optim import basis as conditioning
+from rds_spark.core.optim import dataset_stats as survey
+from rds_spark.core.optim import preconditioner
 from rds_spark.core.optim.constraints import Ball, L1Ball, NonNegative, Simplex
-from rds_spark.core.optim.examples import Frame
+from rds_spark.core.optim.examples import Preprocessor
 from rds_spark.core.optim.losses import ABSOLUTE, HINGE, MULTINOMIAL, POISSON, SQUARED, Loss
 from rds_spark.core.optim.objective import Objective
-from rds_spark.core.optim.options import Options
+from rds_spark.core.optim.options import SolverOptions
 from rds_spark.core.passes import Passes
 from rds_spark.errors import DataError, LimitError
 
@@ -26,10 +28,10 @@ _FAR = 100  # standard deviations from zero; nearer than this, centring after th
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class OptimizationProblem:
     objective: Objective
     head: NDArray[np.intp] | None
-    basis: conditioning.Basis | None
+    basis: conditioning.ResidualBasis | None
     sample: Block | None  # uniform; all rows, if the table is small
     baseline: Floats  # a feasible point that ignores the features as far as it may
     width: float  # over which to round the loss's corner at first
@@ -38,14 +40,16 @@ class Problem:
     is_indicator: Mask  # whether each of the objective's features has the moments of a 0/1 column
 
 
-def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> Problem:
+def build_problem(
+    table: Passes, options: SolverOptions, classes: list[Any] | None = None
+) -> OptimizationProblem:
     """Survey the rows in one pass. The `classes` are found there, unless they are given."""
     loss, features, seed = options.as_loss, table.width, options.seed
     _require_size(features, 1)
     budget = survey.SAMPLE_ENTRIES
     with np.errstate(all="ignore"):
-        found: survey.Survey = table.fold(
-            lambda partition: survey.Survey(features, loss, (seed, 0, partition), budget),
+        found: survey.DatasetStats = table.fold(
+            lambda partition: survey.DatasetStats(features, loss, (seed, 0, partition), budget),
             size=16 * features + 12 * budget,
         )
         moments, labels = found.moments, found.label_moments
@@ -65,8 +69,8 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         level = np.clip(level, -1, 1) if loss.code == HINGE else level
         width, resolution = 2.0, 1e-15  # A corner this wide takes in every row at first.
     else:
-        centre, variance, extent = conditioning.typical(
-            labels, sample.y[:, None] if sample and loss.has_corner else None
+        centre, variance, extent = conditioning.robust_moments(
+            labels, sample.y[:, None] if sample and loss.has_kink else None
         )
         level, width, resolution = _scales(loss, float(centre[0]), math.sqrt(variance[0]))
         if extent[0]:
@@ -76,11 +80,11 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
     used = (moments.variance > 0) | (moments.mean != 0)
     if not _may_leave_out(used, options):
         used = np.ones(features, bool)
-    mean, variance, extent = (it[used] for it in conditioning.typical(moments, sample and sample.x))
+    mean, variance, extent = (it[used] for it in conditioning.robust_moments(moments, sample and sample.x))
     if not options.intercept:
         mean, variance = np.zeros(len(mean)), variance + mean**2
     far = np.flatnonzero(np.abs(mean) > _FAR * np.sqrt(variance))
-    frame = Frame(classes, far, mean[far], None if used.all() else np.packbits(used))
+    preprocessor = Preprocessor(classes, far, mean[far], None if used.all() else np.packbits(used))
     is_wide = (len(mean) + 1) * len(level) > preconditioner.FULL_SIZE
     objective = Objective(
         loss=loss,
@@ -89,7 +93,7 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         constraint=options.constraint,
         intercept=options.intercept,
         outputs=len(level),
-        frame=frame,
+        preprocessor=preprocessor,
         used=used,
         mean=mean,
         variance=variance,
@@ -99,7 +103,7 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
         entries=moments.entries,
         resolution=resolution,
     )
-    x: Any = sample and frame.shifted(frame.narrowed(sample.x))
+    x: Any = sample and preprocessor.shifted(preprocessor.narrowed(sample.x))
     head, basis = preconditioner.choose_head(objective, x) if is_wide else None, None
     if x is not None:
         covered: Any = slice(None) if head is None else head
@@ -109,7 +113,9 @@ def pose(table: Passes, options: Options, classes: list[Any] | None = None) -> P
     tol = options.tol or (_WIDE_CORNER_TOL if is_wide and loss.code in (ABSOLUTE, HINGE) else _TOL)
     is_indicator = (np.abs(moments.variance + moments.mean**2 - moments.mean) <= 1e-9 * moments.mean)[used]
     baseline = _baseline(objective, level)
-    return Problem(objective, head, basis, sample, baseline, width, tol, found.signature, is_indicator)
+    return OptimizationProblem(
+        objective, head, basis, sample, baseline, width, tol, found.signature, is_indicator
+    )
 
 
 def _baseline(objective: Objective, level: Floats) -> Floats:
@@ -119,10 +125,10 @@ def _baseline(objective: Objective, level: Floats) -> Floats:
         noise = np.maximum(objective.variance + objective.extent**2, 1e-100)
         shares = noise.min() / noise
         weights = shares * (objective.constraint.total / (shares.sum() * objective.outputs))
-    return objective.project(objective.spread(weights, level if objective.intercept else 0.0))
+    return objective.project(objective.pack(weights, level if objective.intercept else 0.0))
 
 
-def _may_leave_out(used: Mask, options: Options) -> bool:
+def _may_leave_out(used: Mask, options: SolverOptions) -> bool:
     """Say whether enough columns are empty to be worth renumbering, and zero is the best value for them."""
     stays_zero = options.constraint is None or isinstance(options.constraint, Ball | L1Ball | NonNegative)
     return stays_zero and options.method == "auto" and len(used) > 100 and 0 < used.mean() < 0.7

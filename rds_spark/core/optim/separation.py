@@ -16,12 +16,12 @@ from scipy import linalg, sparse
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import Block
 from rds_spark.core.optim.constraints import Box
-from rds_spark.core.optim.curvature import Curvature
-from rds_spark.core.optim.evaluation import to_workers
-from rds_spark.core.optim.examples import Examples, Frame, InMemory, class_indices, margins_of
+from rds_spark.core.optim.examples import Examples, LocalPasses, Preprocessor, class_indices, margins_of
 from rds_spark.core.optim.losses import POISSON, probabilities
+from rds_spark.core.optim.oracle import to_workers
 from rds_spark.core.optim.preconditioner import plan_curvature
-from rds_spark.core.optim.problem import Problem
+from rds_spark.core.optim.problem import OptimizationProblem
+from rds_spark.core.optim.subsampled_hessian import SubsampledHessian
 from rds_spark.core.passes import Passes
 from rds_spark.core.summary import TransientState
 
@@ -37,7 +37,7 @@ class SeparationCheck:
     Terms are numbered in that order. Those whose classes overlap in the sample need no look at the table.
     """
 
-    def __init__(self, table: Passes, problem: Problem, categories: Sequence[range] = ()) -> None:
+    def __init__(self, table: Passes, problem: OptimizationProblem, categories: Sequence[range] = ()) -> None:
         self._table, self._problem, self._categories = table, problem, categories
         self.width, self.share, self.report = table.width, table.share, table.report
         objective = problem.objective
@@ -50,7 +50,7 @@ class SeparationCheck:
             return
         self._terms = np.flatnonzero(np.append(objective.used, np.ones(len(categories), bool)))
         if problem.sample is not None:
-            ranges = _Ranges(self._members(), objective.frame.classes)
+            ranges = _Ranges(self._members(), objective.preprocessor.classes)
             ranges.update(problem.sample)
             if ranges.rows.all():
                 self._terms = self._terms[self._can_split(*ranges.limits())]
@@ -62,7 +62,7 @@ class SeparationCheck:
     def fold(self, zero: Callable[[int], Any], *, size: int) -> Any:
         if self._ranges is not None or not len(self._terms):
             return self._table.fold(zero, size=size)
-        members, classes = self._members(), self._problem.objective.frame.classes
+        members, classes = self._members(), self._problem.objective.preprocessor.classes
         size += 24 * len(self._terms) * len(classes or range(2))
         pair = self._table.fold(lambda number: _Pair(zero(number), _Ranges(members, classes)), size=size)
         self._ranges = pair.second
@@ -165,7 +165,7 @@ class _Pair:
         return _Pair(self.first.merge(other.first), self.second.merge(other.second))
 
 
-def _combined(table: Passes, problem: Problem, point: Floats, known: Mask) -> list[int]:
+def _combined(table: Passes, problem: OptimizationProblem, point: Floats, known: Mask) -> list[int]:
     """Return the features beyond `known` of a direction that separates, if the sample shows one.
 
     The fit has gone far along such a direction. So it is the part of `point` that moves only saturated rows,
@@ -173,12 +173,12 @@ def _combined(table: Passes, problem: Problem, point: Floats, known: Mask) -> li
     """
     objective, sample = problem.objective, problem.sample
     assert sample is not None
-    frame, model = objective.frame, to_workers(point, objective.offset)
-    rows, tried = frame.examples(sample), 0
+    preprocessor, model = objective.preprocessor, to_workers(point, objective.offset)
+    rows, tried = preprocessor.examples(sample), 0
     margins = margins_of(rows.x, model)
     with np.errstate(over="ignore"):
-        chances = probabilities(margins) if frame.classes else np.exp(margins) + (rows.y > 0)[:, None]
-    if frame.classes:
+        chances = probabilities(margins) if preprocessor.classes else np.exp(margins) + (rows.y > 0)[:, None]
+    if preprocessor.classes:
         chances[np.arange(len(chances)), rows.y.astype(int)] = 1.0
     for least in _SATURATED:
         if tried == (tried := int((chances < least).sum())):
@@ -186,22 +186,22 @@ def _combined(table: Passes, problem: Problem, point: Floats, known: Mask) -> li
         direction = _null_part(problem, rows, chances >= least, model)
         moves = np.abs(direction[:-1] - (objective.outputs > 1) * direction[:-1, :1]).max(axis=1)
         moved = np.flatnonzero(objective.used)[moves * np.sqrt(objective.variance) > 1e-4]
-        far = objective.spread(1e9 * direction[:-1].T.reshape(objective.shape).round(6), 0.0)
+        far = objective.pack(1e9 * direction[:-1].T.reshape(objective.shape).round(6), 0.0)
         if known[moved].all() or not np.allclose(objective.project(far), far, atol=1e3):
             continue
         if all(
-            it.fold(lambda _, along=direction: _Gains(frame, along), size=16).separates  # type: ignore[misc]
-            for it in (InMemory([sample]), table)
+            it.fold(lambda _, along=direction: _Gains(preprocessor, along), size=16).separates  # type: ignore[misc]
+            for it in (LocalPasses([sample]), table)
         ):
             return list(moved[~known[moved]].tolist())
     return []
 
 
-def _null_part(problem: Problem, rows: Examples, is_possible: Mask, model: Floats) -> Floats:
+def _null_part(problem: OptimizationProblem, rows: Examples, is_possible: Mask, model: Floats) -> Floats:
     """Project `model`, by inverse iteration, on the null space of the Hessian over the possible outcomes."""
     objective = problem.objective
     plan = dataclasses.replace(plan_curvature(objective, None, None, 1.0), fraction=1.0)
-    margins, curvature = np.where(is_possible, 0.0, -np.inf), Curvature(plan, (0,))
+    margins, curvature = np.where(is_possible, 0.0, -np.inf), SubsampledHessian(plan, (0,))
     if objective.outputs > 1:
         shares = probabilities(margins)
         curvatures = shares * (1 - shares)
@@ -221,17 +221,22 @@ def _null_part(problem: Problem, rows: Examples, is_possible: Mask, model: Float
 class _Gains(TransientState):
     """The least and the most that a move along `direction` adds to a row's margin over a wrong outcome."""
 
-    def __init__(self, frame: Frame, direction: Floats) -> None:
-        self._frame, self._direction, self.least, self.most = frame, direction, math.inf, -math.inf
+    def __init__(self, preprocessor: Preprocessor, direction: Floats) -> None:
+        self._preprocessor, self._direction, self.least, self.most = (
+            preprocessor,
+            direction,
+            math.inf,
+            -math.inf,
+        )
 
     @property
     def separates(self) -> bool:
         return self.least >= -_ROUNDING and self.most >= 1
 
     def update(self, block: Block) -> None:
-        x, y, _ = self._frame.examples(block)
+        x, y, _ = self._preprocessor.examples(block)
         moves = margins_of(x, self._direction)
-        if self._frame.classes is None:
+        if self._preprocessor.classes is None:
             gains = np.where(y > 0, -np.abs(moves[:, 0]), -moves[:, 0])
         elif moves.shape[1] == 1:
             gains = (2 * y - 1) * moves[:, 0]

@@ -12,21 +12,23 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.constraints import Ball, Box, L1Ball, Simplex
-from rds_spark.core.optim.metric import Metric
+from rds_spark.core.optim.hessian_approximation import HessianApproximation
 from rds_spark.core.optim.objective import Objective
 
 _FACE_WORK = 4_000_000  # coordinates times faces for one search; the next round goes on from its result
 _SPLITTING_WORK = 20_000_000
 
 
-def model_step(objective: Objective, metric: Metric, point: Floats, gradient: Floats) -> tuple[Floats, float]:
+def proximal_newton_step(
+    objective: Objective, metric: HessianApproximation, point: Floats, gradient: Floats
+) -> tuple[Floats, float]:
     """Return the feasible minimum of the model around `point`, and by how much the model can fall."""
     constraint = objective.constraint
     if constraint is None and not objective.l1:
         move = -objective.centred(metric.solve_whole(gradient, objective.movable))
         return point + move, max(-0.5 * float(gradient @ move), 0.0)
-    model = _Model(objective, metric, point, gradient)
-    is_coefficient, weights = model.is_coefficient, objective.weights
+    model = QuadraticModel(objective, metric, point, gradient)
+    is_coefficient, weights = model.is_coefficient, objective.coefficients
     if isinstance(constraint, Ball):
         best = _by_multiplier(
             lambda price: model.minimize(shift=price * is_coefficient),
@@ -53,13 +55,15 @@ def model_step(objective: Objective, metric: Metric, point: Floats, gradient: Fl
     return best, max(-model.rise(best), 0.0)
 
 
-class _Model:
+class QuadraticModel:
     """gradient' move + move' metric move / 2 + the L1 term, within limits on single coordinates."""
 
-    def __init__(self, objective: Objective, metric: Metric, centre: Floats, gradient: Floats) -> None:
+    def __init__(
+        self, objective: Objective, metric: HessianApproximation, centre: Floats, gradient: Floats
+    ) -> None:
         self.metric, self.centre, self.gradient = metric, centre, gradient
-        self.is_coefficient = objective.spread(1.0, intercept=0.0)
-        self.steepness = float(np.abs(objective.weights(gradient)).max()) or 1.0
+        self.is_coefficient = objective.pack(1.0, intercept=0.0)
+        self.steepness = float(np.abs(objective.coefficients(gradient)).max()) or 1.0
         self._l1, self._latest = objective.l1, centre
         constraint, reach = objective.constraint, math.inf if objective.intercept else 0.0
         lower, upper = -math.inf, math.inf
@@ -67,7 +71,7 @@ class _Model:
             lower, upper = constraint.limits(objective.shape)  # type: ignore[assignment]
         elif isinstance(constraint, Simplex):
             lower = 0.0
-        self._lower, self._upper = objective.spread(lower, -reach), objective.spread(upper, reach)
+        self._lower, self._upper = objective.pack(lower, -reach), objective.pack(upper, reach)
 
     def rise(self, point: Floats) -> float:
         """Return the model at `point`, less the model at its centre."""
@@ -144,13 +148,13 @@ def _by_multiplier(
     return inside + (outside - inside) * (under / (under - over))
 
 
-def _by_splitting(model: _Model, objective: Objective) -> tuple[Floats, float]:
+def _by_splitting(model: QuadraticModel, objective: Objective) -> tuple[Floats, float]:
     """Minimise over a set that is known only by its Euclidean projection, by ADMM.
 
     No single penalty suits features of all scales, so it sweeps their range. Each multiplier is a normal of
     the set, which gives a lower bound: the fall that is returned is never less than the true one.
     """
-    curvatures = objective.weights(model.metric.diagonal)
+    curvatures = objective.coefficients(model.metric.diagonal)
     low, high = float(curvatures.min()) / 1e3, float(curvatures.max()) * 10
     penalties = np.geomspace(high, low, math.ceil(math.log(high / low, 4)))
     best, least, bound = model.centre, 0.0, -math.inf

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.optim.evaluation import from_workers, to_workers
 from rds_spark.core.optim.examples import Examples, add_gradients, margins_of
-from rds_spark.core.optim.losses import Corner, Loss
+from rds_spark.core.optim.losses import Loss, Smoothing
+from rds_spark.core.optim.oracle import from_workers, to_workers
 from rds_spark.core.summary import TransientState
 
 _LEAST_BATCH = 2048  # rows; fewer would spend the time in Python
@@ -15,9 +15,9 @@ _RELAXATION_ROWS = 6  # per parameter: the rows over which a chain forgets where
 
 
 @dataclass(frozen=True, eq=False)
-class StepPlan:
+class SvrgPlan:
     loss: Loss
-    corner: Corner
+    corner: Smoothing
     ridge: Floats  # l2 for each parameter
     offset: Floats
     mean_weight: float
@@ -26,18 +26,18 @@ class StepPlan:
     anchor: Floats
     anchor_gradient: Floats  # exact, over all partitions
 
-    def begin(self, partition: int) -> "Chain":
-        return Chain(self)
+    def begin(self, partition: int) -> "LocalSvrg":
+        return LocalSvrg(self)
 
 
-class Chain(TransientState):
+class LocalSvrg(TransientState):
     """One partition's steps. Merged chains hold the average of their iterates, weighted by rows.
 
     Each step follows the exact gradient at the anchor, plus the minibatch's change of gradient since then.
     So a partition that is unlike the others bends the steps, but does not move the point where they rest.
     """
 
-    def __init__(self, plan: StepPlan) -> None:
+    def __init__(self, plan: SvrgPlan) -> None:
         self._plan, self._point = plan, plan.start
         self._anchor = to_workers(plan.anchor, plan.offset)
         self.total, self.rows = np.zeros(len(plan.start)), 0
@@ -51,7 +51,7 @@ class Chain(TransientState):
         for batch in range(count):
             self._step(rows.take(slice(batch * len(rows.y) // count, (batch + 1) * len(rows.y) // count)))
 
-    def merge(self, other: "Chain") -> "Chain":
+    def merge(self, other: "LocalSvrg") -> "LocalSvrg":
         self.total, self.rows = self.total + other.total, self.rows + other.rows
         return self
 

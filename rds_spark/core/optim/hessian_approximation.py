@@ -12,12 +12,12 @@ from scipy.linalg import blas
 
 from rds_spark.core.arrays import Floats, Mask
 
-Secant: TypeAlias = tuple[Floats, Floats]
+CurvaturePair: TypeAlias = tuple[Floats, Floats]
 """A move, and the change of the gradient along it, scaled so that their product is 1."""
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class DenseBlock:
     """Some coordinates, and the dense matrix of their curvature."""
 
     places: NDArray[np.intp]
@@ -38,7 +38,7 @@ class Block:
                 cut[np.diag_indices_from(cut)] *= 1 + 2 * abs(lowest) + 1e-12
 
 
-class RootedBlock(Block):
+class FactoredBlock(DenseBlock):
     """The curvature is matrix' matrix, which is too ill-conditioned to be formed."""
 
     def apply(self, vector: Floats) -> Floats:
@@ -49,10 +49,12 @@ class RootedBlock(Block):
         return np.asarray(np.linalg.qr(stacked, mode="r"))
 
 
-class Metric:
+class HessianApproximation:
     """Dense blocks on some coordinates and a diagonal on the rest, bent by BFGS to agree with secants."""
 
-    def __init__(self, diagonal: Floats, blocks: Sequence[Block], secants: Sequence[Secant] = ()) -> None:
+    def __init__(
+        self, diagonal: Floats, blocks: Sequence[DenseBlock], secants: Sequence[CurvaturePair] = ()
+    ) -> None:
         self.diagonal, self.blocks, self._secants = diagonal, blocks, list(secants)
         self._factored: tuple[Mask, Floats | float, list[Any]] | None = None
 

@@ -10,22 +10,22 @@ from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import is_sparse
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.optim.constraints import Ball, Box, Constraint, Projection, Simplex
+from rds_spark.core.optim.constraints import Ball, Box, Constraint, ProjectionOracle, Simplex
 from rds_spark.core.optim.examples import Examples
-from rds_spark.core.optim.losses import MULTINOMIAL, SHARP, Corner, Loss, cross_entropy, pointwise
-from rds_spark.core.optim.objective import weights_of
+from rds_spark.core.optim.losses import MULTINOMIAL, UNSMOOTHED, Loss, Smoothing, cross_entropy, pointwise
+from rds_spark.core.optim.objective import coefficients_of
 
 # The step is `scale` over 1, over sqrt(t), or over the root of the summed squares of the gradients' norms.
 # GROWING is the last of these with a scale that keeps up with the norm of the iterates.
 SCHEDULES = FIXED, DECAYING, ADAPTIVE, GROWING = range(4)
-_SHARP = SHARP.width
+_SHARP = UNSMOOTHED.width
 _LINEAR = -1  # in place of a loss: the row is the gradient
 
 _STEPS, _PAID, _SQUARES, _STEPPED_SQUARES, _FIRST_STIFFNESS, _STIFFNESS, _STIFFENING, _FARTHEST = range(8)
 
 
 @dataclass
-class Descent:
+class ProjectedSgd:
     """`point` is a (features + 1, outputs) matrix of coefficients and intercepts, flattened.
 
     A step on sparse rows takes time in their entries, unless it needs an L1 term, a projection other than
@@ -48,7 +48,7 @@ class Descent:
     def blank(size: int) -> dict[str, Floats]:
         return {"total": np.zeros(size), "tallies": np.zeros(8)}
 
-    def copy(self) -> "Descent":
+    def copy(self) -> "ProjectedSgd":
         return replace(self, point=self.point.copy(), total=self.total.copy(), tallies=self.tallies.copy())
 
     @property
@@ -56,7 +56,7 @@ class Descent:
         return int(self.tallies[_STEPS])
 
     @property
-    def paid(self) -> float:
+    def cumulative_loss(self) -> float:
         """The sum of the losses, each taken before its step."""
         return float(self.tallies[_PAID])
 
@@ -124,12 +124,12 @@ class Descent:
             arguments: Any = *data, *model, *span, self.point, self.total, self.tallies, scratch
             step = _descend(*arguments)
             if not in_kernel and self.is_finite:
-                self.restrain(self.point, step)
+                self.prox(self.point, step)
 
-    def restrain(self, point: Floats, step: float) -> None:
+    def prox(self, point: Floats, step: float) -> None:
         """Apply to `point` the L1 term's share of a step, and the constraint."""
-        weights = weights_of(point, self.shape)
-        if isinstance(self.constraint, Projection):  # Shrinking and projecting need not commute.
+        weights = coefficients_of(point, self.shape)
+        if isinstance(self.constraint, ProjectionOracle):  # Shrinking and projecting need not commute.
             weights -= step * self.l1 * np.sign(weights)
         elif self.l1 and not isinstance(self.constraint, Simplex):
             weights -= np.clip(weights, -step * self.l1, step * self.l1)
@@ -202,7 +202,7 @@ def _descend(
                 value = cross_entropy(margins, int(labels[row]), slopes)
             else:
                 value, _, slopes[0], _, _ = pointwise(
-                    code, delta, Corner(_SHARP, 0.0, 0.0), margins[0], labels[row]
+                    code, delta, Smoothing(_SHARP, 0.0, 0.0), margins[0], labels[row]
                 )
             tallies[_PAID] += share * value
             for lane in range(lanes):

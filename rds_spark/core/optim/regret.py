@@ -2,31 +2,31 @@
 
 import numpy as np
 
-from rds_spark.core.optim.learner import Learner, Regret
-from rds_spark.core.optim.options import Options
+from rds_spark.core.optim.online import OnlineGradientDescent, Regret
+from rds_spark.core.optim.options import SolverOptions
 from rds_spark.core.passes import Passes
 from rds_spark.errors import DataError, ParameterError
 
 _TOL = 1e-8
 
 
-def regret_of(learner: Learner, table: Passes) -> Regret:
+def regret_of(learner: OnlineGradientDescent, table: Passes) -> Regret:
     """Fit the best fixed model to the rows that were learned, and compare."""
     from rds_spark.core.optim.loop import rounds  # Learning alone needs no SciPy.
-    from rds_spark.core.optim.problem import pose
+    from rds_spark.core.optim.problem import build_problem
 
     descent = learner.descent
     if descent is None or learner.start is None or not learner.weight:
         raise ParameterError("The learner has seen no rows, so there is no hindsight. Call partial_fit.")
-    options = Options(
+    options = SolverOptions(
         loss=learner.loss.name,
         huber_delta=learner.loss.delta,
         intercept=learner.intercept,
         l2=learner.l2 * descent.steps / learner.weight,
         constraint=learner.constraint,
-        tol=None if learner.loss.has_corner else _TOL,
+        tol=None if learner.loss.has_kink else _TOL,
     )
-    problem = pose(table, options, learner.classes)
+    problem = build_problem(table, options, learner.classes)
     objective = problem.objective
     if (objective.rows, table.width) != (descent.steps, descent.shape[-1]):
         raise DataError(
@@ -39,7 +39,7 @@ def regret_of(learner: Learner, table: Passes) -> Regret:
     distance = float(np.linalg.norm(np.append(coefficients.T, intercept) - learner.start))
     best = last.objective * objective.weight
     return Regret(
-        value=descent.paid - best,
+        value=descent.cumulative_loss - best,
         bound=learner.bound(distance),
         best_loss=best,
         coefficients=coefficients,

@@ -11,12 +11,13 @@ import pyarrow as pa
 from rds_spark.core import records
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block
-from rds_spark.core.optim import constraints, descent
-from rds_spark.core.optim.descent import Descent
+from rds_spark.core.optim import constraints
+from rds_spark.core.optim import projected_sgd as descent
+from rds_spark.core.optim.dataset_stats import require_counts
 from rds_spark.core.optim.examples import Examples, class_indices, plain_labels
 from rds_spark.core.optim.losses import MULTINOMIAL, Loss
-from rds_spark.core.optim.objective import weights_of
-from rds_spark.core.optim.survey import require_counts
+from rds_spark.core.optim.objective import coefficients_of
+from rds_spark.core.optim.projected_sgd import ProjectedSgd
 from rds_spark.core.parameters import non_negative, positive, whole_number
 from rds_spark.errors import DataError, IncompatibleError, LimitError, ParameterError
 
@@ -38,8 +39,8 @@ class Regret:
 
 
 @dataclass
-class Learner:
-    """A `Descent` with its labels and its step rule."""
+class OnlineGradientDescent:
+    """A `ProjectedSgd` with its labels and its step rule."""
 
     loss: Loss
     intercept: bool
@@ -52,7 +53,7 @@ class Learner:
     classes: list[Any] | None
     infers_classes: bool
     start: Floats | None = None
-    descent: Descent | None = None
+    descent: ProjectedSgd | None = None
     weight: float = 0.0  # of the rows so far
     uses_intercept: bool = False  # `follow` never moves it
 
@@ -64,7 +65,7 @@ class Learner:
             if (value := getattr(self, name)) is not None:
                 setattr(self, name, (whole_number if name == "horizon" else positive)(name, value))
 
-    def begin(self, features: int, start: Floats | None = None) -> Descent:
+    def begin(self, features: int, start: Floats | None = None) -> ProjectedSgd:
         """Return the descent, which is set up once the number of features is known."""
         if self.descent is None:
             outputs = len(self.classes or ()) if self.loss.code == MULTINOMIAL else 1
@@ -78,18 +79,18 @@ class Learner:
             if start is not None and start.shape != shape:
                 raise ParameterError(f"start has the shape {start.shape}, where {shape} is needed.")
             first = np.zeros(shape) if start is None else start
-            weights_of(point, shape)[...] = (
+            coefficients_of(point, shape)[...] = (
                 first if self.constraint is None else self.constraint.project(first)
             )
             self.start = point.copy()
-            self.descent = self._descent(shape, point=point, **Descent.blank(len(point)))
+            self.descent = self._descent(shape, point=point, **ProjectedSgd.blank(len(point)))
         if features != self.descent.shape[-1]:
             raise DataError(
                 f"The learner has {self.descent.shape[-1]:,} features, and these rows {features:,}."
             )
         return self.descent
 
-    def copy(self) -> "Learner":
+    def copy(self) -> "OnlineGradientDescent":
         twin = copy.copy(self)
         twin.descent = self.descent and self.descent.copy()
         return twin
@@ -105,7 +106,7 @@ class Learner:
         if self.descent:
             self.descent.constraint = constraint
 
-    def require_same_settings(self, saved: "Learner") -> None:
+    def require_same_settings(self, saved: "OnlineGradientDescent") -> None:
         names = "loss", "intercept", "l2", "constraint", "radius", "lipschitz", "horizon", "step_size"
         then, now = saved.to_record(), self.to_record()
         for name in names if self.infers_classes else (*names, "classes"):
@@ -182,7 +183,7 @@ class Learner:
         }
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Learner":
+    def from_record(cls, record: dict[str, Any]) -> "OnlineGradientDescent":
         revived: dict[str, Any] = {
             "loss": Loss(**record["loss"]),
             "constraint": constraints.from_record(record["constraint"]),
@@ -197,9 +198,9 @@ class Learner:
                 raise ParameterError("its arrays do not fit together.")
         return learner
 
-    def _descent(self, shape: tuple[int, ...], **arrays: Floats) -> Descent:
+    def _descent(self, shape: tuple[int, ...], **arrays: Floats) -> ProjectedSgd:
         schedule, scale = self._step_rule(shape)
-        return Descent(
+        return ProjectedSgd(
             self.loss, self.l2, 0.0, self.constraint, self.intercept, shape, schedule, scale, **arrays
         )
 
@@ -225,7 +226,9 @@ class Learner:
     def _farthest(self, shape: tuple[int, ...]) -> float:
         assert self.start is not None
         return (
-            math.inf if self.constraint is None else self.constraint.farthest(weights_of(self.start, shape))
+            math.inf
+            if self.constraint is None
+            else self.constraint.farthest(coefficients_of(self.start, shape))
         )
 
     def _infer_classes(self, labels: pa.Array) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Matrix, squared_row_norms
-from rds_spark.core.optim.examples import Examples, Frame, margins_of, stack
+from rds_spark.core.optim.examples import Examples, Preprocessor, margins_of, stack
 from rds_spark.core.optim.losses import HUBER, LOGISTIC, MULTINOMIAL, POISSON, SQUARED, Loss
 
 _BENDS = {LOGISTIC: 0.25, MULTINOMIAL: 0.5}  # the most curvature that a loss has; else 1
@@ -17,12 +17,12 @@ _SLOPES = {MULTINOMIAL: math.sqrt(2)}  # the most slope, likewise
 
 
 @dataclass(frozen=True, eq=False)
-class Importance:
+class ImportanceScores:
     """A row's constants, and its score: half of the draws go by the score, and half are uniform."""
 
     sampling: str
     loss: Loss
-    frame: Frame
+    preprocessor: Preprocessor
     intercept: bool
     mean_weight: float
     start: Floats  # as a matrix for unshifted rows
@@ -30,7 +30,7 @@ class Importance:
 
     def restored(self, rows: Examples) -> Examples:
         """Return the rows in the user's units, with weights whose mean is one."""
-        return Examples(self.frame.shifted(rows.x, 1.0), rows.y, rows.weights / self.mean_weight)
+        return Examples(self.preprocessor.shifted(rows.x, 1.0), rows.y, rows.weights / self.mean_weight)
 
     def constants(self, rows: Examples) -> tuple[Floats, Floats, Floats]:
         """Return each row's score, the Lipschitz constant of its gradient, and a bound on its gradient.
@@ -50,14 +50,14 @@ class Importance:
         if self.leverage is not None:
             return rows.weights * self.leverage(rows.x), smoothness, steepness
         if self.sampling == "lipschitz":
-            return steepness if loss.has_corner else smoothness, smoothness, steepness
+            return steepness if loss.has_kink else smoothness, smoothness, steepness
         return np.ones(len(norms)), smoothness, steepness
 
 
-class Constants:
+class LipschitzConstants:
     """What the step sizes need to know of the reweighted rows, gathered before the mean score is known."""
 
-    def __init__(self, importance: Importance) -> None:
+    def __init__(self, importance: ImportanceScores) -> None:
         self._importance = importance
         self._rows, self._sums, self._peaks = 0, np.zeros(4), np.zeros(2)
 
@@ -68,7 +68,7 @@ class Constants:
         self._sums += scores.sum(), smoothness.sum(), steepness @ steepness, steepness**2 @ per_score
         self._peaks = np.maximum(self._peaks, [smoothness.max(), (smoothness * per_score).max()])
 
-    def merge(self, other: "Constants") -> "Constants":
+    def merge(self, other: "LipschitzConstants") -> "LipschitzConstants":
         self._rows += other._rows
         self._sums, self._peaks = self._sums + other._sums, np.maximum(self._peaks, other._peaks)
         return self
@@ -85,10 +85,12 @@ class Constants:
         }
 
 
-class Draws:
+class PoissonDraws:
     """Each row is taken a Poisson number of times. Shuffled, these are independent draws with replacement."""
 
-    def __init__(self, importance: Importance, mean_score: float, rate: float, seed: tuple[int, ...]) -> None:
+    def __init__(
+        self, importance: ImportanceScores, mean_score: float, rate: float, seed: tuple[int, ...]
+    ) -> None:
         self._importance, self._mean_score, self._rate = importance, mean_score, rate
         self._random = np.random.default_rng(seed)
         self._parts: list[tuple[Any, ...]] = []
@@ -101,7 +103,7 @@ class Draws:
         drawn = np.flatnonzero(counts)
         self._parts.append((rows.x[drawn], rows.y[drawn], (rows.weights / odds)[drawn], counts[drawn]))
 
-    def merge(self, other: "Draws") -> "Draws":
+    def merge(self, other: "PoissonDraws") -> "PoissonDraws":
         self._parts += other._parts
         return self
 

@@ -19,7 +19,7 @@ _WEAK = 1e-4  # of a column's spread: a rest that is smaller loses half of its d
 _BULK_ROWS = 200
 
 
-def typical(moments: Moments, sample: Matrix | None) -> tuple[Floats, Floats, Floats]:
+def robust_moments(moments: Moments, sample: Matrix | None) -> tuple[Floats, Floats, Floats]:
     """Return each column's mean, variance and extent. For a wild column, the first two are those of its bulk
     and the extent is about how far its outliers lie. For the others it is zero."""
     mean, variance = moments.mean, moments.variance
@@ -67,7 +67,7 @@ def _some_rows(sample: Matrix, least: int, columns: NDArray[np.intp]) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Basis:
+class ResidualBasis:
     """Replaces each `weak` column by what the others leave unexplained, scaled up."""
 
     columns: NDArray[np.intp]
@@ -99,7 +99,7 @@ class Basis:
         return old.reshape(root.shape)
 
 
-def find_basis(sample: Matrix, centre: Floats, magnitude: Floats, *, intercept: bool) -> Basis | None:
+def find_basis(sample: Matrix, centre: Floats, magnitude: Floats, *, intercept: bool) -> ResidualBasis | None:
     """Return the basis that a few rows show for the columns that are mostly nonzero."""
     columns = _common_columns(sample)
     if not 2 <= len(columns) <= sample.shape[0] / 2:
@@ -110,7 +110,9 @@ def find_basis(sample: Matrix, centre: Floats, magnitude: Floats, *, intercept: 
     return basis_of(values / len(values) ** 0.5, columns, centre, magnitude)
 
 
-def basis_of(root: Floats, columns: NDArray[np.intp], centre: Floats, magnitude: Floats) -> Basis | None:
+def basis_of(
+    root: Floats, columns: NDArray[np.intp], centre: Floats, magnitude: Floats
+) -> ResidualBasis | None:
     """Return a basis if some `columns` are nearly, but not exactly, combinations of others, by pivoted QR.
 
     root' root is their covariance. `magnitude` is the size of each column's values as they are stored, which
@@ -132,4 +134,4 @@ def basis_of(root: Floats, columns: NDArray[np.intp], centre: Floats, magnitude:
     explained = linalg.solve_triangular(triangle[:strong, :strong], triangle[:strong, strong:])
     backward = np.vstack([explained / spreads[:strong, None], triangle[strong:, strong:]]) * spreads[strong:]
     forward = linalg.solve_triangular(triangle, np.eye(rank)[:, strong:]) / spreads[:, None]
-    return Basis(columns, columns[strong:], centre[columns], forward, backward)
+    return ResidualBasis(columns, columns[strong:], centre[columns], forward, backward)

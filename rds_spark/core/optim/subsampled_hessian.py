@@ -10,7 +10,7 @@ from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Matrix, is_sparse, scale_rows, squared_row_norms, with_entries
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
-from rds_spark.core.optim.conditioning import Basis
+from rds_spark.core.optim.basis import ResidualBasis
 from rds_spark.core.optim.examples import Examples, add_gradients, stack
 from rds_spark.core.optim.losses import probabilities
 
@@ -19,7 +19,7 @@ _LEAST_DRAWS = 8  # from each block, so that a row that alone has some feature i
 
 
 @dataclass(frozen=True, eq=False)
-class CurvaturePlan:
+class HessianPlan:
     """With no `head`, one matrix over all parameters. Otherwise each output has a matrix over the features
     in `head` and the intercept, and a diagonal over the rest."""
 
@@ -29,7 +29,7 @@ class CurvaturePlan:
     fraction: float  # of the rows to draw
     offset: Floats  # the mean, and the inverse variance, of the features that the matrices cover
     precision: Floats
-    basis: Basis | None  # in which the matrices are summed
+    basis: ResidualBasis | None  # in which the matrices are summed
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -42,8 +42,8 @@ class CurvaturePlan:
         return 8 * (int(np.prod(self.shape)) + (self.features + 1) * self.outputs)
 
 
-class Curvature:
-    def __init__(self, plan: CurvaturePlan, seed: tuple[int, ...]) -> None:
+class SubsampledHessian:
+    def __init__(self, plan: HessianPlan, seed: tuple[int, ...]) -> None:
         self._plan, self._random = plan, np.random.default_rng(seed)
         self._matrices = np.zeros(plan.shape)
         self._pending: list[tuple[Matrix, Floats, Floats, Floats]] = []
@@ -79,7 +79,7 @@ class Curvature:
         if self._waiting > min(_PENDING_ENTRIES, 4 * (self._matrices.size + self.diagonal.size)):
             self._flush()
 
-    def merge(self, other: "Curvature") -> "Curvature":
+    def merge(self, other: "SubsampledHessian") -> "SubsampledHessian":
         self._matrices = self.matrices + other.matrices
         self.diagonal = self.diagonal + other.diagonal
         return self

@@ -9,10 +9,10 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block
-from rds_spark.core.optim.curvature import Curvature, CurvaturePlan
-from rds_spark.core.optim.examples import Examples, Frame, add_gradients, margins_of
-from rds_spark.core.optim.losses import TOTALS, Corner, Loss
+from rds_spark.core.optim.examples import Examples, Preprocessor, add_gradients, margins_of
+from rds_spark.core.optim.losses import TOTALS, Loss, Smoothing
 from rds_spark.core.optim.objective import Objective
+from rds_spark.core.optim.subsampled_hessian import HessianPlan, SubsampledHessian
 from rds_spark.core.passes import Passes
 from rds_spark.core.summary import TransientState
 
@@ -27,22 +27,22 @@ class Rider(Protocol):
 
 
 @dataclass(frozen=True, eq=False)
-class Measured:
+class Iterate:
     """A point, measured on all rows. If anything overflowed, both objectives are infinite."""
 
     point: Floats
     objective: float
-    rounded: float  # the objective with the loss's corner rounded off
-    slack: float
+    smoothed: float  # the objective with the loss's corner rounded off
+    smoothing_gap: float
     mistakes: int
     scale: float  # the objective without what wild labels add to it: the yardstick of a gap
     gradient: Floats  # of the rounded objective without its L1 term
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
-    points: list[Measured]
-    curvature: Curvature | None  # at the first point
+class OracleResult:
+    points: list[Iterate]
+    curvature: SubsampledHessian | None  # at the first point
     rider: Any
     pull: Floats | None  # the part of the first point's gradient that grows as the corner narrows
 
@@ -51,22 +51,22 @@ def evaluate(
     table: Passes,
     objective: Objective,
     points: Sequence[Floats],
-    corner: Corner,
-    plan: CurvaturePlan | None,
+    corner: Smoothing,
+    plan: HessianPlan | None,
     seed: tuple[int, ...],
     rider: Callable[[int], Rider] | None = None,
     rider_size: int = 0,
     with_pull: bool = False,
-) -> Evaluation:
+) -> OracleResult:
     """Measure `points` in one pass. `rider` makes a partition's rider, which returns `rider_size` bytes."""
-    frame, loss, outputs = objective.frame, objective.loss, objective.outputs
+    preprocessor, loss, outputs = objective.preprocessor, objective.loss, objective.outputs
     with np.errstate(all="ignore"):
         models = np.hstack([to_workers(point, objective.offset) for point in points])
 
-        def zero(partition: int) -> _Sums:
-            curvature = None if plan is None else Curvature(plan, (*seed, partition))
+        def zero(partition: int) -> _LossSums:
+            curvature = None if plan is None else SubsampledHessian(plan, (*seed, partition))
             passenger = rider(partition) if rider else None
-            return _Sums(frame, loss, corner, models, outputs, with_pull, curvature, passenger)
+            return _LossSums(preprocessor, loss, corner, models, outputs, with_pull, curvature, passenger)
 
         sums = table.fold(zero, size=models.nbytes + (plan.size if plan else 0) + rider_size)
         measured = []
@@ -81,11 +81,11 @@ def evaluate(
             if not math.isfinite(value + rounded + float(gradient.sum())):
                 value = rounded = math.inf
             mistakes = int(sums.totals[3, at])
-            measured.append(Measured(point, value, rounded, slack, mistakes, capped + penalty, gradient))
+            measured.append(Iterate(point, value, rounded, slack, mistakes, capped + penalty, gradient))
         pull = (
             from_workers(sums.gradients[:, -1:], objective.offset) / objective.weight if with_pull else None
         )
-    return Evaluation(measured, sums.curvature, sums.rider, pull)
+    return OracleResult(measured, sums.curvature, sums.rider, pull)
 
 
 def to_workers(point: Floats, offset: Floats) -> Floats:
@@ -102,25 +102,25 @@ def from_workers(gradient: Floats, offset: Floats) -> Floats:
     return centred.ravel()
 
 
-class _Sums(TransientState):
+class _LossSums(TransientState):
     def __init__(
         self,
-        frame: Frame,
+        preprocessor: Preprocessor,
         loss: Loss,
-        corner: Corner,
+        corner: Smoothing,
         models: Floats,
         outputs: int,
         with_pull: bool,
-        curvature: Curvature | None,
+        curvature: SubsampledHessian | None,
         rider: Rider | None,
     ) -> None:
-        self._frame, self._loss, self._corner, self._models = frame, loss, corner, models
+        self._preprocessor, self._loss, self._corner, self._models = preprocessor, loss, corner, models
         self._outputs, self.curvature, self.rider = outputs, curvature, rider
         self._with_pull, self.totals = with_pull, np.zeros((TOTALS, models.shape[1] // outputs))
         self.gradients = np.zeros((len(models), models.shape[1] + with_pull))
 
     def update(self, block: Block) -> None:
-        rows = self._frame.examples(block)
+        rows = self._preprocessor.examples(block)
         with np.errstate(all="ignore"):  # A point that overflows is rejected by the driver.
             margins = margins_of(rows.x, self._models).reshape(len(block), -1, self._outputs)
             totals, slopes, curvatures = self._loss.score(margins, rows.y, rows.weights, self._corner)
@@ -135,7 +135,7 @@ class _Sums(TransientState):
             if self.rider is not None:
                 self.rider.add(rows)
 
-    def merge(self, other: "_Sums") -> "_Sums":
+    def merge(self, other: "_LossSums") -> "_LossSums":
         with np.errstate(all="ignore"):
             self.totals, self.gradients = self.totals + other.totals, self.gradients + other.gradients
             if self.curvature is not None and other.curvature is not None:

@@ -18,7 +18,7 @@ MAX_CLASSES = 1000
 _ROW_OVERHEAD = 16  # what a row costs beside its entries
 
 
-class Survey:
+class DatasetStats:
     def __init__(self, width: int, loss: Loss, seed: tuple[int, ...], budget: int) -> None:
         self.moments, self.label_moments = Moments(width), Moments(1)
         self.class_weights: dict[Any, float] = {}
@@ -49,7 +49,7 @@ class Survey:
             labels = pa.array(y)
         self.sample.add(block.x, labels, block.weights)
 
-    def merge(self, other: "Survey") -> "Survey":
+    def merge(self, other: "DatasetStats") -> "DatasetStats":
         self.moments.merge(other.moments)
         self.label_moments.merge(other.label_moments)
         self._count(other.class_weights)
