@@ -13,6 +13,7 @@ import numpy as np
 from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.gauge import Gauge
 from rds_spark.core.optim.hessian_approximation import HessianApproximation
+from rds_spark.core.optim.lbfgs import LbfgsHistory
 from rds_spark.core.optim.oracle import Iterate
 from rds_spark.core.optim.subproblem import proximal_newton_step
 from rds_spark.core.optim.svrg import SvrgPlan
