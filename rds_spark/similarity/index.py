@@ -80,7 +80,7 @@ class DuplicateIndex:
         return dict(self._settings)
 
     def __repr__(self) -> str:
-        return f"DuplicateIndex({str(self._store)!r}, threshold={self._goal.threshold})"
+        return f"DuplicateIndex({str(self._store)!r}, threshold={self._target.threshold})"
 
     def match(self, df: DataFrame) -> DataFrame:
         """Return `left` (an id of `df`), `right` (another id, in the index) and their exact `similarity`."""
