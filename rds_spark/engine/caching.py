@@ -5,10 +5,12 @@ import functools
 import uuid
 from collections.abc import Callable
 
+import pyarrow as pa
 from pyspark import StorageLevel
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from rds_spark.core.fingerprint import fingerprint
 from rds_spark.engine import wire
 from rds_spark.engine.bridge import Bridge
 from rds_spark.engine.jvm import batches_of_at_most
@@ -17,15 +19,16 @@ from rds_spark.engine.source import Batches, Source, Task
 from rds_spark.engine.stability import materialize
 from rds_spark.engine.worker import run_task
 
-# Blocks leave the JVM fastest in batches that fit the processor's cache. The same cap cuts the bridge's own
-# batches, where each column costs time.
+# Blocks leave the JVM fastest in batches that fit the processor's cache. The cap grows with the width,
+# since it also cuts the bridge's own batches, which have a fixed cost for each column.
 _BATCH_BYTES_PER_COLUMN, _MOST_BATCH_BYTES = 512 << 10, 64 << 20
+_FINGERPRINT = b"fingerprint"
 
 
 class CachedBatches(Source):
     """A source that fills the cache on its first pass.
 
-    With a scratch folder the blocks go there. Without one, where caching is refused, every pass reads anew.
+    A scratch folder replaces the cache. Without one, where caching is refused, every pass reads anew.
     """
 
     def __init__(self, source: Bridge, max_tasks: int) -> None:
@@ -59,12 +62,18 @@ class CachedBatches(Source):
         return self._source.settings() if self._blocks is None else self._sized(self._blocks)
 
     def _sized(self, blocks: DataFrame) -> contextlib.AbstractContextManager[None]:
-        size = min(_BATCH_BYTES_PER_COLUMN * (1 + self._source.width), _MOST_BATCH_BYTES)
+        size = min(_BATCH_BYTES_PER_COLUMN * (2 + self._source.width), _MOST_BATCH_BYTES)
         return batches_of_at_most(blocks.sparkSession, size)
 
     def verify(self) -> None:
         self._source.verify()
 
 
+def fingerprint_of(batch: pa.RecordBatch) -> int:
+    """Return a batch's fingerprint. A cached batch carries its own, so later passes hash nothing."""
+    return int((batch.schema.metadata or {}).get(_FINGERPRINT) or fingerprint(batch))
+
+
 def _pack(token: uuid.UUID, partition: int, batches: Batches) -> Batches:
-    return wire.send(partition, ((0, batch) for batch in batches))
+    stamped = (batch.replace_schema_metadata({_FINGERPRINT: str(fingerprint(batch))}) for batch in batches)
+    return wire.send(partition, ((0, batch) for batch in stamped))

@@ -2,21 +2,19 @@
 
 import contextlib
 import contextvars
+import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-import numpy as np
 import pyarrow as pa
 from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from rds_spark.core.buffers import values
 from rds_spark.core.summary import Summary
 from rds_spark.engine.bridge import Bridge
-from rds_spark.engine.caching import CachedBatches
-from rds_spark.engine.columns import ColumnLike, Inputs, column, lay_out, require_batch, require_table
+from rds_spark.engine.caching import CachedBatches, fingerprint_of
+from rds_spark.engine.columns import ColumnLike, Inputs, require_batch, require_table
 from rds_spark.engine.jvm import Unavailable
 from rds_spark.engine.scan import direct_scan
 from rds_spark.engine.source import Explanation, ScanFallback, Source, Task
@@ -24,9 +22,13 @@ from rds_spark.engine.tree import fold_tree, task_limit
 from rds_spark.errors import DataError
 
 S = TypeVar("S", bound=Summary[pa.RecordBatch])
+T = TypeVar("T")
 
-_FINGERPRINT = "__fingerprint"
 _recorders: contextvars.ContextVar[tuple[list[Explanation], ...]] = contextvars.ContextVar("rds", default=())
+
+
+class _UncachedRowsChanged(DataError):
+    pass
 
 
 class Rows:
@@ -34,19 +36,24 @@ class Rows:
 
     An algorithm of several passes says `repeat=True` and uses a `with` block. Each pass then sees the same
     rows or raises: the direct scan pins its files, and the bridge caches its batches until the block ends.
+
+    Filling the cache costs more than it saves in a few passes, so the first `uncached_passes` compute the
+    plan anew. An algorithm that sets them runs through `restartable`.
     """
 
-    def __init__(self, df: DataFrame, inputs: Inputs, *, repeat: bool = False) -> None:
+    def __init__(
+        self, df: DataFrame, inputs: Inputs, *, repeat: bool = False, uncached_passes: int = 0
+    ) -> None:
         require_batch(df)
         self.spark = df.sparkSession
-        self.passes = 0
+        self.passes, self.uncached_passes = 0, uncached_passes
         self._df, self._inputs, self._repeat = df, inputs, repeat
         self._first_pass: tuple[int, int] | None = None
         self._cleanup = contextlib.ExitStack()
-        self._opened: Source | None = None
+        self._direct: Source | None = None
         try:
-            self._opened = direct_scan(df, inputs)
-            self.explanation = self._opened.explanation
+            self._direct = direct_scan(df, inputs)
+            self.explanation = self._direct.explanation
         except Unavailable as reason:
             self.explanation = Explanation("bridge", str(reason))
 
@@ -62,15 +69,23 @@ class Rows:
         `zero` makes the empty summary for a partition's number. `size` is about the most bytes that one
         summary takes, and shapes the merge tree. An `RdsError` on a worker is raised here as it is.
         """
+        hashed = self._repeat and self._direct is None  # Pinned files need only a count.
         try:
-            checked = self._fold(lambda number: _Checked(zero(number)), size)
+            checked = self._fold(lambda number: _Checked(zero(number), hashed), size)
         except ScanFallback as fallback:
             self._fall_back(fallback)
             return self.fold(zero, size=size)
         self.count_pass()
         if self._repeat:
-            self._require_same_rows(checked.rows, checked.fingerprint)
+            self._require_same_rows(checked.rows, checked.fingerprint % 2**64)
         return checked.summary
+
+    def restartable(self, algorithm: Callable[[], T]) -> T:
+        """Run an algorithm that folds these rows. If uncached passes differ, run it again on the cache."""
+        with contextlib.suppress(_UncachedRowsChanged):
+            return algorithm()
+        self.uncached_passes, self._first_pass = 0, None
+        return algorithm()
 
     def run(self, task: Task, schema: StructType) -> DataFrame:
         """Return the lazy output of `task` on every partition's batches."""
@@ -98,29 +113,29 @@ class Rows:
 
     @property
     def _source(self) -> Source:
-        if self._opened is None:
-            self._opened = self._open_bridge()
-        return self._opened
+        if self._direct is not None:
+            return self._direct
+        return self._cache if self._repeat and self.passes >= self.uncached_passes else self._bridge
 
-    def _open_bridge(self) -> Source:
-        if not self._repeat:
-            return Bridge(self._df, self._inputs, self.explanation.reason)
-        read, _ = lay_out(self._inputs, native=True)
-        fingerprint = F.xxhash64(*(column(self._df, wanted) for wanted in read))
-        bridge = Bridge(self._df, {**self._inputs, _FINGERPRINT: fingerprint}, self.explanation.reason)
-        blocks = CachedBatches(bridge, task_limit(self.spark))
-        self._cleanup.callback(blocks.release)
-        return blocks
+    @functools.cached_property
+    def _bridge(self) -> Bridge:
+        return Bridge(self._df, self._inputs, self.explanation.reason)
+
+    @functools.cached_property
+    def _cache(self) -> CachedBatches:
+        cache = CachedBatches(self._bridge, task_limit(self.spark))
+        self._cleanup.callback(cache.release)
+        return cache
 
     def _fall_back(self, fallback: ScanFallback) -> None:
         if self._first_pass is not None:
             raise DataError(f"The input's files changed between two passes: {fallback}")
-        self._opened, self.explanation = None, Explanation("bridge", str(fallback))
+        self._direct, self.explanation = None, Explanation("bridge", str(fallback))
 
     def _require_same_rows(self, rows: int, fingerprint: int) -> None:
         self._first_pass = self._first_pass or (rows, fingerprint)
         if self._first_pass != (rows, fingerprint):
-            raise DataError(
+            raise (_UncachedRowsChanged if self.uncached_passes else DataError)(
                 f"The rows changed between two passes ({self._first_pass[0]:,} rows, then {rows:,}). "
                 "Pass scratch= or call inside `with rds.scratch(...)`, which holds them in files."
             )
@@ -129,21 +144,19 @@ class Rows:
 class _Checked:
     """A summary, with a count and an order-free fingerprint of the rows that went into it."""
 
-    def __init__(self, summary: Any) -> None:
-        self.summary, self.rows, self.fingerprint = summary, 0, 0
+    def __init__(self, summary: Any, hashed: bool) -> None:
+        self.summary, self.hashed, self.rows, self.fingerprint = summary, hashed, 0, 0
 
     def update(self, batch: pa.RecordBatch) -> None:
         self.rows += batch.num_rows
-        if batch.schema.field(-1).name == _FINGERPRINT:
-            *columns, hashes = batch.columns
-            self.fingerprint = (self.fingerprint + int(values(hashes, np.uint64).sum())) % 2**64
-            batch = pa.RecordBatch.from_arrays(columns, batch.schema.names[:-1])
+        if self.hashed:
+            self.fingerprint += fingerprint_of(batch)
         self.summary.update(batch)
 
     def merge(self, other: "_Checked") -> "_Checked":
         self.summary = self.summary.merge(other.summary)
         self.rows += other.rows
-        self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
+        self.fingerprint += other.fingerprint
         return self
 
 

@@ -1,8 +1,6 @@
-"""A DataFrame seen as a matrix, with a label and weights, that can be folded many times."""
+"""A DataFrame as a design matrix, with a label and weights: the Spark side of `core.passes.Passes`."""
 
-import contextlib
 import dataclasses
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -21,22 +19,23 @@ from rds_spark.features.columns import Features, inputs_of, measured, outline, w
 from rds_spark.features.options import Missing, choice
 
 S = TypeVar("S", bound=Summary[Block])
-T = TypeVar("T")
 
 _LEVELS_BYTES = 1 << 20
-_BRIEF_PASSES = 3
-
-
-class _RowsChanged(Exception):
-    pass
+_UNCACHED_PASSES = 3  # an exact fit seldom takes more
 
 
 class DesignMatrix:
     """Use it in a `with` block. Categories and `missing="impute"` cost one pass, on entry.
 
     After a fold, `rows` is the number of rows that it took in, and `dropped` the number that lacked a value.
-    Rows of zero weight are in neither. `repeat=False` spares the cache: for one fold, or a snapshot.
-    `exact=True` spares the job that finds the length of arrays: `problem` then finds it.
+    Rows of zero weight are in neither.
+
+    Args:
+        baselines: Whether each category's first level has no indicator.
+        partner: The features of a second matrix, for a product.
+        repeat: As in `engine.Rows`. False suits one fold, or rows that are already stable.
+        uncached_width: A matrix up to this wide is cached only after a few passes. Use `restartable`.
+        exact: Leave the length of arrays for `problem` to find, in an exact method's first pass.
     """
 
     def __init__(
@@ -53,18 +52,19 @@ class DesignMatrix:
         partner: Features | None = None,
         text_label: bool = False,
         repeat: bool = True,
+        uncached_width: float = 0,
         exact: bool = False,
         title: str = "fit",
         progress: bool | None = None,
     ) -> None:
         self._missing = choice("missing", missing, Missing)
-        self._intercept, self._baselines = intercept, baselines
-        self._may_impute = categories  # Both take the same pass, and a caller offers both or neither.
+        self._intercept, self._baselines, self._uncached_width = intercept, baselines, uncached_width
+        self._may_impute = categories  # Every caller offers both or neither.
         self.label_type = _target_type(df, "label", label, text_label)
         _target_type(df, "weight", weight, False)
         encoding = outline(df, features, categories=categories)
-        self._needs_survey = bool(encoding.levels) or missing == "impute"
-        encoding = encoding if exact and not self._needs_survey else measured(df, encoding)
+        self._fits_encoding = bool(encoding.levels) or missing == "impute"
+        encoding = encoding if exact and not self._fits_encoding else measured(df, encoding)
         inputs = inputs_of(encoding, df)
         second = None if partner is None else outline(df, partner, categories=False)
         if second and second.columns == encoding.columns:
@@ -72,21 +72,19 @@ class DesignMatrix:
         elif second:
             second = measured(df, second)
             inputs |= inputs_of(second, df, "partner")
-        self.reader = BlockReader(encoding, _name(label), _name(weight), second)
+        label_name, weight_name = (None if it is None else str(it) for it in (label, weight))
+        self.reader = BlockReader(encoding, label_name, weight_name, second)
         inputs |= {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
-        self._rows = engine.Rows(df, inputs, repeat=repeat or self._needs_survey)
-        self._df, self._inputs = df, inputs
-        self._uncached: engine.Rows | None = None
-        self._brief_width: float | None = None
-        self._fingerprint: int | None = None
-        self.spark = df.sparkSession
+        uncached = _UNCACHED_PASSES if uncached_width and not self._fits_encoding else 0
+        self._rows = engine.Rows(df, inputs, repeat=repeat or self._fits_encoding, uncached_passes=uncached)
+        self.restartable = self._rows.restartable
         self.progress = engine.Progress(title, progress)
         self.rows = self.dropped = 0
 
     def __enter__(self) -> "DesignMatrix":
         try:
-            if self._needs_survey:
-                self._survey()
+            if self._fits_encoding:
+                self._fit_encoding()
         except BaseException:
             self.__exit__()
             raise
@@ -106,72 +104,48 @@ class DesignMatrix:
 
     @property
     def passes(self) -> int:
-        return self._rows.passes + (self._uncached.passes if self._uncached else 0)
+        return self._rows.passes
 
     def fold(self, zero: Callable[[int], S], *, size: int, allow_empty: bool = False) -> S:
         """Return the merged summaries of all partitions' blocks, as `engine.Rows.fold` does for batches."""
         reader, strict = self.reader, self._missing == "error"
-        is_brief = self._brief_width is not None and self.width <= self._brief_width
-        rows = self._uncached if is_brief and self._uncached and self.passes < _BRIEF_PASSES else self._rows
-        reading = rows.fold(
-            lambda partition: BlockFeeder(reader, zero(partition), strict, is_brief), size=size
-        )
-        if strict and reading.dropped:
+        if self.width > self._uncached_width:
+            self._rows.uncached_passes = 0
+        fed = self._rows.fold(lambda partition: BlockFeeder(reader, zero(partition), strict), size=size)
+        if strict and fed.dropped:
             impute = ' or missing="impute"' if self._may_impute else ""
-            raise DataError(f'{reading.gaps}. Fill them, or pass missing="drop"{impute}.')
-        if not reading.rows and not allow_empty:
-            why = f"{reading.gaps}" if reading.dropped else "The table is empty, or every weight is zero"
+            raise DataError(f'{fed.gaps}. Fill them, or pass missing="drop"{impute}.')
+        if not fed.rows and not allow_empty:
+            why = f"{fed.gaps}" if fed.dropped else "The table is empty, or every weight is zero"
             raise DataError(f"There are no rows to use. {why}.")
-        if is_brief and self._fingerprint not in (None, reading.fingerprint):
-            raise _RowsChanged
-        self._fingerprint = reading.fingerprint
-        self.reader = reader.with_length(reading.length) if reading.length else reader
-        self.rows, self.dropped = reading.rows, reading.dropped
+        self.reader = reader.with_length(fed.length) if fed.length else reader
+        self.rows, self.dropped = fed.rows, fed.dropped
         self.progress.update(self.passes)
-        return reading.summary
+        return fed.summary
 
     def problem(self, intercept: bool, l2: float = 0.0) -> Problem:
         """Return the problem on these rows. An unknown width is found by an exact method's first pass."""
-        opening = None
+        first = None
         if self.width == UNMEASURED:
             try:
-                opening = self.fold(lambda _: LazyWidthSummary(intercept), size=LazyWidthSummary.size).summary
+                first = self.fold(lambda _: LazyWidthSummary(intercept), size=LazyWidthSummary.size).summary
             except TooWide as found:
                 self.reader = self.reader.with_length(found.args[0])
-        return Problem(self, intercept, l2, opening)
-
-    def briefly(self, algorithm: Callable[[], T], widest: float = math.inf) -> T:
-        """Run an algorithm that, up to a width, seldom needs over a few passes, so caching would not pay.
-
-        Its first passes read the rows anew. If those turn out to differ, it starts over on the cache.
-        """
-        if self.passes or self._rows.explanation.source == "direct":
-            return algorithm()
-        self._uncached, self._brief_width = engine.Rows(self._df, self._inputs), widest
-        try:
-            with contextlib.suppress(_RowsChanged):
-                return algorithm()
-        finally:
-            self._brief_width = None
-        return algorithm()
+        return Problem(self, intercept, l2, first)
 
     def share(self, value: Any) -> engine.Shared[Any]:
-        return engine.share(self.spark, value)
+        return engine.share(self._rows.spark, value)
 
     def report(self, state: str) -> None:
         self.progress.note = state
 
-    def _survey(self) -> None:
+    def _fit_encoding(self) -> None:
         reader, impute = self.reader, self._missing == "impute"
         size = 16 * self.width + _LEVELS_BYTES * len(reader.encoding.levels)
-        survey = self._rows.fold(lambda _: EncodingFitter(reader, impute), size=size)
-        encoding = survey.encoding(intercept=self._intercept, baselines=self._baselines)
+        fitter = self._rows.fold(lambda _: EncodingFitter(reader, impute), size=size)
+        encoding = fitter.encoding(intercept=self._intercept, baselines=self._baselines)
         self.reader = dataclasses.replace(reader, encoding=encoding)
         self.progress.update(self.passes)
-
-
-def _name(column: engine.ColumnLike | None) -> str | None:
-    return None if column is None else str(column)
 
 
 def _target_type(df: DataFrame, role: str, column: engine.ColumnLike | None, text: bool) -> DataType | None:
@@ -180,9 +154,8 @@ def _target_type(df: DataFrame, role: str, column: engine.ColumnLike | None, tex
     if not engine.is_column(column):
         raise ParameterError(f"{role} must be a column or its name, not {column!r}.")
     (data_type,) = engine.column_types(df, [column])
-    if not isinstance(data_type, NumericType | BooleanType) and not (
-        text and isinstance(data_type, StringType)
-    ):
+    is_class = text and isinstance(data_type, StringType)
+    if not is_class and not isinstance(data_type, NumericType | BooleanType):
         raise ParameterError(
             f"The {role} {column!r} has type {data_type.simpleString()}. {way_to_numbers(data_type)}."
         )

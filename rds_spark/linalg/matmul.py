@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal
 
 from pyspark.sql import DataFrame
@@ -61,14 +60,22 @@ def matmul(
     samples = None if samples is None else whole_number("samples", samples)
     one_of("missing", missing, ("error", "drop"))
     delta, seed = fraction("delta", delta), random_seed(seed)
-    repeat = samples is not None
-    table = DesignMatrix(
-        df, left, partner=right, missing=missing, categories=False, repeat=repeat, title="matmul"
-    )
-    with engine.holding_in(scratch), table:
+    with (
+        engine.holding_in(scratch),
+        DesignMatrix(
+            df,
+            left,
+            partner=right,
+            missing=missing,
+            categories=False,
+            repeat=samples is not None,
+            uncached_width=math.inf,
+            title="matmul",
+        ) as table,
+    ):
         assert table.reader.partner is not None
-        compute = partial(multiply, table, (table.width, table.reader.partner.width), samples, seed)
-        found = table.briefly(compute) if repeat else compute()
+        shape = table.width, table.reader.partner.width
+        found = table.restartable(lambda: multiply(table, shape, samples, seed))
     error = math.sqrt(found.variance)
     return MatrixProduct(
         found.value, found.error_bound(delta), error, found.rows, table.dropped, table.passes

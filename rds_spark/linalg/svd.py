@@ -107,9 +107,15 @@ def _decompose(
         return krylov_svd(problem, k, embedding, seed, tolerance, max_passes)
 
     with DesignMatrix(
-        df, features, missing=missing, baselines=False, exact=method != "krylov", title=title
+        df,
+        features,
+        missing=missing,
+        baselines=False,
+        uncached_width=widest,
+        exact=method != "krylov",
+        title=title,
     ) as table:
-        found = table.briefly(decompose, widest)
+        found = table.restartable(decompose)
     method = "exact" if table.width <= widest else "krylov"
     converged = method == "exact" or found.residual <= tolerance
     if not converged:

@@ -89,11 +89,12 @@ def lstsq(
         missing=missing,
         intercept=intercept,
         repeat=method != "sketch",
+        uncached_width=0 if method == "precondition" else MAX_WIDTH,
         exact=method in ("auto", "direct"),
         title="lstsq",
     )
     with engine.holding_in(scratch), table:
-        found = solve() if method in ("sketch", "precondition") else table.briefly(solve, MAX_WIDTH)
+        found = table.restartable(solve)
     if not found.converged:
         warn(
             ConvergenceWarning(

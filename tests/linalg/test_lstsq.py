@@ -9,6 +9,8 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import rds_spark as rds
+from rds_spark import engine
+from rds_spark.core.summary import Summaries
 
 
 @pytest.fixture(scope="module")
@@ -193,3 +195,13 @@ def test_leverage_holds_its_rows_in_scratch_where_checkpoints_are_refused(spark,
     with pytest.raises(rds.StorageError, match="scratch="):
         rds.leverage_scores(df, ["x"])
     assert rds.leverage_scores(df, ["x"], scratch=tmp_path).toPandas().leverage.sum() == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("uncached", "changing", "readings"), [(2, False, 3), (2, True, 3), (9, False, 4)])
+def test_rows_are_cached_after_their_uncached_passes(spark, uncached, changing, readings):
+    computed = spark.sparkContext.accumulator(0)
+    value = F.udf(lambda: computed.add(1) or changing * secrets.randbits(30), "long").asNondeterministic()
+    df = spark.range(0, 10, 1, 1).select(value().alias("x"))
+    with engine.Rows(df, {"x": "x"}, repeat=True, uncached_passes=uncached) as rows:
+        rows.restartable(lambda: [rows.fold(lambda _: Summaries([]), size=1) for _ in range(4)])
+    assert (rows.passes, computed.value) == (4 + 2 * changing, 10 * readings)

@@ -1,4 +1,4 @@
-"""How a table's columns become the columns of a matrix. A model saves this, to score later tables alike."""
+"""One-hot encoding and imputation: from a table's columns to a matrix's. Models store its fields."""
 
 import dataclasses
 import itertools
@@ -19,7 +19,7 @@ UNMEASURED = -1
 """The length of arrays or vectors of which none has been read yet."""
 
 _UNSEEN = -1.0
-_SPARSE_WIDTH, _SPARSE_RATIO = 64, 8  # indicators this many, and this much wider than the table, are CSR
+_SPARSE_WIDTH, _SPARSE_RATIO = 64, 8  # CSR from this width, and this many times the table's
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,15 +68,16 @@ class Encoding:
     ) -> tuple[Matrix, Mask | None]:
         """Return the finite matrix of all rows, and which of them are usable, or None if all are."""
         raw, usable = self.read(arrays), validity(arrays[0]) if self.length else None
-        if gaps is not None and usable is not None:
-            gaps.nulls[self.columns[0]] += arrays[0].null_count
+        gaps = MissingCounts() if gaps is None else gaps
+        if usable is not None:
+            gaps.add(self.columns[0], arrays[0].null_count)
         if not all_finite(raw):
-            raw, complete = self._patch(raw, arrays, gaps)
+            raw, complete = self._impute(raw, arrays, gaps)
             usable = both(usable, complete)
         if not self.levels:
             return raw, usable
         categories = [at for at, name in enumerate(self.columns) if name in self.levels]
-        return self._indicators(raw), both(usable, (raw[:, categories] != _UNSEEN).all(axis=1))
+        return self._one_hot(raw), both(usable, (raw[:, categories] != _UNSEEN).all(axis=1))
 
     def read(self, arrays: Sequence[pa.Array]) -> Matrix:
         """Return the values as they are: NaN for a null, and for a category the position of its level."""
@@ -89,10 +90,10 @@ class Encoding:
             ]
         )
 
-    def _patch(
-        self, raw: Matrix, arrays: Sequence[pa.Array], gaps: "MissingCounts | None"
+    def _impute(
+        self, raw: Matrix, arrays: Sequence[pa.Array], gaps: "MissingCounts"
     ) -> tuple[Matrix, Mask | None]:
-        """Impute what is not finite, or else zero it and mark its row."""
+        """Fill what is not finite. Without `fill`, zero it, count it and mark its row unusable."""
         bad = ~np.isfinite(raw.data if is_sparse(raw) else raw)
         fill = np.zeros(raw.shape[1]) if self.fill is None else self.fill
         if is_sparse(raw):
@@ -102,11 +103,11 @@ class Encoding:
             complete, patched = ~bad.any(axis=1), np.where(bad, fill, raw)
         if self.fill is not None:
             return patched, None
-        if gaps is not None and self.length:
-            gaps.elements[self.columns[0]] += int(bad.sum())
-        elif gaps is not None:
+        if self.length:
+            gaps.add(self.columns[0], elements=int(bad.sum()))
+        else:
             for name, array, count in zip(self.columns, arrays, bad.sum(axis=0), strict=False):
-                gaps.note(name, array, int(count))
+                gaps.add(name, array.null_count, int(count) - array.null_count)
         return patched, complete
 
     def _spans(self) -> list[int]:
@@ -115,7 +116,7 @@ class Encoding:
             for name in self.columns
         ]
 
-    def _indicators(self, raw: Floats) -> Matrix:
+    def _one_hot(self, raw: Floats) -> Matrix:
         spans = np.array(self._spans())
         is_category = np.array([name in self.levels for name in self.columns])
         skipped = np.array([name in self.baselines for name in self.columns])
@@ -134,42 +135,29 @@ class Encoding:
 
 
 class MissingCounts:
-    """How many values each column lacks."""
+    """How many values each column lacks, by kind."""
 
-    def __init__(self) -> None:
-        self.nulls: Counter[str] = Counter()
-        self.non_finite: Counter[str] = Counter()
-        self.elements: Counter[str] = Counter()
+    _NOUNS = ("null", "NaN or infinite value", "null, NaN or infinite element")
+
+    def __init__(self, ignored: Sequence[str] = ()) -> None:
+        self._ignored = ignored
+        self._counts: Counter[tuple[int, str]] = Counter()
 
     def __bool__(self) -> bool:
-        return any(self.nulls.values()) or any(self.non_finite.values()) or any(self.elements.values())
+        return bool(self._counts)
 
-    def note(self, name: str, array: pa.Array, missing: int) -> None:
-        self.nulls[name] += array.null_count
-        self.non_finite[name] += missing - array.null_count
+    def add(self, name: str, nulls: int = 0, non_finite: int = 0, elements: int = 0) -> None:
+        for kind, count in enumerate((nulls, non_finite, elements)):
+            if count and name not in self._ignored:
+                self._counts[kind, name] += count
 
-    def without(self, names: Sequence[str]) -> "MissingCounts":
-        for name in names:
-            del self.nulls[name], self.non_finite[name], self.elements[name]
-        return self
-
-    def merge(self, other: "MissingCounts") -> "MissingCounts":
-        self.nulls += other.nulls
-        self.non_finite += other.non_finite
-        self.elements += other.elements
-        return self
+    def merge(self, other: "MissingCounts") -> None:
+        self._counts += other._counts
 
     def __str__(self) -> str:
-        kinds = [
-            (self.nulls, "null"),
-            (self.non_finite, "NaN or infinite value"),
-            (self.elements, "null, NaN or infinite element"),
-        ]
         found = [
-            f"{name!r} has {count:,} {noun}{'s' * (count > 1)}"
-            for counts, noun in kinds
-            for name, count in counts.most_common()
-            if count
+            f"{name!r} has {count:,} {self._NOUNS[kind]}{'s' * (count > 1)}"
+            for (kind, name), count in sorted(self._counts.most_common(), key=lambda it: it[0][0])
         ]
         more = f", and {len(found) - 5:,} more" if len(found) > 5 else ""
         return f"Column {', '.join(found[:5])}{more}"
