@@ -65,11 +65,11 @@ def _param(name: str, doc: str, convert: Callable[[Any], Any] | None = None) -> 
     return Param(Params._dummy(), name, doc, convert)
 
 
-def _plain(value: Any) -> Any:
+def _to_json(value: Any) -> Any:
     """Return an option's value in a form that JSON holds, since Spark saves params and grids so."""
     for kind, constraint in _CONSTRAINTS.items():
         if isinstance(value, constraint):
-            return {kind: {name: _plain(part) for name, part in vars(value).items()}}
+            return {kind: {name: _to_json(part) for name, part in vars(value).items()}}
     if callable(value) or isinstance(value, constraints.Constraint):
         raise ParameterError(f"A stage cannot save {value!r}. Use a built-in constraint, or call rds.sgd.")
     if isinstance(value, np.generic | np.ndarray):
@@ -77,7 +77,7 @@ def _plain(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _revived(value: Any) -> Any:
+def _from_json(value: Any) -> Any:
     if not isinstance(value, dict):
         return value
     ((kind, arguments),) = value.items()
@@ -124,7 +124,7 @@ class _Model(_Stage, Model):
     result: Any = None
     """What the function returned: a `LeastSquaresFit`, an `SgdFit` or a `Decomposition`."""
 
-    def _finished(self, df: DataFrame, output: str) -> DataFrame:
+    def _handle_invalid(self, df: DataFrame, output: str) -> DataFrame:
         is_scored = engine.column(df, output).isNotNull()
         return df.where(is_scored) if self._value("handleInvalid") == "skip" else df
 
@@ -141,14 +141,15 @@ class _Estimator(_Stage, has.HasFeaturesCol, Estimator):
 
     _defaults: ClassVar[dict[str, Any]]
     _model: ClassVar[type[_Model]]
+    _function: ClassVar[Any]
 
     def __init_subclass__(cls, *, function: Any = None, model: Any = None, **defaults: Any) -> None:
         super().__init_subclass__()
         if function is not None:
-            cls._model, cls._defaults = model, {}
+            cls._function, cls._model, cls._defaults = function, model, {}
             for name, option in inspect.signature(function).parameters.items():
                 if option.kind == option.KEYWORD_ONLY and name not in ("weight", "start", "checkpoint"):
-                    setattr(cls, name, _param(name, f"As in rds.{function.__name__}.", _plain))
+                    setattr(cls, name, _param(name, f"As in rds.{function.__name__}.", _to_json))
                     cls._defaults[name] = defaults.get(name, option.default)
 
     def __init__(self, **params: Any) -> None:
@@ -156,17 +157,15 @@ class _Estimator(_Stage, has.HasFeaturesCol, Estimator):
         self._setDefault(handleInvalid="keep", **self._defaults)
 
     def _fit(self, dataset: DataFrame) -> Any:
-        options = {name: _revived(self._value(name)) for name in self._defaults}
+        options = {name: _from_json(self._value(name)) for name in self._defaults}
         if self.hasParam("labelCol"):
             options |= {"label": self._value("labelCol"), "weight": self._value("weightCol") or None}
-        model = self._model()._resetUid(
-            self.uid
-        )  # as in MLlib, so that a grid's params apply to the model too
+        model = self._model()._resetUid(self.uid)  # As in MLlib: a grid's params then apply to it too.
         model.result = self._run(dataset, self._value("featuresCols") or self.getFeaturesCol(), options)
         return self._copyValues(model)
 
     def _run(self, df: DataFrame, features: Any, options: dict[str, Any]) -> Any:
-        raise NotImplementedError
+        return type(self)._function(df, features, **options)
 
 
 class _Predictor(_Estimator, has.HasLabelCol, has.HasWeightCol, has.HasPredictionCol):
@@ -176,7 +175,7 @@ class _Predictor(_Estimator, has.HasLabelCol, has.HasWeightCol, has.HasPredictio
 class _RegressionModel(_Model, has.HasPredictionCol):
     def _transform(self, dataset: DataFrame) -> DataFrame:
         output = self.getPredictionCol()
-        return self._finished(self.result.transform(dataset, output=output), output)
+        return self._handle_invalid(self.result.transform(dataset, output=output), output)
 
 
 class LeastSquaresModel(_RegressionModel):
@@ -185,9 +184,6 @@ class LeastSquaresModel(_RegressionModel):
 
 class LeastSquares(_Predictor, function=lstsq, model=LeastSquaresModel):
     """`rds.lstsq` as an estimator."""
-
-    def _run(self, df: DataFrame, features: Any, options: dict[str, Any]) -> Any:
-        return lstsq(df, features, **options)
 
 
 class SgdRegressorModel(_RegressionModel):
@@ -216,7 +212,7 @@ class SgdClassifierModel(_Model, has.HasPredictionCol, has.HasRawPredictionCol, 
         offsets = np.full(len(weights), -np.finfo(float).max)  # for a label that the fit never saw
         weights[labels] = [-fit.coefficients, fit.coefficients] if is_binary else fit.coefficients
         offsets[labels] = [-fit.intercept, fit.intercept] if is_binary else fit.intercept
-        scored = self._finished(with_affine(dataset, fit.encoding, weights, offsets, margins), margins)
+        scored = self._handle_invalid(with_affine(dataset, fit.encoding, weights, offsets, margins), margins)
 
         raw = F.col(margins)
         shares = _softmax(raw, 0.5 if is_binary else 1.0) if Loss(fit.loss).has_probabilities else None
@@ -264,7 +260,7 @@ class PCAModel(_Model, _HasScoresCol):
 
     def _transform(self, dataset: DataFrame) -> DataFrame:
         output = self.getOutputCol()
-        scored = self._finished(self.result.transform(dataset, output=output), output)
+        scored = self._handle_invalid(self.result.transform(dataset, output=output), output)
         scores = engine.column(scored, output)
         size = {"ml_attr": {"num_attrs": len(self.result.components)}}
         return scored.withColumn(output, _as_vector(scores, scores).alias(output, metadata=size))
@@ -273,7 +269,7 @@ class PCAModel(_Model, _HasScoresCol):
 class PCA(_Estimator, _HasScoresCol, has.HasInputCol, function=pca, model=PCAModel):
     """`rds.pca` as an estimator. `inputCol` is MLlib's name for `featuresCol` here."""
 
-    k = _param("k", "How many components.", _plain)
+    k = _param("k", "How many components.", _to_json)
 
     def _run(self, df: DataFrame, features: Any, options: dict[str, Any]) -> Any:
         return pca(df, self._value("inputCol") or features, self._value("k"), **options)
@@ -284,13 +280,15 @@ def _as_vector(array: Column, source: Column) -> Column:
 
 
 def _softmax(margins: Column, factor: float) -> Column:
-    def add_logarithm(total: Column, margin: Column) -> Column:
+    """Return exp(z - logsumexp(z)) for z = factor * margins, which cannot overflow."""
+
+    def log_add_exp(total: Column, margin: Column) -> Column:
         return F.greatest(total, factor * margin) + F.log1p(F.exp(-F.abs(total - factor * margin)))
 
     def shares(total: Column) -> Column:
         return F.transform(margins, lambda margin: F.exp(factor * margin - total))
 
-    return F.aggregate(margins, F.lit(-math.inf), add_logarithm, shares)
+    return F.aggregate(margins, F.lit(-math.inf), log_add_exp, shares)
 
 
 class _Writer(MLWriter):

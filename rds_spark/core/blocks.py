@@ -35,7 +35,7 @@ class Block:
         return numbers(self.label)
 
     def pieces(self, rows: int) -> Iterator["Block"]:
-        """Yield equal runs of at most `rows` rows."""
+        """Split into blocks of equal size, at most `rows`."""
         count = -(-len(self) // max(rows, 1))
         if count == 1:
             yield self

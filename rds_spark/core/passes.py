@@ -1,4 +1,4 @@
-"""What an algorithm of several passes needs of its rows, so that it runs alike on Spark and in memory."""
+"""The interface of a matrix that is read in passes, on Spark or in memory."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
@@ -12,11 +12,11 @@ S = TypeVar("S", bound=Summary[Block])
 class Passes(Protocol):
     @property
     def width(self) -> int:
-        """How many features a row has."""
+        """The number of features."""
 
     @property
     def passes(self) -> int:
-        """How many have been made."""
+        """The number of passes so far."""
 
     def fold(self, zero: Callable[[int], S], *, size: int) -> S:
         """Make one pass. `zero` gives a partition's empty summary, which grows to about `size` bytes."""
@@ -25,4 +25,4 @@ class Passes(Protocol):
         """Return a handle for closures, whose `get()` gives `value`."""
 
     def report(self, state: str) -> None:
-        """Say how far the algorithm has come."""
+        """Set the note that progress reports show."""

@@ -12,7 +12,7 @@ from rds_spark.core.jit import kernel
 
 
 class Purpose(enum.IntEnum):
-    """One seed gives independent streams for these."""
+    """The independent streams of one seed. A changed number changes every seeded result."""
 
     ROW_SKETCH = 1
     ROW_SAMPLE = 2
@@ -28,6 +28,7 @@ def stream(seed: int, purpose: Purpose, partition: int = 0) -> u64:
 
 @kernel
 def draw(key: u64, position: int) -> u64:
+    """Return the output of SplitMix64 at a position."""
     return mix(key + u64(position + 1) * GOLDEN_GAMMA)
 
 
@@ -42,7 +43,7 @@ def uniforms(key: u64, start: int, count: int) -> Floats:
 
 @kernel
 def normals(key: u64, start: int, count: int, width: int) -> Floats:
-    """Return a row of standard normals for each position, by Box and Muller's transform."""
+    """Return a row of standard normals for each position, by the Box-Muller transform."""
     numbers = np.empty((count, width))
     for row in range(count):
         row_key = draw(key, start + row)

@@ -1,17 +1,19 @@
 """A mergeable summary, which is what every fold builds."""
 
+import operator
 from collections.abc import Iterable
 from typing import Any, Protocol, TypeVar
 
 Input = TypeVar("Input", contravariant=True)
 S = TypeVar("S", bound="Summary[Any]")
+A = TypeVar("A", bound="Additive")
 
 
 class Summary(Protocol[Input]):
-    """It is pickled between tasks, so `__getstate__` can leave working state behind."""
+    """A monoid over parts of a table. It is pickled between tasks."""
 
     def update(self, part: Input, /) -> None:
-        """Take in some rows, never none."""
+        """Add a part of at least one row."""
 
     def merge(self: S, other: S, /) -> S:
         """Return the summary of both. `other` has the later partitions. Either may be changed."""
@@ -36,3 +38,12 @@ class TransientState:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+class Additive(TransientState):
+    """A summary whose public attributes are sums, so that it merges by `+=`."""
+
+    def merge(self: A, other: A) -> A:
+        for name, value in other.__getstate__().items():
+            setattr(self, name, operator.iadd(getattr(self, name), value))
+        return self

@@ -1,4 +1,4 @@
-"""Scores that are affine in the features, computed in the JVM wherever that gives the same values."""
+"""The column Wx + b, computed by MLlib in the JVM where possible, and otherwise in Python."""
 
 import contextlib
 import functools
@@ -39,7 +39,7 @@ def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any
     vectors = rows.withColumn(vector, _vector(rows.schema[row], encoding))
     scored = operator(vectors, vector, raw)
     scores = F.col(raw) if weights.ndim == 1 else F.unwrap_udt(F.col(raw))["values"].cast(DOUBLES)
-    first = scores if weights.ndim == 1 else scores[0]  # A NaN or infinite feature spoils every score.
+    first = scores if weights.ndim == 1 else scores[0]  # A NaN or infinity propagates to every score.
     return scored.withColumn(output, F.when(F.abs(first) < math.inf, scores)).drop(row, vector, raw)
 
 
@@ -62,12 +62,12 @@ def _vector(field: T.StructField, encoding: Encoding) -> Column:
     is_absent, length = row.isNull(), length_of(row, field.dataType)
     if isinstance(field.dataType, T.ArrayType):
         vector = array_to_vector(row)
-        is_absent = F.array_contains(row, math.nan).isNull()  # A search that fails is null beside a null.
+        is_absent = F.array_contains(row, math.nan).isNull()  # Null if the row or an element is null.
     error = DataError(wrong_length(encoding.columns[0], "\0", encoding.width))
     before, after = engine.encode_error(error).rsplit("\0", 1)
-    complaint = F.concat(F.lit(before), F.format_number(length, 0), F.lit(after))
+    message = F.concat(F.lit(before), F.format_number(length, 0), F.lit(after))
     return (
-        F.when(row.isNotNull() & (length != encoding.width), F.raise_error(complaint))
+        F.when(row.isNotNull() & (length != encoding.width), F.raise_error(message))
         .when(is_absent, array_to_vector(F.array_repeat(F.lit(math.nan), encoding.width)))
         .otherwise(vector)
     )

@@ -1,4 +1,4 @@
-"""What `features` names in a DataFrame, and columns computed from it."""
+"""The `features` argument: its checks, its `Encoding`, and columns computed from it in Python."""
 
 import dataclasses
 import functools
@@ -17,7 +17,6 @@ from rds_spark.core.blocks import Matrix
 from rds_spark.core.features.block_reader import empty_row
 from rds_spark.core.features.decoding import to_arrow
 from rds_spark.core.features.encoding import UNMEASURED, Encoding, MissingCounts
-from rds_spark.engine import require_batch
 from rds_spark.errors import DataError, ParameterError
 
 Features: TypeAlias = str | Sequence[str]
@@ -41,13 +40,15 @@ def way_to_numbers(data_type: T.DataType) -> str:
     return _WAYS_OUT.get(data_type.typeName(), "Cast it to a number")
 
 
-def describe(df: DataFrame, features: Features, *, categories: bool = True) -> Encoding:
+def describe(
+    df: DataFrame, features: Features, *, categories: bool = True, allow_empty: bool = False
+) -> Encoding:
     """Return the encoding of `features`, as yet without levels or values to impute."""
-    return measured(df, outline(df, features, categories=categories))
+    return measured(df, outline(df, features, categories=categories), allow_empty=allow_empty)
 
 
 def outline(df: DataFrame, features: Features, *, categories: bool) -> Encoding:
-    """Return what the schema tells of the encoding. Without ML attributes, a length is `UNMEASURED`."""
+    """Return the encoding from the schema alone. Without ML attributes, a length is `UNMEASURED`."""
     names: list[Any] = list(features) if hasattr(type(features), "__len__") else [features]
     names = [features] if isinstance(features, str) else names
     if not names or not all(isinstance(name, str) for name in names):
@@ -66,9 +67,8 @@ def outline(df: DataFrame, features: Features, *, categories: bool) -> Encoding:
         if kind in ("string", "boolean") and categories:
             levels[name] = []
         elif kind not in ("number", "boolean"):
-            way_out = (
-                "Pass it alone, or assemble one vector" if kind == "vector" else way_to_numbers(data_type)
-            )
+            is_vector = kind == "vector"
+            way_out = "Pass it alone, or assemble one vector" if is_vector else way_to_numbers(data_type)
             raise ParameterError(f"Feature {name!r} has type {data_type.simpleString()}. {way_out}.")
     return Encoding(names, levels=levels)
 
@@ -77,7 +77,7 @@ def measured(df: DataFrame, encoding: Encoding, *, allow_empty: bool = False) ->
     """Return `encoding` with its length, for which a job may have to read one row."""
     if encoding.length != UNMEASURED:
         return encoding
-    require_batch(df)
+    engine.require_batch(df)
     (name,), (data_type,) = encoding.columns, engine.column_types(df, encoding.columns)
     column = engine.column(df, name)
     first = df.where(column.isNotNull()).select(length_of(column, data_type)).first()
@@ -99,23 +99,23 @@ def length_of(column: Column, data_type: T.DataType) -> Column:
 def inputs_of(
     encoding: Encoding, df: DataFrame | None = None, prefix: str = "x"
 ) -> dict[str, engine.ColumnLike | engine.Input]:
-    """Return the engine's inputs for the features. Given `df`, Vectors cross the bridge faster."""
+    """Return the engine's inputs for the features. Given `df`, Vectors take a faster form on the bridge."""
     if encoding.length and df is not None and _is_vector(engine.column_types(df, encoding.columns)[0]):
         native = functools.partial(_without_null_indices, df, encoding.columns[0])
-        return {f"{prefix}0": engine.Input((encoding.columns[0],), _same, native)}
+        return {f"{prefix}0": engine.Input((encoding.columns[0],), lambda array: array, native)}
     return {f"{prefix}{at}": name for at, name in enumerate(encoding.columns)}
 
 
 def require_encodable(df: DataFrame, encoding: Encoding) -> None:
     """Refuse a table whose columns are not of the kinds that a model was fitted on."""
     for name, data_type in zip(encoding.columns, engine.column_types(df, encoding.columns), strict=True):
-        wanted = "vector" if encoding.length else "number"
+        expected = "vector" if encoding.length else "number"
         if name in encoding.levels:
-            wanted = "boolean" if isinstance(encoding.levels[name][0], bool) else "string"
-        if _kind(data_type) != wanted and (wanted, _kind(data_type)) != ("number", "boolean"):
+            expected = "boolean" if isinstance(encoding.levels[name][0], bool) else "string"
+        if _kind(data_type) != expected and (expected, _kind(data_type)) != ("number", "boolean"):
             raise ParameterError(
                 f"Feature {name!r} has type {data_type.simpleString()}, but the model was fitted on a "
-                f"{wanted}. Cast it."
+                f"{expected}. Cast it."
             )
 
 
@@ -156,10 +156,6 @@ def _without_null_indices(df: DataFrame, name: str) -> Column:
     """Spark's Arrow writer takes time quadratic in a run of null arrays, and dense Vectors are one."""
     parts = _vector_fields(engine.column(df, name), engine.column_types(df, [name])[0])
     return parts.withField("indices", F.coalesce(parts["indices"], F.expr("CAST(array() AS array<int>)")))
-
-
-def _same(array: pa.Array) -> pa.Array:
-    return array
 
 
 def _is_vector(data_type: T.DataType) -> bool:

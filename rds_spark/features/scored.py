@@ -1,4 +1,4 @@
-"""A score that passes over a DataFrame made possible, added lazily to the very same rows."""
+"""A lazy column of scores that may depend on a row's position, and the sample of rows that have one."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -42,7 +42,7 @@ def with_score(
             whole = pa.RecordBatch.from_arrays([*batch.columns[-len(names) :], scores], schema.names)
             yield whole.filter(scores.is_valid()) if sampled else whole
 
-    # Sending rows from files to the JVM beats fetching features from it, if they are few or mostly features.
+    # The direct scan sends whole rows to the JVM. That is faster if they are few, or mostly features.
     is_mostly_features = len(names) <= len(encoding.columns) + encoding.width
     if (sampled or is_mostly_features) and engine.can_pass_through(df):
         rows = engine.Rows(df, inputs | {f"kept{at}": name for at, name in enumerate(names)})
@@ -51,5 +51,5 @@ def with_score(
     scored = engine.with_column(df, inputs, scorer, output, DOUBLE)
     if not sampled:
         return scored
-    # Draws go by a row's place in its partition, which only the direct scan fixes. So the sample is held.
+    # Draws depend on a row's position, which only the direct scan fixes. So the sample is materialized.
     return engine.materialize(scored.where(engine.column(scored, output).isNotNull()), eager=False).df

@@ -8,7 +8,7 @@ from rds_spark.core.blocks import dense
 from rds_spark.core.linalg.projections import MAX_DIM, FourierFeatures, Projection, projection_dim
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
 from rds_spark.errors import LimitError
-from rds_spark.features.columns import DOUBLES, Features, RowFunction, measured, outline, with_values
+from rds_spark.features.columns import DOUBLES, Features, RowFunction, describe, with_values
 from rds_spark.features.options import choice
 
 __all__ = ["project", "projection_dim", "random_features"]
@@ -53,7 +53,7 @@ def project(
     strict = choice("missing", missing, Missing) == "error"
     eps, delta, seed = fraction("eps", eps), fraction("delta", delta), random_seed(seed)
     size = None if dim is None else whole_number("dim", dim, 1, MAX_DIM)
-    encoding = measured(df, outline(df, features, categories=False), allow_empty=True)
+    encoding = describe(df, features, categories=False, allow_empty=True)
     if size is None:
         size = min(projection_dim(df.count(), eps=eps, delta=delta), encoding.width)
     if size > MAX_DIM:
@@ -94,6 +94,6 @@ def random_features(
     strict = choice("missing", missing, Missing) == "error"
     dim, seed = whole_number("dim", dim, 1, MAX_DIM), random_seed(seed)
     gamma = None if gamma is None else non_negative("gamma", gamma)
-    encoding = measured(df, outline(df, features, categories=False), allow_empty=True)
+    encoding = describe(df, features, categories=False, allow_empty=True)
     function = FourierFeatures.draw(encoding.width, dim, 1 / encoding.width if gamma is None else gamma, seed)
     return with_values(df, encoding, function, output, DOUBLES, strict=strict, length=dim)

@@ -77,9 +77,9 @@ def sample_rows(
         sampler = BernoulliSampler(seed, partition)
 
         def weigh(x: Matrix) -> tuple[Floats, Mask]:
-            chances = probabilities(shared.get()(Block(x)), rate)
-            kept = sampler.keep(chances)
-            return 1 / np.where(kept, chances, 1.0), kept
+            p = probabilities(shared.get()(Block(x)), rate)
+            kept = sampler.keep(p)
+            return 1 / np.where(kept, p, 1.0), kept
 
         return weigh
 

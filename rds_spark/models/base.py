@@ -1,4 +1,4 @@
-"""What fitted models share. They load, and score local data, without Spark."""
+"""The base classes of fitted models, which load and score local data without Spark."""
 
 import dataclasses
 import functools
@@ -34,7 +34,7 @@ _VECTOR = pa.struct(_VECTOR_PARTS)
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class Model(Stored):
-    """Every field is stored, so each is a JSON value or an array, and one added later has a default."""
+    """Fields are stored by name, as JSON values or arrays. Rename none, and give a new one a default."""
 
     kind: ClassVar[Kind]
 
@@ -70,7 +70,7 @@ class Model(Stored):
 
     @abstractmethod
     def _function(self) -> "RowFunction":
-        """Return what scores encoded rows. It travels to the workers, so it holds no more than it needs."""
+        """Return the function that scores encoded rows. It is pickled for the workers, so keep it small."""
 
     def _encode(self, data: Any) -> tuple[Matrix, Mask | None]:
         """Encode a pandas DataFrame, an Arrow table or a dict of columns."""

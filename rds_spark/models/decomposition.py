@@ -56,7 +56,7 @@ class Decomposition(Model):
         from rds_spark.features.affine import with_affine
         from rds_spark.features.columns import DOUBLES, with_values
 
-        # Subtracting the mean's image afterwards is faster, and costs digits only far from the origin.
+        # Vx - V mean can run in the JVM, but cancels if the mean is far from the origin.
         if self.mean @ self.mean <= _FAR**2 * self.explained_variance[-1]:
             return with_affine(df, self.encoding, self.components, -self.components @ self.mean, output)
         return with_values(df, self.encoding, self._function(), output, DOUBLES, length=len(self.components))

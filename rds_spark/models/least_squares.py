@@ -1,4 +1,4 @@
-"""A fitted least-squares model, and what it says of its own uncertainty."""
+"""A fitted least-squares model, with its standard errors, intervals and printed summary."""
 
 import math
 from dataclasses import dataclass
@@ -44,12 +44,12 @@ class LeastSquaresFit(LinearModel):
 
     def intervals(self, confidence: float = 0.95) -> Floats:
         """Return a row of (lower, upper) for each coefficient, from Student's t."""
-        reach = self._quantile(confidence) * np.asarray(self.standard_errors)
-        return np.column_stack([self.coefficients - reach, self.coefficients + reach])
+        margin = self._quantile(confidence) * np.asarray(self.standard_errors)
+        return np.column_stack([self.coefficients - margin, self.coefficients + margin])
 
     def intercept_interval(self, confidence: float = 0.95) -> tuple[float, float]:
-        reach = self._quantile(confidence) * (self.intercept_standard_error or 0.0)
-        return self.intercept - reach, self.intercept + reach
+        margin = self._quantile(confidence) * (self.intercept_standard_error or 0.0)
+        return self.intercept - margin, self.intercept + margin
 
     def summary(self, *, confidence: float = 0.95, limit: int = 50) -> str:
         """Return a report to print, with a line for the intercept and for each of `limit` features."""

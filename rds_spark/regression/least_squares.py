@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 from rds_spark import engine
 from rds_spark.core.linalg.factoring import MAX_WIDTH
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
-from rds_spark.core.regression import precise, sketch_and_solve
+from rds_spark.core.regression import direct, pcgls, sketch_and_solve
 from rds_spark.core.regression.solution import Solution
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ConvergenceWarning, ParameterError, warn
@@ -77,8 +77,8 @@ def lstsq(
         if method in _APPROXIMATE:
             return _APPROXIMATE[method](problem, eps, delta, embedding, seed)
         if method == "direct":
-            return precise.direct(problem, max_passes)
-        route = precise.automatic if method == "auto" else precise.preconditioned
+            return direct.direct(problem, max_passes)
+        route = direct.automatic if method == "auto" else pcgls.sketch_and_precondition
         return route(problem, embedding, seed, max_passes)
 
     table = DesignMatrix(

@@ -10,11 +10,12 @@ from rds_spark.core.linalg.importance_sampling import probabilities, sampling_ra
 from rds_spark.core.linalg.leverage import exact_leverage, sketched_leverage
 from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS
 from rds_spark.core.randomness import BernoulliSampler, Purpose, normals, stream, uniforms
-from rds_spark.core.regression import precise
-from rds_spark.core.regression import sketch_and_solve as approximate
+from rds_spark.core.regression import direct, sketch_and_solve
 
 FALSE_ALARM = 1e-6
-SOLVERS = [(approximate.by_sketch, kind) for kind in EMBEDDINGS] + [(approximate.by_sample, "sparse")]
+SOLVERS = [(sketch_and_solve.by_sketch, kind) for kind in EMBEDDINGS] + [
+    (sketch_and_solve.by_sample, "sparse")
+]
 
 
 def most_failures(trials, chance):
@@ -66,7 +67,7 @@ def test_an_embedding_is_one_matrix_however_it_is_applied(kind):
 @pytest.mark.parametrize("shape", ["even", "coherent", "repeated"])
 def test_the_residual_is_within_one_plus_eps(local, shape, solver, kind):
     x, y = matrix(shape)
-    best = precise.direct(Problem(local(x, y), True), 100).squares ** 0.5
+    best = direct.direct(Problem(local(x, y), True), 100).squares ** 0.5
     fits = [solver(Problem(local(x, y), True), 0.1, 0.001, kind, seed) for seed in range(60)]
     ratios = np.array([np.linalg.norm(y - x @ it.coefficients - it.intercept) for it in fits]) / best
     assert (ratios > 1.1).sum() <= most_failures(60, 0.001)
@@ -82,12 +83,13 @@ def test_an_exact_fit_far_from_zero_is_found_exactly(local, solver, kind):
 
 
 @pytest.mark.parametrize(
-    ("solver", "l2"), [(approximate.by_sketch, 0), (approximate.by_sketch, 1), (approximate.by_sample, 0)]
+    ("solver", "l2"),
+    [(sketch_and_solve.by_sketch, 0), (sketch_and_solve.by_sketch, 1), (sketch_and_solve.by_sample, 0)],
 )
 def test_sketch_errors_cover_the_exact_fit(local, solver, l2):
     x, y = matrix("even", rows=3000, width=3)
     x, weights = x + 2, np.random.default_rng(1).random(3000)
-    exact = precise.direct(Problem(local(x, y, weights), True, l2), 100)
+    exact = direct.direct(Problem(local(x, y, weights), True, l2), 100)
     hits = []
     for seed in range(400):
         found = solver(Problem(local(x, y, weights, partitions=1), True, l2), 0.1, 0.001, "sparse", seed)
@@ -104,9 +106,9 @@ def test_standard_errors_cover_the_truth(local, method):
         y = x @ truth[:3] + truth[3] + random.normal(size=200) / np.sqrt(weights)
         problem = Problem(local(x, y, weights, partitions=1), True)
         if method == "direct":
-            found = precise.direct(problem, 100)
+            found = direct.direct(problem, 100)
         else:
-            found = approximate.by_sketch(problem, 0.1, 0.001, "sparse", seed)
+            found = sketch_and_solve.by_sketch(problem, 0.1, 0.001, "sparse", seed)
         errors = np.append(found.coefficients, found.intercept) - truth
         hits.append(np.abs(errors) <= stats.t.ppf(0.9, found.freedom) * found.errors)
     assert_covers(hits, 0.8)

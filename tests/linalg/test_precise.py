@@ -6,7 +6,7 @@ from scipy import linalg, sparse
 
 from rds_spark.core.linalg import factoring
 from rds_spark.core.linalg.factoring import Problem
-from rds_spark.core.regression import precise
+from rds_spark.core.regression import direct, pcgls
 from rds_spark.errors import DataError, LimitError
 
 NIST = ["Norris", "Pontius", "Longley", "Filip", "Wampler1"]
@@ -14,7 +14,7 @@ METHODS = ["auto", "precondition"]
 
 
 def solve(rows, method="auto", *, intercept=True, l2=0.0, kind="sparse", max_passes=1000):
-    solver = precise.automatic if method == "auto" else precise.preconditioned
+    solver = direct.automatic if method == "auto" else pcgls.sketch_and_precondition
     return solver(Problem(rows, intercept, l2), kind, 0, max_passes)
 
 
@@ -178,14 +178,14 @@ def test_an_unfinished_iteration_says_so(local):
 
 
 def test_auto_iterates_where_a_qr_of_all_rows_would_cost_more():
-    assert precise._iterating_is_cheaper(10**7, 4000, 10**8)
-    assert not precise._iterating_is_cheaper(10**7, 100, 10**9)
+    assert direct._iterating_is_cheaper(10**7, 4000, 10**8)
+    assert not direct._iterating_is_cheaper(10**7, 100, 10**9)
 
 
 def test_direct_refuses_a_huge_square_before_any_pass(local):
     rows = local(*wide_problem(factoring.MAX_WIDTH + 1))
     with pytest.raises(LimitError, match="8,193"):
-        precise.direct(Problem(rows, True), 100)
+        direct.direct(Problem(rows, True), 100)
     assert rows.passes == 0
 
 

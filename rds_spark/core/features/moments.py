@@ -1,16 +1,16 @@
-"""Weighted means and variances of columns, merged without cancellation."""
+"""Weighted means and variances of columns, merged by the pairwise update of Chan, Golub and LeVeque."""
 
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from rds_spark.core.arrays import Floats
+from rds_spark.core.arrays import Floats, Ints, Longs
 from rds_spark.core.blocks import Block, Matrix, csr_parts, is_sparse
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
+from rds_spark.errors import DataError
 
-_CACHED_ENTRIES = 1 << 17
+_TILE_ENTRIES = 1 << 17
 
 
 class Moments:
@@ -30,16 +30,16 @@ class Moments:
 
     @property
     def weight(self) -> float:
-        return self._settled()._weight
+        return self._flushed()._weight
 
     @property
     def mean(self) -> Floats:
-        return self._settled()._mean
+        return self._flushed()._mean
 
     @property
     def squares(self) -> Floats:
         """The weighted sum of squared distances from the mean."""
-        return self._settled()._squares
+        return self._flushed()._squares
 
     @property
     def variance(self) -> Floats:
@@ -50,7 +50,7 @@ class Moments:
         self.add(block.x, block.weights)
 
     def add(self, x: Matrix, weights: Floats | None = None) -> None:
-        """Take in rows, with positive weights."""
+        """Add rows, with positive weights."""
         rows, width = x.shape
         weights = np.ones(rows) if weights is None else weights
         self.rows += rows
@@ -59,7 +59,7 @@ class Moments:
             self._sparse = self._sparse or _SparseRows(width)
             self._sparse.add(x, weights)
             return
-        step = max(_CACHED_ENTRIES // max(width, 1), 64)
+        step = max(_TILE_ENTRIES // max(width, 1), 64)
         for start in range(0, rows, step):
             part, share = x[start : start + step], weights[start : start + step]
             centred = part - part[0]
@@ -74,9 +74,9 @@ class Moments:
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self._settled())
+        return vars(self._flushed())
 
-    def _settled(self) -> "Moments":
+    def _flushed(self) -> "Moments":
         if self._sparse is not None and self._sparse.weight:
             self._absorb(self._sparse.weight, *self._sparse.with_zeros())
         self._sparse = None
@@ -88,6 +88,11 @@ class Moments:
             self._squares = self._squares + squares + step * (step * (self._weight * share))
             self._mean = self._mean + step * share
             self._weight += float(weight)
+
+
+def require_finite(squares: Any) -> None:
+    if not np.isfinite(squares).all():
+        raise DataError("The squares of a column lie outside the range of a double. Rescale it.")
 
 
 class _SparseRows:
@@ -108,14 +113,9 @@ class _SparseRows:
 
 @kernel
 def _add_entries(
-    state: Floats,
-    total: float,
-    offsets: NDArray[Any],
-    columns: NDArray[Any],
-    entries: Floats,
-    weights: Floats,
+    state: Floats, total: float, offsets: Longs, columns: Ints, entries: Floats, weights: Floats
 ) -> float:
-    """Welford's update. The total is summed as a column's weight is, so a full column has all of it."""
+    """Welford's update. `total` is summed in the same order, so it equals a full column's weight exactly."""
     for row in range(len(weights)):
         weight = weights[row]
         total += weight

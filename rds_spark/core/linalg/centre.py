@@ -1,4 +1,4 @@
-"""The means of the features and the label, to more than double precision."""
+"""The means of the features and the label, as an unevaluated sum of two doubles."""
 
 from dataclasses import dataclass
 
@@ -10,25 +10,25 @@ from rds_spark.core.blocks import Matrix, is_sparse
 
 @dataclass(frozen=True)
 class Centre:
-    """The weighted mean of [x, y] is `pivot` + `offset`. Both are zero unless the rows are `centred`."""
+    """The weighted mean of [x, y] is `origin` + `offset`. Both are zero unless the rows are `centred`."""
 
     centred: bool
     rows: int
     weight: float
-    pivot: Floats
+    origin: Floats
     offset: Floats
     total: float
     """The label's weighted sum of squares about its centre."""
 
     @property
     def mean(self) -> Floats:
-        """Of the features."""
-        return self.pivot[:-1] + self.offset[:-1]
+        """The mean of the features."""
+        return self.origin[:-1] + self.offset[:-1]
 
     def intercept(self, coefficients: Floats) -> float:
         """Return the best intercept for these coefficients."""
         signed = np.append(-coefficients, 1.0)
-        return float(self.pivot @ signed + self.offset @ signed)
+        return float(self.origin @ signed + self.offset @ signed)
 
 
 def centred_product(mean: Floats, matrix: Floats, x: Matrix) -> Floats:

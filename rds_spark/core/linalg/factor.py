@@ -1,4 +1,4 @@
-"""Rank, conditioning and an inverse square root of H = X'X + ridge, from a summary of the centred rows."""
+"""Rank-revealing factorization of H = X'X + ridge I for centred X, by pivoted Cholesky or pivoted QR."""
 
 import dataclasses
 import math
@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import EPSILON
 from rds_spark.core.linalg.centre import Centre
-from rds_spark.core.linalg.gram import Products
+from rds_spark.core.linalg.gram import CrossProducts
 from rds_spark.core.linalg.tsqr import stack
 from rds_spark.core.randomness import Purpose, normals, stream
 
@@ -25,16 +25,17 @@ _UNIT_RATIO = 1e4
 @dataclass(frozen=True)
 class Factor:
     basis: Floats
-    """B, with B'HB = I. It has a row for each feature, and as many columns as the rank."""
+    """B with B'HB = I, of shape (features, rank). At full rank it is the inverse of R."""
     solution: Floats
+    """The least-squares coefficients."""
     objective: float
     """The squared residual norm of `solution`, plus its penalty."""
     scale: Floats
     """The square root of H's diagonal."""
     condition: float
-    """Of the independent columns, each divided by its scale."""
+    """The condition number of the independent columns, each divided by its scale."""
     error: float
-    """About how far rounding has left B'HB from the identity."""
+    """An estimate of |B'HB - I|, the rounding error."""
     kept: NDArray[np.intp]
     dependent: NDArray[np.intp]
     relations: Floats
@@ -52,43 +53,41 @@ class Factor:
     def aliased(self) -> Mask:
         """Which coefficients the rows do not determine."""
         aliased = np.ones(len(self.scale), bool)
-        aliased[self.kept] = (np.abs(self.relations) > self._doubt).any(axis=1)
+        aliased[self.kept] = (np.abs(self.relations) > self._relation_noise).any(axis=1)
         return aliased
 
     @property
-    def _doubt(self) -> float:
+    def _relation_noise(self) -> float:
         return max(1e-8, 10 * self.error)
 
     def aliases_intercept(self, centre: Centre) -> bool:
         """Say whether some dependent columns add up to a constant, as all indicators of a category do."""
-        relations = np.where(np.abs(self.relations) > self._doubt, self.relations, 0.0)
+        relations = np.where(np.abs(self.relations) > self._relation_noise, self.relations, 0.0)
         own, kept = (centre.mean[at] / self.scale[at] for at in (self.dependent, self.kept))
         size = np.abs(own) + np.abs(kept) @ np.abs(relations) + centre.weight**-0.5
-        return bool((np.abs(own - kept @ relations) > self._doubt * size).any())
+        return bool((np.abs(own - kept @ relations) > self._relation_noise * size).any())
 
     def solve(self, gradient: Floats) -> Floats:
+        """Return inv(H) @ gradient."""
         return self.basis @ (gradient @ self.basis)
 
-    def freedom(self, ridge: float) -> float:
-        """Return the trace of the hat matrix: the rank, less what a ridge takes from it."""
-        return (
-            max(self.rank - ridge * float(np.einsum("ij,ij", self.basis, self.basis)), 0.0)
-            if ridge
-            else self.rank
-        )
+    def hat_trace(self, ridge: float) -> float:
+        """Return the effective degrees of freedom, rank - ridge * trace(inv(H))."""
+        shrinkage = ridge * float(np.einsum("ij,ij", self.basis, self.basis)) if ridge else 0
+        return max(self.rank - shrinkage, 0)
 
     def null_probe(self) -> Floats:
-        """Return a random one of the directions in which the rows are thought not to vary."""
+        """Return a random vector of the suspected null space."""
         mixture = _random(len(self.dependent))
         probe = np.zeros(len(self.scale))
         probe[self.dependent] = mixture / self.scale[self.dependent]
         probe[self.kept] = -self.relations @ mixture / self.scale[self.kept]
         return probe
 
-    def shortest(self) -> "Factor":
-        """Return the factor whose solutions have the least norm among those that predict alike.
+    def minimum_norm(self) -> "Factor":
+        """Project the null space out of the basis and the solution.
 
-        The norm is in the data's own units, but units too far apart are drawn together: they magnify errors.
+        The norm is in the data's units, clipped to a ratio of `_UNIT_RATIO`: the ratio multiplies the error.
         """
         if not self.relations.size:
             return self
@@ -111,63 +110,63 @@ class Factor:
 
 
 def noise_floor(scale: Floats, centre: Centre) -> Floats:
-    """Return for each column the distance below which rounding, ours or the data's own, may be the cause."""
+    """Return each column's rank tolerance: a share of its scale, plus the rounding of its stored values."""
     return _RANK_TOLERANCE * scale + 4 * EPSILON * math.sqrt(centre.weight) * np.abs(centre.mean)
 
 
-def from_products(products: Products, centre: Centre, ridge: float) -> Factor | None:
-    """Factor by Cholesky. Dependent columns are only suspected, and None means that nothing can be told."""
+def from_gram(products: CrossProducts, centre: Centre, ridge: float) -> Factor | None:
+    """Factor by Cholesky. The rank found is a lower bound. None if centring cancelled over 8 digits."""
     squares = products.upper.diagonal()[:-1] + ridge
-    if (squares < 1e-8 * products.before[:-1]).any():
+    if (squares < 1e-8 * products.uncentred[:-1]).any():
         return None
     scale = np.sqrt(squares)
-    live = np.flatnonzero(scale > noise_floor(scale, centre))
+    varying = np.flatnonzero(scale > noise_floor(scale, centre))
 
     def scaled() -> Floats:
-        gram = products.upper[:-1, :-1] if len(live) == len(scale) else products.upper[np.ix_(live, live)]
-        gram = np.divide(gram, scale[live], order="F")
-        gram /= scale[live, None]
+        gram = products.upper[:-1, :-1]
+        gram = gram if len(varying) == len(scale) else gram[np.ix_(varying, varying)]
+        gram = np.divide(gram, scale[varying], order="F")
+        gram /= scale[varying, None]
         np.fill_diagonal(gram, 1.0)
         return gram
 
-    order, rank, upper = live, len(live), np.zeros((0, 0))
-    if len(live):
+    order, rank, upper = varying, len(varying), np.zeros((0, 0))
+    if len(varying):
         upper, failed = lapack.dpotrf(scaled(), overwrite_a=True)
         if failed or upper.diagonal().min() ** 2 < _GRAM_PIVOT:
             upper, pivots, rank, _ = lapack.dpstrf(scaled(), tol=_GRAM_PIVOT, overwrite_a=True)
-            order, upper = live[pivots - 1], np.triu(upper[:rank])
-    reached = _divide(upper[:, :rank], (products.upper[:-1, -1][order] / scale[order])[:rank], "T")
-    objective = max(float(products.upper[-1, -1] - reached @ reached), 0.0)
-    factor, inverse_norm = _assemble(upper, reached, objective, scale, order)
-    cancelled = (products.before[:-1][live] / squares[live]).max(initial=1.0)
+            order, upper = varying[pivots - 1], np.triu(upper[:rank])
+    qty = _solve_upper(upper[:, :rank], (products.upper[:-1, -1][order] / scale[order])[:rank], "T")
+    objective = max(float(products.upper[-1, -1] - qty @ qty), 0.0)
+    factor, inverse_norm = _assemble(upper, qty, objective, scale, order)
+    cancelled = (products.uncentred[:-1][varying] / squares[varying]).max(initial=1.0)
     error = EPSILON * (factor.condition**2 + cancelled * math.sqrt(rank) * inverse_norm**2)
     return dataclasses.replace(factor, error=error)
 
 
-def from_triangle(triangle: Floats, centre: Centre, ridge: float) -> Factor:
-    """Factor from the R of the centred [x, y], pivoting if its rank is in doubt."""
+def from_qr(triangle: Floats, centre: Centre, ridge: float) -> Factor:
+    """Factor from the R of the centred [x, y], with column pivoting unless its rank is clearly full."""
     width = len(triangle) - 1
     if ridge:
         triangle = stack(triangle, np.diag(np.append(np.full(width, math.sqrt(ridge)), 0.0)), triangular=True)
-    upper, reached, objective = triangle[:-1, :-1], triangle[:-1, -1], float(triangle[-1, -1] ** 2)
+    upper, qty, objective = triangle[:-1, :-1], triangle[:-1, -1], float(triangle[-1, -1] ** 2)
     scale = np.linalg.norm(upper, axis=0)
     floor = noise_floor(scale, centre)
     if (np.abs(upper.diagonal()) > floor).all():
-        factor, _ = _assemble(upper / scale, reached, objective, scale, np.arange(width))
+        factor, _ = _assemble(upper / scale, qty, objective, scale, np.arange(width))
         if np.linalg.norm(factor.basis * floor[:, None]) < 1:
             return factor
 
-    live = np.flatnonzero(scale > floor)
-    if not len(live):
-        return _assemble(np.zeros((0, 0)), reached[:0], objective + float(reached @ reached), scale, live)[0]
-    rotation, upper, pivots = linalg.qr(upper[:, live] / floor[live], pivoting=True, check_finite=False)
-    order, reached, rank = live[pivots], reached @ rotation, int((np.abs(upper.diagonal()) > 1).sum())
+    varying = np.flatnonzero(scale > floor)
+    if not len(varying):
+        return _assemble(np.zeros((0, 0)), qty[:0], objective + float(qty @ qty), scale, varying)[0]
+    rotation, upper, pivots = linalg.qr(upper[:, varying] / floor[varying], pivoting=True, check_finite=False)
+    order, qty, rank = varying[pivots], qty @ rotation, int((np.abs(upper.diagonal()) > 1).sum())
     upper *= floor[order] / scale[order]
-    objective += float(reached[rank:] @ reached[rank:])
-    factor, inverse_norm = _assemble(upper[:rank], reached[:rank], objective, scale, order)
-    return dataclasses.replace(
-        factor, error=factor.error + np.abs(upper[rank:]).max(initial=0) * inverse_norm
-    )
+    objective += float(qty[rank:] @ qty[rank:])
+    factor, inverse_norm = _assemble(upper[:rank], qty[:rank], objective, scale, order)
+    truncation = np.abs(upper[rank:]).max(initial=0) * inverse_norm
+    return dataclasses.replace(factor, error=factor.error + truncation)
 
 
 def from_rows(rows: Floats, centre: Centre, ridge: float) -> Factor:
@@ -175,28 +174,28 @@ def from_rows(rows: Floats, centre: Centre, ridge: float) -> Factor:
     width = rows.shape[1]
     if width > _EXACT_NORM_WIDTH:
         gram = blas.dsyrk(1.0, rows.T)
-        factor = from_products(Products(gram, gram.diagonal()), centre, ridge)
+        factor = from_gram(CrossProducts(gram, gram.diagonal()), centre, ridge)
         if factor and factor.error < 1e-10 and not len(factor.dependent):
             return factor
     triangle = np.zeros((width, width))
     triangle[: len(rows)] = np.linalg.qr(rows, mode="r")
-    return from_triangle(triangle, centre, ridge)
+    return from_qr(triangle, centre, ridge)
 
 
 def _assemble(
-    upper: Floats, reached: Floats, objective: float, scale: Floats, order: NDArray[np.intp]
+    upper: Floats, qty: Floats, objective: float, scale: Floats, order: NDArray[np.intp]
 ) -> tuple[Factor, float]:
-    """Return the factor for the trapezoid of the scaled columns `order`, and the norm of its inverse.
+    """Return the factor for the R of the scaled columns `order`, and the norm of R's inverse.
 
-    `upper` may be overwritten.
+    `qty` is Q'y. `upper` may be overwritten.
     """
     rank = len(upper)
     kept, square = order[:rank], upper[:, :rank]
     solution = np.zeros(len(scale))
-    solution[kept] = _divide(square, reached) / scale[kept]
-    norm, relations = _norm(square), _divide(square, upper[:, rank:])
+    solution[kept] = _solve_upper(square, qty) / scale[kept]
+    norm, relations = _spectral_norm(square), _solve_upper(square, upper[:, rank:])
     basis = inverse = lapack.dtrtri(square, overwrite_c=True)[0] if rank else square
-    inverse_norm = _norm(inverse)
+    inverse_norm = _spectral_norm(inverse)
     inverse /= scale[kept, None]
     if not np.array_equal(kept, np.arange(len(scale))):
         basis = np.zeros((len(scale), rank), order="F")
@@ -207,11 +206,11 @@ def _assemble(
     return factor, inverse_norm
 
 
-def _divide(upper: Floats, right: Floats, trans: str = "N") -> Floats:
+def _solve_upper(upper: Floats, right: Floats, trans: str = "N") -> Floats:
     return linalg.solve_triangular(upper, right, trans, check_finite=False) if right.size else right
 
 
-def _norm(matrix: Floats) -> float:
+def _spectral_norm(matrix: Floats) -> float:
     """Return the largest singular value: for a large matrix, a power iteration's slightly low estimate."""
     if len(matrix) <= _EXACT_NORM_WIDTH:
         return float(linalg.svdvals(matrix, check_finite=False)[0]) if matrix.size else 0.0

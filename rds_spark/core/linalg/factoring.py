@@ -1,4 +1,4 @@
-"""The passes that factor a table's rows: exactly, by the cheapest safe route, or from a sketch."""
+"""The passes that factor a matrix: by Cholesky where that is accurate, by TSQR, or from a sketch."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block
 from rds_spark.core.linalg.centre import Centre
-from rds_spark.core.linalg.factor import Factor, from_products, from_triangle, noise_floor
+from rds_spark.core.linalg.factor import Factor, from_gram, from_qr, noise_floor
 from rds_spark.core.linalg.gram import Gram
 from rds_spark.core.linalg.residuals import evaluate
 from rds_spark.core.linalg.row_sketch import RowSketch
@@ -18,8 +18,8 @@ from rds_spark.core.passes import Passes
 from rds_spark.core.randomness import Purpose, stream
 from rds_spark.errors import LimitError
 
-NARROW = 32  # up to here a QR costs less than reading the rows
-OPENING_WIDTH = 2048
+_TSQR_WIDTH = 32  # up to this width TSQR costs less than reading the rows
+_LAZY_WIDTH = 2048
 MAX_WIDTH = 8192
 MAX_SKETCH_BYTES = 3 << 29
 
@@ -31,7 +31,7 @@ class Problem:
     rows: Passes
     intercept: bool
     l2: float = 0.0
-    opening: Gram | Tsqr | None = None
+    first: Gram | Tsqr | None = None
     """What `first_summary` returns, if the pass that found the width has made it."""
 
     def ridge(self, centre: Centre) -> float:
@@ -46,22 +46,22 @@ def require_square_fits(width: int, way_out: str) -> None:
 
 
 class TooWide(LimitError):
-    """An `LazyWidthSummary` gave up at the width that is its one argument."""
+    """The rows are too wide for a `LazyWidthSummary`. The one argument is their width."""
 
 
 class LazyWidthSummary:
     """Builds `first_summary` of rows whose width is not known beforehand."""
 
-    size = Gram.bytes_for(OPENING_WIDTH)
+    size = Gram.bytes_for(_LAZY_WIDTH)
 
     def __init__(self, centred: bool) -> None:
         self.centred = centred
         self.summary: Any = None
 
     def update(self, block: Block) -> None:
-        if (width := block.x.shape[1]) > OPENING_WIDTH:
+        if (width := block.x.shape[1]) > _LAZY_WIDTH:
             raise TooWide(width)
-        self.summary = self.summary or _blank(width, self.centred)
+        self.summary = self.summary or _empty_summary(width, self.centred)
         self.summary.update(block)
 
     def merge(self, other: "LazyWidthSummary") -> "LazyWidthSummary":
@@ -71,15 +71,15 @@ class LazyWidthSummary:
 
 
 def first_summary(problem: Problem) -> Gram | Tsqr:
-    """Return what every exact method starts from: a QR of narrow rows, or else the Gram matrix."""
+    """Make the first pass of an exact method: TSQR of narrow rows, or else the Gram matrix."""
     width, centred = problem.rows.width, problem.intercept
-    if problem.opening:
-        return problem.opening
-    return problem.rows.fold(lambda _: _blank(width, centred), size=Gram.bytes_for(width))
+    return problem.first or problem.rows.fold(
+        lambda _: _empty_summary(width, centred), size=Gram.bytes_for(width)
+    )
 
 
-def _blank(width: int, centred: bool) -> Any:
-    return (Tsqr if width <= NARROW else Gram)(width, centred=centred)
+def _empty_summary(width: int, centred: bool) -> Any:
+    return (Tsqr if width <= _TSQR_WIDTH else Gram)(width, centred=centred)
 
 
 def fold_tsqr(problem: Problem) -> Tsqr:
@@ -87,13 +87,14 @@ def fold_tsqr(problem: Problem) -> Tsqr:
     return problem.rows.fold(lambda _: Tsqr(width, centred=centred), size=Tsqr.bytes_for(width))
 
 
-def by_gram(problem: Problem, gram: Gram, tolerance: float) -> Factor | None:
-    """Return the Gram matrix's factor if its error is within `tolerance`.
+def factor_gram(problem: Problem, gram: Gram, tolerance: float) -> Factor | None:
+    """Return the Cholesky factor if its error is within `tolerance`.
 
-    Columns that look dependent may be only nearly so. One more pass measures that on the rows themselves.
+    Squaring hides the difference between dependent and nearly dependent columns. So one more pass checks
+    that |Xv| is rounding error, for a random v of the suspected null space.
     """
     products, centre = gram.products(), gram.centre()
-    factor = from_products(products, centre, problem.ridge(centre))
+    factor = from_gram(products, centre, problem.ridge(centre))
     if factor is None or factor.error > tolerance:
         return None
     if not len(factor.dependent):
@@ -106,19 +107,19 @@ def by_gram(problem: Problem, gram: Gram, tolerance: float) -> Factor | None:
     return factor if unexplained <= np.sum((noise_floor(factor.scale, centre) * probe) ** 2) else None
 
 
-def by_qr(problem: Problem, summary: Tsqr | None = None) -> tuple[Factor, Centre]:
+def factor_qr(problem: Problem, summary: Tsqr | None = None) -> tuple[Factor, Centre]:
     summary = summary or fold_tsqr(problem)
-    triangle, centre = summary.triangle(), summary.centre()
-    return from_triangle(triangle, centre, problem.ridge(centre)), centre
+    upper, centre = summary.r_factor(), summary.centre()
+    return from_qr(upper, centre, problem.ridge(centre)), centre
 
 
-def exactly(problem: Problem, tolerance: float) -> tuple[Factor, Centre]:
+def factor_exactly(problem: Problem, tolerance: float) -> tuple[Factor, Centre]:
     """Factor by Gram matrix where that is within `tolerance`, and otherwise by QR."""
     summary = first_summary(problem)
     if isinstance(summary, Tsqr):
-        return by_qr(problem, summary)
-    factor = by_gram(problem, summary, tolerance)
-    return (factor, summary.centre()) if factor else by_qr(problem)
+        return factor_qr(problem, summary)
+    factor = factor_gram(problem, summary, tolerance)
+    return (factor, summary.centre()) if factor else factor_qr(problem)
 
 
 def sketch_bytes(size: int, width: int) -> int:

@@ -1,4 +1,4 @@
-"""From scores of importance to probabilities that add up to a wanted sample size."""
+"""Poisson sampling: inclusion probabilities min(1, c * score) that sum to a given sample size."""
 
 import math
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block
 from rds_spark.core.passes import Passes
-from rds_spark.core.summary import TransientState
+from rds_spark.core.summary import Additive
 from rds_spark.errors import DataError
 
 _BINS = 1 << 14  # by a double's exponent and three more bits, so a bin spans at most an eighth
@@ -25,7 +25,7 @@ def sampling_rate(rows: Passes, score: Callable[[Block], Floats], size: int) -> 
         return math.inf
     if counts.sum() <= size:  # Every row is certain, except those that score zero.
         return float(2 * counts[0] / sums[0]) if len(counts) else 1.0
-    # Each guess at the bins whose rows are certain gives a rate that is not too high. The right one is best.
+    # For every threshold, sum(p) <= (rows above it) + c * (scores below it). Take the largest c that fits.
     certain = counts.sum() - np.cumsum(counts)
     return float(np.max((size - certain) / np.cumsum(sums)))
 
@@ -34,7 +34,7 @@ def probabilities(scores: Floats, rate: float) -> Floats:
     return np.ones(len(scores)) if math.isinf(rate) else np.minimum(rate * scores, 1.0)
 
 
-class _Histogram(TransientState):
+class _Histogram(Additive):
     def __init__(self, score: Callable[[Block], Floats]) -> None:
         self._score = score
         self.counts, self.sums = np.zeros(_BINS, np.int64), np.zeros(_BINS)
@@ -44,7 +44,3 @@ class _Histogram(TransientState):
         bins = scores.view(np.int64) >> 49
         self.counts += np.bincount(bins, minlength=_BINS)
         self.sums += np.bincount(bins, scores, _BINS)
-
-    def merge(self, other: "_Histogram") -> "_Histogram":
-        self.counts, self.sums = self.counts + other.counts, self.sums + other.sums
-        return self

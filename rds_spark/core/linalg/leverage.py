@@ -1,4 +1,4 @@
-"""Leverage scores: how much each row alone decides its own fitted value."""
+"""Leverage scores, the diagonal of the hat matrix: h_i = 1 / n + |(x_i - mean) B|^2, with B'HB = I."""
 
 import math
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ from rds_spark.core.linalg.factor import from_rows
 from rds_spark.core.linalg.factoring import Problem
 
 _EXACT = 1e-9
-_MOST_ROWS = 1e12  # the bound holds for all rows at once, and is fixed before they are counted
-_CACHED_ENTRIES = 1 << 16
+_MOST_ROWS = 1e12  # for the union bound, since the sketch is sized before the rows are counted
+_TILE_ENTRIES = 1 << 16
 
 
 @dataclass(frozen=True)
 class Leverage:
-    """The function from rows to their scores."""
+    """The function from rows to their scores. `correction` removes the bias of a sketched basis."""
 
     centre: Centre
     basis: Floats
@@ -28,7 +28,7 @@ class Leverage:
     correction: float = 1.0
 
     def __call__(self, x: Matrix) -> Floats:
-        step = max(_CACHED_ENTRIES // max(x.shape[1], 1), 512)
+        step = max(_TILE_ENTRIES // max(x.shape[1], 1), 512)
         norms = [squared_row_norms(self._whiten(piece.x)) for piece in Block(x).pieces(step)]
         scores = self.correction * np.concatenate(norms) + self.centre.centred / self.centre.weight
         return np.minimum(scores, 1.0)
@@ -36,7 +36,7 @@ class Leverage:
     def _whiten(self, x: Matrix) -> Floats:
         if is_sparse(x):
             return x @ self.basis - self.centre.mean @ self.basis
-        centred = np.subtract(x, self.centre.pivot[:-1], order="C")
+        centred = np.subtract(x, self.centre.origin[:-1], order="C")
         centred -= self.centre.offset[:-1]
         if self.is_triangular and self.basis.size:
             return blas.dtrmm(1.0, self.basis.T, centred.T, lower=True, overwrite_b=True).T
@@ -45,7 +45,7 @@ class Leverage:
 
 def exact_leverage(problem: Problem) -> Leverage:
     factoring.require_square_fits(problem.rows.width, "Reduce them first, with project or pca")
-    factor, centre = factoring.exactly(problem, _EXACT)
+    factor, centre = factoring.factor_exactly(problem, _EXACT)
     return Leverage(centre, np.ascontiguousarray(factor.basis), factor.is_triangular)
 
 
@@ -53,7 +53,7 @@ def sketched_leverage(problem: Problem, eps: float, delta: float, kind: str, see
     """Return scores that are all within 1 +- eps, with probability 1 - delta: one pass.
 
     Under a Gaussian sketch of m rows, a true score over its estimate is chi-squared(m - rank + 1) / m.
-    A sparse sketch matches that once a collision of two rows, worth 1 / nonzeros, is well below eps.
+    A sparse sketch behaves alike if 1 / nonzeros, the effect of a collision of two rows, is well below eps.
     """
     width = problem.rows.width
     factoring.require_square_fits(width, "Reduce them first, with project or pca")
@@ -64,5 +64,5 @@ def sketched_leverage(problem: Problem, eps: float, delta: float, kind: str, see
     nonzeros = max(8, math.ceil(3 / eps))
     sketch, centre = factoring.sketched(problem, size, kind, seed, nonzeros=nonzeros, labelled=False)
     factor = from_rows(sketch, centre, problem.ridge(centre))
-    correction = 1 - max(factor.freedom(problem.ridge(centre)) - 1, 0) / size
+    correction = 1 - max(factor.hat_trace(problem.ridge(centre)) - 1, 0) / size
     return Leverage(centre, np.ascontiguousarray(factor.basis), factor.is_triangular, correction)

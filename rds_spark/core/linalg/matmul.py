@@ -1,4 +1,4 @@
-"""The product A'B of two matrices that share their rows, exactly or from a sample of the rows."""
+"""A'B, exactly or by the norm sampling of Drineas, Kannan and Mahoney (2006)."""
 
 import math
 
@@ -16,7 +16,7 @@ MAX_ENTRIES = 1 << 26
 
 
 class SampledProduct(TransientState):
-    """A sum of outer products, each kept with probability min(1, rate * its norm) and divided by that."""
+    """A sum of outer products, each kept with probability p = min(1, rate * its norm) and divided by p."""
 
     def __init__(self, shape: tuple[int, int], rate: float, sampler: BernoulliSampler) -> None:
         self.value, self.rate, self.rows = np.zeros(shape), rate, 0
@@ -27,10 +27,10 @@ class SampledProduct(TransientState):
         left, right = block.x, block.partner
         if math.isfinite(self.rate):
             norms = _outer_norms(block)
-            chances = probabilities(norms, self.rate)
-            self.variance += float(norms @ (1 - chances)) / self.rate
-            kept = self._sampler.keep(chances)
-            left, right = scale_rows(left[kept], 1 / chances[kept]), right[kept]
+            p = probabilities(norms, self.rate)
+            self.variance += float(norms @ (1 - p)) / self.rate
+            kept = self._sampler.keep(p)
+            left, right = scale_rows(left[kept], 1 / p[kept]), right[kept]
         self.rows += left.shape[0]
         product = left.T @ right
         if is_sparse(product):
@@ -46,10 +46,10 @@ class SampledProduct(TransientState):
         return self
 
     def error_bound(self, delta: float) -> float:
-        """Return Pinelis's form of Bernstein's bound. No uncertain row adds a norm above 1 / rate."""
+        """Return Bernstein's bound in Hilbert space (Pinelis). A term with p < 1 has norm 1 / rate."""
         log = math.log(2 / delta)
-        reach = log / (3 * self.rate) if self.variance else 0.0
-        return reach + math.sqrt(reach**2 + 2 * self.variance * log)
+        linear = log / (3 * self.rate) if self.variance else 0.0
+        return linear + math.sqrt(linear**2 + 2 * self.variance * log)
 
 
 def multiply(rows: Passes, shape: tuple[int, int], samples: int | None, seed: int) -> SampledProduct:
@@ -60,10 +60,8 @@ def multiply(rows: Passes, shape: tuple[int, int], samples: int | None, seed: in
             "Reduce a side first, with project or pca."
         )
     rate = math.inf if samples is None else sampling_rate(rows, _outer_norms, samples)
-    product = rows.fold(
-        lambda partition: SampledProduct(shape, rate, BernoulliSampler(seed, partition)),
-        size=8 * math.prod(shape),
-    )
+    size = 8 * math.prod(shape)
+    product = rows.fold(lambda part: SampledProduct(shape, rate, BernoulliSampler(seed, part)), size=size)
     if not np.isfinite(product.value).all():
         raise DataError("The product lies outside the range of a double. Rescale the columns.")
     return product

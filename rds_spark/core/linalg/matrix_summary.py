@@ -1,7 +1,8 @@
-"""One-pass summaries that stand in for all rows: the Gram matrix, the R of a QR, and a sketch.
+"""The base of the one-pass summaries of a matrix: `Gram`, `Tsqr` and `RowSketch`.
 
-Each summarizes Z = sqrt(weight) * [1, x - pivot, y - pivot]. A task takes its pivot from its first rows,
-so that a column far from zero costs no digits. The column of ones lets a merge move it to another pivot.
+Each summarizes Z = sqrt(weight) * [1, x - origin, y - origin]. A task takes its origin from its first rows,
+so that a large mean causes no cancellation. A change of origin adds multiples of the first column to the
+others, which each summary can do after the fact.
 """
 
 from abc import ABC, abstractmethod
@@ -19,45 +20,45 @@ from rds_spark.errors import DataError
 
 C = TypeVar("C", bound="MatrixSummary")
 
-CACHED_ENTRIES = 1 << 16
-_PIVOT_ROWS = 256
+TILE_ENTRIES = 1 << 16  # fits the processor's cache
+_ORIGIN_ROWS = 256
 _SPARSE_DENSITY = 1 / 8  # denser blocks are quicker through BLAS
 
 
 class MatrixSummary(TransientState, ABC):
-    def __init__(self, width: int, *, centred: bool, run: int, takes_sparse: bool) -> None:
+    def __init__(self, width: int, *, centred: bool, buffer_rows: int, takes_sparse: bool) -> None:
         self.centred = centred
         self.rows = self.entries = 0
-        self.pivot = np.zeros(width + 2)
+        self.origin = np.zeros(width + 2)
         self.sums = np.zeros(width + 2)  # Z' times its first column, so the total weight comes first
         self.label_squares = 0.0
-        self.waiting = 0  # rows in the buffer
-        self._buffer = np.empty((run, width + 2))
+        self.buffered = 0
+        self._buffer = np.empty((buffer_rows, width + 2))
         self._takes_sparse = takes_sparse
 
     def update(self, block: Block) -> None:
         x, (count, width) = block.x, block.x.shape
         y = np.zeros(count) if block.label is None else block.y
         if self.centred and not self.rows:
-            self.pivot[1:] = np.append(_pivot(x, block.weights), _pivot(y[:, None], block.weights))
+            self.origin[1:] = np.append(_origin(x, block.weights), _origin(y[:, None], block.weights))
         roots = None if block.weights is None else np.sqrt(block.weights)
         self.rows += count
         self.entries += x.nnz if is_sparse(x) else x.size
-        filled_in = count * np.count_nonzero(self.pivot)
+        filled_in = count * np.count_nonzero(self.origin)
         if is_sparse(x) and self._takes_sparse and x.nnz + filled_in < _SPARSE_DENSITY * count * width:
             self._flush()
             self._add_sparse(x, y, roots)
             return
         start = 0
         while start < count:
-            run = slice(start, min(count, start + len(self._buffer) - self.waiting))
-            z = self._buffer[self.waiting : self.waiting + run.stop - start]
-            np.subtract(dense(x[run]), self.pivot[1:-1], out=z[:, 1:-1])
-            z[:, 0], z[:, -1] = 1.0, y[run] - self.pivot[-1]
+            run = slice(start, min(count, start + len(self._buffer) - self.buffered))
+            z = self._buffer[self.buffered : self.buffered + run.stop - start]
+            np.subtract(dense(x[run]), self.origin[1:-1], out=z[:, 1:-1])
+            z[:, 0], z[:, -1] = 1.0, y[run] - self.origin[-1]
             if roots is not None:
                 z *= roots[run, None]
-            start, self.waiting = run.stop, self.waiting + len(z)
-            if self.waiting == len(self._buffer):
+            start, self.buffered = run.stop, self.buffered + len(z)
+            if self.buffered == len(self._buffer):
                 self._flush()
 
     def merge(self: C, other: C) -> C:
@@ -65,7 +66,7 @@ class MatrixSummary(TransientState, ABC):
             return self if self.rows else other
         self._flush()
         other._flush()
-        other._move_to(self.pivot)
+        other._move_to(self.origin)
         self._combine(other)
         self.rows += other.rows
         self.entries += other.entries
@@ -79,15 +80,15 @@ class MatrixSummary(TransientState, ABC):
         weight = float(self.sums[0])
         offset = self.sums[1:] / weight * self.centred
         total = max(self.label_squares - weight * offset[-1] ** 2, 0.0)
-        return Centre(self.centred, self.rows, weight, self.pivot[1:], offset, total)
+        return Centre(self.centred, self.rows, weight, self.origin[1:], offset, total)
 
     def __getstate__(self) -> dict[str, Any]:
         self._flush()
         return super().__getstate__()
 
     def _flush(self) -> None:
-        if self.waiting:
-            z, self.waiting = self._buffer[: self.waiting], 0
+        if self.buffered:
+            z, self.buffered = self._buffer[: self.buffered], 0
             with np.errstate(all="ignore"):  # An overflow is reported on the driver.
                 self.sums += z[:, 0].copy() @ z
                 self.label_squares += float(z[:, -1] @ z[:, -1])
@@ -97,22 +98,22 @@ class MatrixSummary(TransientState, ABC):
         from scipy.sparse import csr_matrix, hstack
 
         ones = csr_matrix(np.ones((len(y), 1)))
-        z = hstack([ones, x, csr_matrix(y[:, None])], format="csr") - ones @ csr_matrix(self.pivot)
+        z = hstack([ones, x, csr_matrix(y[:, None])], format="csr") - ones @ csr_matrix(self.origin)
         roots = np.ones(len(y)) if roots is None else roots
         z = scale_rows(z, roots)
         self.sums += z.T @ roots
-        self.label_squares += float(np.sum(((y - self.pivot[-1]) * roots) ** 2))
+        self.label_squares += float(np.sum(((y - self.origin[-1]) * roots) ** 2))
         self._absorb(z)
 
-    def _move_to(self, pivot: Floats) -> None:
-        step = self.pivot - pivot
+    def _move_to(self, origin: Floats) -> None:
+        step = self.origin - origin
         if step.any():
             self._shift(step)
             self.label_squares += step[-1] * (2 * self.sums[-1] + step[-1] * self.sums[0])
-            self.pivot, self.sums = pivot, self.sums + step * self.sums[0]
+            self.origin, self.sums = origin, self.sums + step * self.sums[0]
 
     def _require_range(self, squares: Floats) -> None:
-        """Refuse columns whose squares overflow or vanish. `squares` has one for each column of Z."""
+        """Refuse columns whose squares overflow or underflow. `squares` has one for each column of Z."""
         lost = ~np.isfinite(squares) | ((squares < 1e-280) & (self.sums != 0))
         if lost.any():
             at = int(np.argmax(lost))
@@ -121,7 +122,7 @@ class MatrixSummary(TransientState, ABC):
 
     @abstractmethod
     def _absorb(self, z: Matrix) -> None:
-        """Take in rows of Z, which may be overwritten."""
+        """Add rows of Z, which may be overwritten."""
 
     @abstractmethod
     def _shift(self, step: Floats) -> None:
@@ -129,15 +130,15 @@ class MatrixSummary(TransientState, ABC):
 
     @abstractmethod
     def _combine(self: C, other: C) -> None:
-        """Take in a summary that has the same pivot."""
+        """Add a summary that has the same origin."""
 
 
 class TriangularSummary(MatrixSummary):
-    """Holds an upper triangle, and travels without the zeros below it."""
+    """Holds an upper triangle, which is pickled in LAPACK's packed storage."""
 
     def __init__(self, width: int, *, centred: bool, takes_sparse: bool) -> None:
-        run = max(CACHED_ENTRIES // (width + 2), min(2 * width, 1024))
-        super().__init__(width, centred=centred, run=run, takes_sparse=takes_sparse)
+        rows = max(TILE_ENTRIES // (width + 2), min(2 * width, 1024))
+        super().__init__(width, centred=centred, buffer_rows=rows, takes_sparse=takes_sparse)
         self.upper = np.zeros((width + 2, width + 2), order="F")
 
     @staticmethod
@@ -151,9 +152,9 @@ class TriangularSummary(MatrixSummary):
         vars(self).update(state, upper=lapack.dtpttr(len(state["sums"]), state["upper"])[0])
 
 
-def _pivot(x: Matrix, weights: Floats | None) -> Floats:
+def _origin(x: Matrix, weights: Floats | None) -> Floats:
     """Return the means that exceed their column's spread, and zero elsewhere, so sparse rows stay sparse."""
     moments = Moments(x.shape[1])
     with np.errstate(all="ignore"):
-        moments.add(x[:_PIVOT_ROWS], None if weights is None else weights[:_PIVOT_ROWS])
+        moments.add(x[:_ORIGIN_ROWS], None if weights is None else weights[:_ORIGIN_ROWS])
         return np.where(moments.mean**2 > moments.variance, moments.mean, 0.0)

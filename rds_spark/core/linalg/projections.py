@@ -1,4 +1,4 @@
-"""Random maps of single rows. They depend on the seed and the widths alone, never on the data."""
+"""Johnson-Lindenstrauss projections, and the random Fourier features of Rahimi and Recht (2007)."""
 
 import functools
 import math
@@ -16,7 +16,7 @@ from rds_spark.errors import LimitError
 MAX_DIM = 1 << 16
 _AUTO_GAUSSIAN_ENTRIES = 1 << 22
 _MAX_GAUSSIAN_ENTRIES = 1 << 26
-_CACHED_ENTRIES = 1 << 16
+_TILE_ENTRIES = 1 << 16
 
 
 def projection_dim(rows: int, *, eps: float = 0.1, delta: float = 0.001) -> int:
@@ -44,14 +44,14 @@ class Projection:
             kind = "gaussian" if width * dim <= _AUTO_GAUSSIAN_ENTRIES else "sparse"
         elif kind == "gaussian":
             _require_gaussian_fits(width, dim, 'Pass method="sparse"')
-        # Two columns then collide about four times, which leaves even their sum a Gaussian's tail.
+        # Two columns then share nonzeros^2 / dim = 4 rows on average, enough for a Gaussian-like tail.
         nonzeros = max(8, math.ceil(2 * math.sqrt(dim)))
         return cls(EMBEDDINGS[kind](dim, stream(seed, Purpose.PROJECTION), nonzeros), width)
 
     def __call__(self, x: Matrix) -> Floats:
         if isinstance(self.embedding, Gaussian):
             return x @ self._matrix
-        step = max(_CACHED_ENTRIES // self.embedding.size, 64)
+        step = max(_TILE_ENTRIES // self.embedding.size, 64)
         return np.concatenate([self._apply(piece.x) for piece in Block(x).pieces(step)])
 
     @functools.cached_property
@@ -66,11 +66,11 @@ class Projection:
 
 @dataclass(frozen=True)
 class FourierFeatures:
-    """The function z for which z(a) . z(b) has the mean exp(-gamma |a - b|^2)."""
+    """The function z with E[z(a) . z(b)] = exp(-gamma |a - b|^2)."""
 
     frequencies: Projection
     phases: Floats
-    stretch: float
+    scale: float
     dim: int
 
     @classmethod
@@ -83,7 +83,7 @@ class FourierFeatures:
         return cls(frequencies, phases, math.sqrt(2 * gamma * count), dim)
 
     def __call__(self, x: Matrix) -> Floats:
-        angles = self.frequencies(x) * self.stretch + self.phases
+        angles = self.frequencies(x) * self.scale + self.phases
         features = np.empty((len(angles), self.dim))
         np.cos(angles, out=features[:, : len(self.phases)])
         np.sin(angles[:, : self.dim // 2], out=features[:, len(self.phases) :])

@@ -1,7 +1,7 @@
 """Residuals and their products with the columns, summed in twice the working precision.
 
-Near the optimum these sums are all cancellation. Getting them right lets a few passes carry any rough
-factorization to the exact solution of the data as stored.
+Near the optimum X'r is the difference of much larger terms. Compensated dot products (Dot2 of Ogita, Rump
+and Oishi, 2005) keep it accurate, so iterative refinement converges to the solution of the data as stored.
 """
 
 from dataclasses import dataclass
@@ -10,9 +10,8 @@ from typing import Any
 import numpy as np
 from numba import types
 from numba.extending import intrinsic
-from numpy.typing import NDArray
 
-from rds_spark.core.arrays import Floats
+from rds_spark.core.arrays import Floats, Ints, Longs
 from rds_spark.core.blocks import Block, csr_parts, is_sparse
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
@@ -20,12 +19,12 @@ from rds_spark.core.linalg.centre import Centre
 from rds_spark.core.passes import Passes
 from rds_spark.core.summary import TransientState
 
-_CACHED_ENTRIES = 1 << 15
+_TILE_ENTRIES = 1 << 15
 
 
 @dataclass(frozen=True)
 class Evaluation:
-    """Of the residuals r, after `shift`, their mean, has moved into the intercept."""
+    """Sums over the centred residuals r. `shift` is their mean, which belongs in the intercept."""
 
     products: Floats
     """X'Wr."""
@@ -41,7 +40,7 @@ def evaluate(
     sums = rows.fold(lambda _: _Sums(shared.get(), intercept, labelled), size=16 * rows.width + 16)
     total = float(sums.high[-1] + sums.low[-1]) * centre.centred
     high, low = sums.high[:-1].copy(), sums.low[:-1].copy()
-    means = np.array([centre.pivot[:-1], centre.pivot[:-1], centre.offset[:-1], centre.offset[:-1]])
+    means = np.array([centre.origin[:-1], centre.origin[:-1], centre.offset[:-1], centre.offset[:-1]])
     _add_rows(high, low, frozen(means), frozen(-np.array([sums.high[-1], sums.low[-1]] * 2)))
     return Evaluation(high + low, max(sums.squares - total**2 / centre.weight, 0.0), total / centre.weight)
 
@@ -60,13 +59,11 @@ class _Sums(TransientState):
         weights = frozen(np.ones(count) if block.weights is None else block.weights)
         model = (y, weights, self._negated, self._intercept)
         if is_sparse(x):
-            offsets, columns, entries = csr_parts(x)
-            self.squares += _add_sparse(self.high, self.low, offsets, columns, entries, *model)
+            self.squares += _add_sparse(self.high, self.low, *csr_parts(x), *model)
         else:
             by_column = not x.flags.c_contiguous
-            self.squares += _add_dense(
-                self.high, self.low, frozen(x.T if by_column else x), by_column, *model
-            )
+            stored = frozen(x.T if by_column else x)
+            self.squares += _add_dense(self.high, self.low, stored, by_column, *model)
 
     def merge(self, other: "_Sums") -> "_Sums":
         self.high, self.low = self.high.copy(), self.low + other.low
@@ -87,7 +84,7 @@ _fma: Any = intrinsic(_fused_multiply_add)
 
 @kernel(inline="always")
 def _add_product(high: float, low: float, left: float, right: float) -> tuple[float, float]:
-    """Add left * right to high + low, and keep in `low` what both roundings lose."""
+    """Add left * right to high + low. TwoProduct and TwoSum give both rounding errors, for `low`."""
     product = left * right
     total = high + product
     taken = total - high
@@ -113,9 +110,9 @@ def _add_dense(
     negated: Floats,
     intercept: float,
 ) -> float:
-    """Work on tiles in both memory orders, since only sums of whole rows compile to vector code."""
+    """Copy each tile in both memory orders, so that Xw and X'r are both vectorized row updates."""
     x, width = stored.T if by_column else stored, len(negated)
-    height, squares = max(_CACHED_ENTRIES // (width + 1), 32), 0.0
+    height, squares = max(_TILE_ENTRIES // (width + 1), 32), 0.0
     row_store, column_store = np.empty(height * (width + 1)), np.empty(height * width)
     for start in range(0, len(y), height):
         count = min(height, len(y) - start)
@@ -144,8 +141,8 @@ def _add_dense(
 def _add_sparse(
     high: Floats,
     low: Floats,
-    offsets: NDArray[Any],
-    columns: NDArray[Any],
+    offsets: Longs,
+    columns: Ints,
     entries: Floats,
     y: Floats,
     weights: Floats,

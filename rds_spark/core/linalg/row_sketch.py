@@ -5,16 +5,16 @@ from scipy.linalg import blas
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block, Matrix
-from rds_spark.core.linalg.matrix_summary import CACHED_ENTRIES, MatrixSummary
+from rds_spark.core.linalg.matrix_summary import TILE_ENTRIES, MatrixSummary
 from rds_spark.core.linalg.subspace_embeddings import Embedding
 
 
 class RowSketch(MatrixSummary):
-    """S Z, for a random S whose columns are drawn from the partition and the position of each row."""
+    """A row's column of S is a function of its partition and position, so sketches merge by addition."""
 
     def __init__(self, width: int, embedding: Embedding, *, centred: bool, labelled: bool) -> None:
-        run = max(CACHED_ENTRIES // (width + 2), 256) if embedding.takes_sparse else embedding.run
-        super().__init__(width, centred=centred, run=run, takes_sparse=embedding.takes_sparse)
+        rows = max(TILE_ENTRIES // (width + 2), 256) if embedding.takes_sparse else embedding.block_size
+        super().__init__(width, centred=centred, buffer_rows=rows, takes_sparse=embedding.takes_sparse)
         self.sketched = np.zeros((embedding.size, width + 2))
         self._embedding, self._labelled, self._position = embedding, labelled, 0
 
@@ -34,9 +34,8 @@ class RowSketch(MatrixSummary):
         self._position += z.shape[0]
 
     def _shift(self, step: Floats) -> None:
-        self.sketched = blas.dger(
-            1.0, step, self.sketched[:, 0].copy(), a=self.sketched.T, overwrite_a=True
-        ).T
+        first = self.sketched[:, 0].copy()
+        self.sketched = blas.dger(1.0, step, first, a=self.sketched.T, overwrite_a=True).T
 
     def _combine(self, other: "RowSketch") -> None:
         self.sketched += other.sketched

@@ -1,4 +1,4 @@
-"""Random matrices S of `size` rows and endless columns, with E[S'S] = I.
+"""Oblivious subspace embeddings: random matrices S of `size` rows and any width, with E[S'S] = I.
 
 A sketch multiplies a table's rows by S, a projection its columns, and an eigensolver starts from S'.
 """
@@ -6,13 +6,12 @@ A sketch multiplies a table's rows by S, a projection its columns, and an eigens
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy import uint64 as u64
-from numpy.typing import NDArray
 
-from rds_spark.core.arrays import Floats
+from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.blocks import Matrix, dense, is_sparse
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
@@ -29,20 +28,22 @@ class Embedding(ABC):
     takes_sparse: ClassVar[bool] = False
 
     @property
-    def run(self) -> int:
+    def block_size(self) -> int:
         """How many columns of S are applied at once."""
         return 256
 
     @abstractmethod
     def add(self, out: Floats, rows: Matrix, start: int) -> None:
-        """Add ``S[:, start:start + len(rows)] @ rows`` to `out`. `start` is a multiple of `run`, or else
-        the embedding `takes_sparse`."""
+        """Add ``S[:, start:start + len(rows)] @ rows`` to `out`.
+
+        Unless the embedding `takes_sparse`, `start` must be a multiple of `block_size`.
+        """
 
     def transposed(self, count: int) -> Floats:
         """Return the first `count` columns of S, as rows."""
         columns = np.empty((count, self.size))
-        for start in range(0, count, self.run):
-            length = min(self.run, count - start)
+        for start in range(0, count, self.block_size):
+            length = min(self.block_size, count - start)
             part = np.zeros((self.size, length))
             self.add(part, np.eye(length), start)
             columns[start : start + length] = part.T
@@ -50,7 +51,7 @@ class Embedding(ABC):
 
 
 class SparseSign(Embedding):
-    """The rows of S form `nonzeros` stripes. Each column has one random sign in each stripe."""
+    """Kane and Nelson's block construction: each column has one random sign in each of `nonzeros` stripes."""
 
     takes_sparse = True
 
@@ -68,8 +69,8 @@ class Gaussian(Embedding):
     """Independent normal entries."""
 
     def add(self, out: Floats, rows: Matrix, start: int) -> None:
-        for at in range(0, rows.shape[0], self.run):
-            part = dense(rows[at : at + self.run])
+        for at in range(0, rows.shape[0], self.block_size):
+            part = dense(rows[at : at + self.block_size])
             out += normals(self.key, start + at, len(part), self.size).T @ (part / math.sqrt(self.size))
 
     def transposed(self, count: int) -> Floats:
@@ -77,22 +78,22 @@ class Gaussian(Embedding):
 
 
 class BlockSrht(Embedding):
-    """Each run of columns is its own subsampled randomized Hadamard transform.
+    """An independent subsampled randomized Hadamard transform (SRHT) for each block of columns.
 
-    Inputs are shuffled as well as signed: neighbouring columns of a Hadamard matrix have few distinct rows.
+    Inputs are permuted as well as signed: neighbouring columns of a Hadamard matrix have few distinct rows.
     """
 
     @property
-    def run(self) -> int:
+    def block_size(self) -> int:
         return 1 << max(self.size - 1, 255).bit_length()
 
     def add(self, out: Floats, rows: Matrix, start: int) -> None:
-        for at in range(0, rows.shape[0], self.run):
-            part = dense(rows[at : at + self.run])
-            chances = uniforms(self.key, 4 * (start + at), 4 * self.run).reshape(4, -1)
-            slots, chosen = np.argsort(chances[:2], axis=1, kind="stable")
-            signs_in, signs_out = np.where(chances[2:, :, None] < 0.5, -1.0, 1.0)
-            mixed = np.zeros((self.run, part.shape[1]))
+        for at in range(0, rows.shape[0], self.block_size):
+            part = dense(rows[at : at + self.block_size])
+            draws = uniforms(self.key, 4 * (start + at), 4 * self.block_size).reshape(4, -1)
+            slots, chosen = np.argsort(draws[:2], axis=1, kind="stable")
+            signs_in, signs_out = np.where(draws[2:, :, None] < 0.5, -1.0, 1.0)
+            mixed = np.zeros((self.block_size, part.shape[1]))
             mixed[slots[: len(part)]] = part * signs_in[: len(part)]
             _hadamard(mixed)
             out += mixed[chosen[: self.size]] * (signs_out[: self.size] / math.sqrt(self.size))
@@ -122,13 +123,7 @@ def _scatter_rows(out: Floats, rows: Floats, key: u64, start: int, stripes: int)
 
 @kernel
 def _scatter_entries(
-    out: Floats,
-    sources: NDArray[Any],
-    columns: NDArray[Any],
-    entries: Floats,
-    key: u64,
-    start: int,
-    stripes: int,
+    out: Floats, sources: Longs, columns: Longs, entries: Floats, key: u64, start: int, stripes: int
 ) -> None:
     for stripe in range(stripes):
         last, target, value = -1, 0, 0.0
@@ -141,7 +136,7 @@ def _scatter_entries(
 
 @kernel
 def _hadamard(rows: Floats) -> None:
-    """Multiply by the Hadamard matrix of signs, in place."""
+    """The fast Walsh-Hadamard transform, in place and not normalized."""
     half = 1
     while half < len(rows):
         for first in range(0, len(rows), 2 * half):

@@ -9,12 +9,12 @@ from rds_spark.core.linalg.matrix_summary import TriangularSummary
 
 
 class Tsqr(TriangularSummary):
-    """The R of Z's Householder QR, merged by tree."""
+    """The R of Z's Householder QR. Two merge into the R of one stacked on the other."""
 
     def __init__(self, width: int, *, centred: bool) -> None:
         super().__init__(width, centred=centred, takes_sparse=False)
 
-    def triangle(self) -> Floats:
+    def r_factor(self) -> Floats:
         """Return the R of the centred [x, y]."""
         self._flush()
         with np.errstate(all="ignore"):

@@ -101,7 +101,7 @@ class NullSpace:
             lambda: Tsqr(width, centred=intercept),
             Tsqr.bytes_for(width),
         )
-        root = summary.triangle()[:-1, :-1] / objective.weight**0.5
+        root = summary.r_factor()[:-1, :-1] / objective.weight**0.5
         return basis_of(root, columns, self._offset, self._magnitude)
 
     def _fold(

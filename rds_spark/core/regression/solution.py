@@ -1,5 +1,6 @@
-"""A least-squares answer, and the statistics that follow from its factor."""
+"""A least-squares solution, and its classical standard errors."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -18,37 +19,49 @@ class Solution:
     squares: float
     """The weighted sum of squared residuals."""
     centre: Centre
-    condition: float
     converged: bool = True
+    condition: float = 1.0
     rank: int | None = None
     freedom: float | None = None
-    """The degrees of freedom behind the errors."""
+    """The residual degrees of freedom."""
     errors: Floats | None = None
     """The standard error of each coefficient, and last of the intercept."""
     sketch_errors: Floats | None = None
     sketch_rows: int | None = None
 
+    def with_errors(
+        self, factor: Factor, ridge: float, unit: Floats, added: Floats | float = 0.0
+    ) -> "Solution":
+        """Add the factor's statistics, and the errors sqrt(s^2 unit + added) for s^2 = squares / freedom."""
+        centre = self.centre
+        freedom = centre.rows - centre.centred - factor.hat_trace(ridge)
+        of_mean = np.append(np.zeros(len(unit) - 1), centre.centred / centre.weight)
+        errors = np.sqrt((unit + of_mean) * (self.squares / freedom if freedom > 1e-6 else math.nan) + added)
+        rank = factor.rank + centre.centred
+        return dataclasses.replace(
+            self, condition=factor.condition, rank=rank, freedom=freedom, errors=errors
+        )
+
+
+def rounding_scale(coefficients: Floats, scale: Floats, squares: float) -> float:
+    """Return |diag(scale) w| + |r|, to which the rounding error of the fitted values is proportional."""
+    return float(np.linalg.norm(coefficients * scale)) + math.sqrt(squares)
+
 
 def influence(factor: Factor, centre: Centre) -> Floats:
-    """Return how the coefficients, and last the intercept, answer to each whitened direction."""
+    """Return the map from whitened coordinates to the coefficients, and last the intercept."""
     return np.vstack([factor.basis, -centre.mean @ factor.basis])
 
 
-def unit_variances(factor: Factor, centre: Centre, ridge: float) -> Floats:
-    """Return the diagonal of inv(H) X'X inv(H), and last its like for the intercept. NaN if undetermined."""
+def unit_variances(factor: Factor, centre: Centre, ridge: float, sketch_rows: float = math.inf) -> Floats:
+    """Return the variances under unit noise, diag(inv(H) X'X inv(H)), then the intercept's. NaN if aliased.
+
+    The inverse of a sketched H is too large by the inverse-Wishart factor m / (m - rank - 1).
+    """
     parts = (factor.basis, -centre.mean[None] @ factor.basis)
     variances = np.concatenate([np.einsum("ij,ij->i", part, part) for part in parts])
     if ridge:
         inverse = influence(factor, centre) @ factor.basis.T
         variances = np.maximum(variances - ridge * np.einsum("ij,ij->i", inverse, inverse), 0.0)
     variances[np.append(factor.aliased, factor.aliases_intercept(centre))] = np.nan
-    return variances
-
-
-def noise_variances(
-    unit: Floats, factor: Factor, centre: Centre, ridge: float, squares: float
-) -> tuple[Floats, float]:
-    """Return the variances that noise in the labels causes, and the residual degrees of freedom."""
-    freedom = centre.rows - centre.centred - factor.freedom(ridge)
-    of_mean = np.append(np.zeros(len(unit) - 1), centre.centred / centre.weight)
-    return (unit + of_mean) * (squares / freedom if freedom > 1e-6 else math.nan), freedom
+    return variances * (1 - (factor.hat_trace(ridge) + 1) / sketch_rows)
