@@ -1,4 +1,5 @@
 from rds_spark.core.estimate import Estimate as Estimate
+from rds_spark.core.graph.report import GraphReport as GraphReport
 from rds_spark.core.optim.constraints import Ball as Ball
 from rds_spark.core.optim.constraints import Box as Box
 from rds_spark.core.optim.constraints import L1Ball as L1Ball
@@ -23,10 +24,9 @@ from rds_spark.errors import LimitError as LimitError
 from rds_spark.errors import ParameterError as ParameterError
 from rds_spark.errors import RdsError as RdsError
 from rds_spark.errors import StorageError as StorageError
-from rds_spark.graph.report import GraphReport as GraphReport
 from rds_spark.graph.report import graph_report as graph_report
-from rds_spark.graph.resistance import effective_resistances as effective_resistances
-from rds_spark.graph.resistance import sparsify as sparsify
+from rds_spark.graph.resistances import effective_resistances as effective_resistances
+from rds_spark.graph.resistances import sparsify as sparsify
 from rds_spark.graph.spectral import spectral_clusters as spectral_clusters
 from rds_spark.graph.spectral import spectral_embedding as spectral_embedding
 from rds_spark.joins.joining import balanced_join as balanced_join

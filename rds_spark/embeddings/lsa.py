@@ -5,9 +5,9 @@ import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.embeddings.words import Texts
-from rds_spark.core.parameters import fraction, random_seed, whole_number
-from rds_spark.embeddings.factorizing import MAX_K, ROWS, factorize, sparse_vectors
+from rds_spark.core.embeddings.texts import Texts
+from rds_spark.core.parameters import whole_number
+from rds_spark.embeddings.factorization import ROWS, Factorizer, sparse_vectors
 from rds_spark.engine import Batches
 from rds_spark.features.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.models.topics import TopicModel
@@ -21,6 +21,7 @@ def lsa(
     min_count: int = 2,
     max_words: int = 100_000,
     tolerance: float = 0.01,
+    max_passes: int | None = None,
     seed: int = 0,
     scratch: engine.Scratch = None,
 ) -> TopicModel:
@@ -40,12 +41,12 @@ def lsa(
         min_count: Leave out the words that are in fewer documents.
         max_words: Keep this many words, the most frequent.
         tolerance: The residual at which the SVD stops.
+        max_passes: Stop it after this many, with a warning. By default 300.
         seed: Fixes its start.
         scratch: A folder for held rows, in place of the executors' own storage.
     """
-    k, min_count = whole_number("k", k, 1, MAX_K), whole_number("min_count", min_count)
-    max_words, seed = whole_number("max_words", max_words, k, MAX_WORDS), random_seed(seed)
-    tolerance = fraction("tolerance", tolerance)
+    factorizer, min_count = Factorizer(k, tolerance, max_passes, seed), whole_number("min_count", min_count)
+    max_words = whole_number("max_words", max_words, k, MAX_WORDS)
     with engine.holding_in(scratch), engine.Rows(df, text_input(df, col), repeat=True) as rows:
         words, counts, documents = vocabulary(rows, min_count, max_words, k, by_text=True)
         idf = 1 + np.log((1 + documents) / (1 + counts))
@@ -57,7 +58,7 @@ def lsa(
                 weighted = Texts.of(batch.column(0)).within(words).tf_idf(idf)
                 yield pa.record_batch([sparse_vectors(weighted, len(words))], ROWS.names)
 
-        found = factorize(rows.run(weigh, ROWS), len(words), k, tolerance, seed)
+        found = factorizer.factorize(rows.run(weigh, ROWS), len(words))
     return TopicModel(
         column=col if isinstance(col, str) else None,
         words=words.to_pylist(),
@@ -68,4 +69,5 @@ def lsa(
         documents=documents,
         passes=found.passes,
         residual=found.residual,
+        converged=found.converged,
     )

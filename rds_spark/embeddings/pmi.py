@@ -1,4 +1,4 @@
-"""Embeddings of words and of vertices: the truncated SVD of the positive PMI of what occurs together."""
+"""Embeddings of words and of vertices: the truncated SVD of the positive PMI of their co-occurrences."""
 
 import functools
 from collections.abc import Iterator
@@ -11,21 +11,22 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.batching import buffered
-from rds_spark.core.embeddings.walks import Walks, positive_pmi, transitions
-from rds_spark.core.embeddings.words import Texts
+from rds_spark.core.embeddings.pmi import positive_pmi
+from rds_spark.core.embeddings.texts import Texts
+from rds_spark.core.embeddings.walks import Walks, transitions
 from rds_spark.core.features.decoding import to_arrow
-from rds_spark.core.graph.bands import Band, Cut, Entries
-from rds_spark.core.graph.survey import Survey
-from rds_spark.core.parameters import fraction, positive, random_seed, whole_number
+from rds_spark.core.graph.report import GraphReport
+from rds_spark.core.graph.row_blocks import Entries, RowBlock, RowPartitioner
+from rds_spark.core.graph.stats import GraphStats
+from rds_spark.core.parameters import positive, whole_number
 from rds_spark.core.randomness import Purpose, stream
-from rds_spark.embeddings.factorizing import MAX_K, ROWS, factorize, sparse_vectors
-from rds_spark.engine import Batches
-from rds_spark.errors import DataError, ParameterError
+from rds_spark.embeddings.factorization import ROWS, Factorizer, sparse_vectors
+from rds_spark.engine import Batches, Messages
+from rds_spark.errors import DataError
 from rds_spark.features.columns import DOUBLES
 from rds_spark.features.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.graph.edges import read_graph, require_free
-from rds_spark.graph.matrix import Matrix, cut_for
-from rds_spark.graph.report import GraphReport, reported
+from rds_spark.graph.matrix import DistributedMatrix, partitioner_for
 
 BLOCK_NUMBERS = 1 << 25  # of the SVD's block, which each of its tasks returns: wider rows are hashed
 _CONTEXT_POWER = 0.75  # word2vec draws its negative samples by this power of the counts
@@ -42,6 +43,7 @@ def word_embeddings(
     min_count: int = 5,
     max_words: int = 100_000,
     tolerance: float = 0.01,
+    max_passes: int | None = None,
     output: str = "embedding",
     seed: int = 0,
     scratch: engine.Scratch = None,
@@ -64,35 +66,33 @@ def word_embeddings(
         min_count: Leave out the words that occur less often.
         max_words: Keep this many words, the most frequent.
         tolerance: The residual at which the SVD stops.
+        max_passes: Stop it after this many, with a warning. By default 300.
         output: What to call the embedding.
         seed: Fixes the SVD's start.
         scratch: A folder for held rows, in place of the executors' own storage.
     """
-    k, window = whole_number("k", k, 1, MAX_K), whole_number("window", window, 1, 1000)
-    min_count, max_words = (
-        whole_number("min_count", min_count),
-        whole_number("max_words", max_words, k, MAX_WORDS),
-    )
-    solver = k, positive("negatives", negatives), fraction("tolerance", tolerance), random_seed(seed)
+    factorizer, negatives = Factorizer(k, tolerance, max_passes, seed), positive("negatives", negatives)
+    window, min_count = whole_number("window", window, 1, 1000), whole_number("min_count", min_count)
+    max_words = whole_number("max_words", max_words, k, MAX_WORDS)
     require_free(output, "word", "count")
     with engine.holding_in(scratch), engine.Rows(df, text_input(df, col), repeat=True) as rows:
         words, counts, _ = vocabulary(rows, min_count, max_words, k, by_text=False)
-        order = np.argsort(np.arange(len(words)) * 0.6180339887 % 1)  # spreads frequent words over the bands
+        order = np.argsort(np.arange(len(words)) * 0.6180339887 % 1)  # Fibonacci hashing balances the blocks.
         words, counts = words.take(order), counts[order]
-        cut = cut_for(len(words), np.minimum(2 * window * counts, len(words)).sum())
+        partitioner = partitioner_for(len(words), np.minimum(2 * window * counts, len(words)).sum())
         shared, step = engine.share(df.sparkSession, words), _PAIRS_AT_ONCE // window
 
         def pairs(batches: Batches) -> Iterator[Entries]:
             for batch in batches:
                 texts = Texts.of(batch.column(0)).within(shared.get())
                 for start in range(0, len(texts.codes), step):
-                    yield texts.neighbors(window, start, start + step).mirrored()
+                    yield texts.cooccurrences(window, start, start + step).mirrored()
 
-        sent = engine.Messages.of(rows, lambda batches: cut.scatter(pairs(batches)))
+        sent = Messages.of(rows, lambda batches: partitioner.scatter(pairs(batches)))
         schema = T.StructType().add("word", T.StringType()).add("count", T.LongType()).add(output, DOUBLES)
-        with Matrix(sent, cut, "word_embeddings") as together:
-            result, facts = _embed(together, [words, pa.array(counts)], schema, _CONTEXT_POWER, *solver)
-    return reported(result, GraphReport(vertices=len(words), **facts))
+        with DistributedMatrix(sent, partitioner, "word_embeddings") as together:
+            labels = [words, pa.array(counts)]
+            return _embed(together, labels, schema, _CONTEXT_POWER, negatives, factorizer)
 
 
 def node_embeddings(
@@ -106,6 +106,7 @@ def node_embeddings(
     walks: int = 40,
     negatives: float = 1,
     tolerance: float = 0.01,
+    max_passes: int | None = None,
     output: str = "embedding",
     seed: int = 0,
     scratch: engine.Scratch = None,
@@ -129,93 +130,81 @@ def node_embeddings(
         walks: How many start at a vertex of mean degree. More give less noise, and take longer.
         negatives: The PMI is shifted down by the logarithm of this, as by DeepWalk's negative samples.
         tolerance: The residual at which the SVD stops.
+        max_passes: Stop it after this many, with a warning. By default 300.
         output: What to call the embedding.
         seed: Fixes the walks and the SVD's start.
         scratch: A folder for held rows, in place of the executors' own storage.
     """
-    k, window = whole_number("k", k, 1, MAX_K), whole_number("window", window, 1, 40)
-    walks, seed = whole_number("walks", walks, 1, 100_000), random_seed(seed)
-    solver = k, positive("negatives", negatives), fraction("tolerance", tolerance), seed
+    factorizer, negatives = Factorizer(k, tolerance, max_passes, seed), positive("negatives", negatives)
+    window, walks = whole_number("window", window, 1, 40), whole_number("walks", walks, 1, 100_000)
     require_free(output, "id")
 
-    def cutter(vertices: int, rows: int) -> Cut:
-        return cut_for(vertices, 2 * max(rows, vertices * walks * window))
+    def partition(vertices: int, rows: int) -> RowPartitioner:
+        return partitioner_for(vertices, 2 * max(rows, vertices * walks * window))
 
-    with (
-        engine.holding_in(scratch),
-        read_graph(edges, src, dst, weight, title="node_embeddings", cutter=cutter) as graph,
-    ):
-        if k > len(graph.ids):
-            raise ParameterError(
-                f"k = {k:,} needs as many vertices, and the graph has {len(graph.ids):,}. Lower k."
-            )
-        survey = Survey.of(graph.matrix)
-        visits = _visits(graph.matrix, float(survey.degrees.mean()) or 1.0, walks, window, seed)
+    with read_graph(edges, src, dst, weight, scratch, title="node_embeddings", partition=partition) as graph:
+        graph.require_vertices(k, k)
+        stats = GraphStats.of(graph.matrix)
+        visits = _visits(graph.matrix, float(stats.degrees.mean()) or 1.0, walks, window, factorizer.seed)
         schema = T.StructType().add("id", graph.id_type).add(output, DOUBLES)
-        with Matrix(visits, graph.matrix.cut, "node_embeddings") as together:
-            result, facts = _embed(together, [graph.ids], schema, 1.0, *solver)
-    return reported(result, GraphReport(**survey.counts, **facts))
+        with DistributedMatrix(visits, graph.matrix.partitioner, "node_embeddings") as together:
+            return _embed(together, [graph.ids], schema, 1.0, negatives, factorizer, **stats.counts)
 
 
-def _visits(graph: Matrix, mean_degree: float, per_vertex: int, window: int, seed: int) -> engine.Messages:
-    """Return the entries that random walks sample. At each step a walk meets the band of its last vertex."""
-    cut, key = graph.cut, stream(seed, Purpose.ROW_SAMPLE)
+def _visits(graph: DistributedMatrix, mean_degree: float, walks: int, window: int, seed: int) -> Messages:
+    """Return the co-occurrences in random walks. A step shuffles each walk to its last vertex's block."""
+    partitioner, key = graph.partitioner, stream(seed, Purpose.ROW_SAMPLE)
 
-    def onward(steps: Band, arrivals: Iterator[Walks], is_last: bool) -> Iterator[tuple[int, Any]]:
+    def onward(steps: RowBlock, arrivals: Iterator[Walks], is_last: bool) -> engine.Routed:
         groups = (Walks(*map(np.concatenate, zip(*it, strict=True))) for it in buffered(arrivals))
-        moved = (walks.advanced(steps, key) for walks in groups)
+        moved = (it.advanced(steps, key) for it in groups)
         if is_last:
-            return cut.scatter(walks.visits() for walks in moved)
-        return ((band, it.take(chosen)) for it in moved for band, chosen in cut.route(it.paths[:, -1]))
+            return partitioner.scatter(it.visits() for it in moved)
+        return ((to, it.take(chosen)) for it in moved for to, chosen in partitioner.route(it.paths[:, -1]))
 
-    def first_step(band: Band) -> Iterator[tuple[int, Any]]:
-        return onward(transitions(band), iter([Walks.starting(band, per_vertex, mean_degree)]), window == 1)
+    def first_step(block: RowBlock) -> engine.Routed:
+        return onward(transitions(block), iter([Walks.starting(block, walks, mean_degree)]), window == 1)
 
     def next_step(is_last: bool, inboxes: engine.Inboxes) -> engine.Routed:
         for _, inbox in inboxes:
             yield from onward(next(inbox), inbox, is_last)
 
-    bands = graph.send(lambda band: [(band.first // cut.height, transitions(band))])
-    sent = graph.send(first_step, stream=1)  # so that a band arrives ahead of its walks
+    blocks = graph.send(lambda block: [(block.first // partitioner.height, transitions(block))])
+    sent = graph.send(first_step, stream=1)  # so that a block arrives ahead of its walks
     for step in range(2, window + 1):
-        met = engine.shuffle(bands.union(sent), len(cut))
+        met = engine.shuffle(blocks.union(sent), len(partitioner))
         sent = met.map(functools.partial(next_step, step == window), stream=1)
     return sent
 
 
 def _embed(
-    together: Matrix,
+    together: DistributedMatrix,
     labels: list[pa.Array],
     schema: T.StructType,
     power: float,
-    k: int,
     negatives: float,
-    tolerance: float,
-    seed: int,
-) -> tuple[DataFrame, dict[str, Any]]:
-    """Return the labels of the rows of a matrix of counts with their embedding, and facts for the report."""
-    sums = together.gather(lambda band, _: band.sums(), None, size=8 * together.size)
+    factorizer: Factorizer,
+    **facts: Any,
+) -> DataFrame:
+    """Return each row's `labels` and its U sqrt(S) = PMI V / sqrt(S), given the co-occurrence counts."""
+    sums = together.gather(lambda block, _: block.sums(), None, size=8 * together.size)
     contexts = np.concatenate(sums) ** power
     if not contexts.any():
         raise DataError("No two occur together, so there is nothing to embed.")
-    width = min(together.size, BLOCK_NUMBERS // (k + 10))
+    width = min(together.size, BLOCK_NUMBERS // (factorizer.k + 10))
     pmi = contexts / contexts.sum(), negatives, width
 
-    def vectors(band: Band, pmi: Any) -> list[pa.Array]:
-        return [sparse_vectors(positive_pmi(band, *pmi), pmi[-1])]
+    def vectors(block: RowBlock, pmi: Any) -> list[pa.Array]:
+        return [sparse_vectors(positive_pmi(block, *pmi), pmi[-1])]
 
-    def embedded(band: Band, state: Any) -> list[pa.Array]:
+    def embedded(block: RowBlock, state: Any) -> list[pa.Array]:
         pmi, labels, projection = state
-        return [*(it[band.span] for it in labels), to_arrow(positive_pmi(band, *pmi).times(projection))]
+        return [*(it[block.span] for it in labels), to_arrow(positive_pmi(block, *pmi).times(projection))]
 
-    found = factorize(together.table(vectors, pmi, ROWS), width, k, tolerance, seed)
+    found = factorizer.factorize(together.table(vectors, pmi, ROWS), width)
     values = found.singular_values
     projection = found.components.T / np.sqrt(np.where(values > 1e-7 * values[0], values, np.inf))
-    result = engine.materialize(
-        together.table(embedded, (pmi, labels, np.ascontiguousarray(projection)), schema)
-    ).df
-    return result, {
-        "passes": found.passes,
-        "residual": found.residual,
-        "singular_values": tuple(values.tolist()),
-    }
+    rows = together.table(embedded, (pmi, labels, np.ascontiguousarray(projection)), schema)
+    facts |= {name: getattr(found, name) for name in ("passes", "residual", "converged")}
+    report = GraphReport(**facts | {"vertices": together.size}, singular_values=tuple(values.tolist()))
+    return engine.with_report(engine.materialize(rows).df, report)

@@ -8,7 +8,7 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.arrays import Longs
-from rds_spark.core.embeddings.words import Texts
+from rds_spark.core.embeddings.texts import Texts
 from rds_spark.engine import Batches, is_column
 from rds_spark.errors import DataError, ParameterError
 
@@ -44,7 +44,7 @@ def vocabulary(
             counts = np.bincount(
                 texts.counts().columns if by_text else texts.codes, minlength=len(texts.words)
             )
-            words = pa.concat_arrays([texts.words, pa.nulls(1, pa.string())])  # A null stands for the texts.
+            words = pa.concat_arrays([texts.words, pa.nulls(1, pa.string())])  # Null counts the texts.
             counts = np.append(counts, np.count_nonzero(np.diff(texts.offsets)))
             yield pa.record_batch([words, pa.array(counts)], _COUNTS.names)
 

@@ -1,1 +1,1 @@
-"""Spectral methods and embeddings on DataFrames of edges and of texts."""
+"""Spectral clustering, effective resistances and sparsifiers on DataFrames of edges."""

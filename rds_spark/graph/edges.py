@@ -11,17 +11,17 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.graph.bands import Cut, Entries
-from rds_spark.core.graph.vertices import Census, Numbering, edge_weights
+from rds_spark.core.graph.row_blocks import Entries, RowPartitioner
+from rds_spark.core.graph.vertices import VertexCollector, VertexIndex, edge_weights
 from rds_spark.core.grouping import group_hashes
 from rds_spark.engine import Batches, arrow_type, is_column, is_groupable, require_batch, run_task
 from rds_spark.errors import DataError, ParameterError
-from rds_spark.graph.matrix import Matrix, cut_for
+from rds_spark.graph.matrix import DistributedMatrix, partitioner_for
 
 MAX_VERTICES = 10_000_000
 # One task solves a graph of at most this many edges, and of this many vertices times vectors.
 EDGES_IN_ONE_TASK, NUMBERS_IN_ONE_TASK = 1 << 22, 1 << 21
-_CENSUS_BYTES = 32 << 20  # of a large task's ids
+_ID_BYTES = 32 << 20  # of a large task's ids
 _ROWS_PER_PARTITION = 1 << 19
 
 
@@ -29,9 +29,15 @@ _ROWS_PER_PARTITION = 1 << 19
 class Graph:
     """Entry (u, v) of `matrix` is the weight of all rows between `ids[u]` and `ids[v]`, either way."""
 
-    matrix: Matrix
+    matrix: DistributedMatrix
     ids: pa.Array
     id_type: T.DataType
+
+    def require_vertices(self, needed: int, k: int) -> None:
+        if len(self.ids) < needed:
+            raise ParameterError(
+                f"k = {k:,} needs {needed:,} vertices, and the graph has {len(self.ids):,}. Lower k."
+            )
 
     def table(self, name: str, values: pa.Array, data_type: T.DataType) -> DataFrame:
         """Return `id` and a value for each vertex. Tasks make the rows, far faster than the driver would."""
@@ -53,37 +59,39 @@ def read_graph(
     src: engine.ColumnLike,
     dst: engine.ColumnLike,
     weight: engine.ColumnLike | None,
+    scratch: engine.Scratch,
     *,
     title: str,
     width: int = 1,
     limit: int = MAX_VERTICES,
     loops: bool = True,
-    cutter: Callable[[int, int], Cut] | None = None,
+    partition: Callable[[int, int], RowPartitioner] | None = None,
 ) -> Iterator[Graph]:
-    """Read the edges twice: for their ids, and into bands. The algorithm keeps blocks of `width` vectors.
+    """Read the edges twice: for their ids, and into row blocks. The solver iterates on `width` vectors.
 
-    `cutter` makes the bands from the numbers of vertices and of rows, where those of a solver would not do.
+    `partition` overrides the choice of blocks, given the numbers of vertices and of rows.
     """
-    inputs, names, id_type = _columns(edges, src, dst, weight)
+    inputs, id_type = _columns(edges, src, dst, weight)
+    names = [str(it) for it in inputs.values()]
     way_out = "Lower k" if limit < MAX_VERTICES else "Split it, or drop the vertices of few edges"
     kind, limit = arrow_type(id_type), min(limit, MAX_VERTICES)
-    with engine.Rows(edges, inputs, repeat=True) as rows:
-        census = rows.fold(lambda _: Census(names, kind, limit, way_out), size=_CENSUS_BYTES)
-        hashes, ids = census.vertices()
+    with engine.holding_in(scratch), engine.Rows(edges, inputs, repeat=True) as rows:
+        collector = rows.fold(lambda _: VertexCollector(names, kind, limit, way_out), size=_ID_BYTES)
+        hashes, ids = collector.vertices()
         if not len(ids):
             raise DataError("There are no edges. Check the input's filters.")
-        if cutter is not None:
-            cut = cutter(len(ids), census.rows)
-        elif census.rows <= EDGES_IN_ONE_TASK and len(ids) * width <= NUMBERS_IN_ONE_TASK:
-            cut = Cut.into(len(ids), 1)
+        if partition is not None:
+            partitioner = partition(len(ids), collector.rows)
+        elif collector.rows <= EDGES_IN_ONE_TASK and len(ids) * width <= NUMBERS_IN_ONE_TASK:
+            partitioner = RowPartitioner.into(len(ids), 1)
         else:
-            cut = cut_for(len(ids), 2 * census.rows)
-        numbering = engine.share(edges.sparkSession, Numbering(hashes))
+            partitioner = partitioner_for(len(ids), 2 * collector.rows)
+        index = engine.share(edges.sparkSession, VertexIndex(hashes))
 
         def send(batches: Batches) -> engine.Routed:
-            return cut.scatter(_entries(it, numbering.get(), names, loops) for it in batches)
+            return partitioner.scatter(_entries(it, index.get(), names, loops) for it in batches)
 
-        with Matrix(engine.Messages.of(rows, send), cut, title) as matrix:
+        with DistributedMatrix(engine.Messages.of(rows, send), partitioner, title) as matrix:
             yield Graph(matrix, ids, id_type)
 
 
@@ -92,8 +100,8 @@ def require_free(output: str, *taken: str) -> None:
         raise ParameterError(f"output must be a name other than {', '.join(taken)}, not {output!r}.")
 
 
-def _entries(batch: pa.RecordBatch, numbering: Numbering, names: list[str], loops: bool) -> Entries:
-    heads, tails = (numbering.find(group_hashes([ids])) for ids in batch.columns[:2])
+def _entries(batch: pa.RecordBatch, index: VertexIndex, names: list[str], loops: bool) -> Entries:
+    heads, tails = (index.find(group_hashes([ids])) for ids in batch.columns[:2])
     if min(heads.min(), tails.min()) < 0:
         raise DataError("The edges changed between two passes. Write them to a table, and read one version.")
     weights = edge_weights(batch, names[2]) if len(names) > 2 else np.ones(len(heads), np.uint8)
@@ -103,8 +111,8 @@ def _entries(batch: pa.RecordBatch, numbering: Numbering, names: list[str], loop
 
 def _columns(
     edges: DataFrame, src: engine.ColumnLike, dst: engine.ColumnLike, weight: engine.ColumnLike | None
-) -> tuple[engine.Inputs, list[str], T.DataType]:
-    """Return the engine's inputs, what messages call them, and the type of an id."""
+) -> tuple[dict[str, engine.ColumnLike], T.DataType]:
+    """Return the engine's inputs, and the type of an id."""
     require_batch(edges)
     if weight is None and "weight" in map(str.lower, edges.columns):
         weight = "weight"
@@ -125,4 +133,4 @@ def _columns(
         )
     if head != tail:
         (head,) = engine.column_types(edges, [F.coalesce(*(engine.column(edges, it) for it in (src, dst)))])
-    return given, [str(it) for it in given.values()], head
+    return given, head

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rds_spark.core import records
 from rds_spark.core.arrays import Floats, Mask
-from rds_spark.core.embeddings.words import Texts
+from rds_spark.core.embeddings.texts import Texts
 from rds_spark.core.envelope import Kind, seal
 from rds_spark.core.features.decoding import to_arrow
 from rds_spark.core.parameters import whole_number
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class TopicModel(Stored):
-    """The truncated SVD of the documents' TF-IDF rows. Every field is stored."""
+    """The truncated SVD of the documents' TF-IDF rows."""
 
     column: str | None
     """The column that it was fitted on, if that has a name."""
@@ -43,6 +43,8 @@ class TopicModel(Stored):
     passes: int
     residual: float
     """Each squared singular value is within this fraction of a true one."""
+    converged: bool = True
+    """Whether that is within the tolerance. It is stored only if false."""
 
     def transform(
         self, df: "DataFrame", col: "ColumnLike | None" = None, *, output: str = "embedding"
@@ -76,9 +78,10 @@ class TopicModel(Stored):
         return [[self.words[at] for at in row] for row in heaviest]
 
     def to_bytes(self) -> bytes:
-        return seal(
-            Kind.LSA, records.pack({it.name: getattr(self, it.name) for it in dataclasses.fields(self)})
-        )
+        record = {it.name: getattr(self, it.name) for it in dataclasses.fields(self)}
+        if self.converged:
+            del record["converged"]
+        return seal(Kind.LSA, records.pack(record))
 
     @classmethod
     def _from_body(cls, body: memoryview) -> Any:

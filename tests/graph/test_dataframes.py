@@ -1,4 +1,4 @@
-"""The public functions on real Spark."""
+"""The graph functions on real Spark."""
 
 import datetime
 import decimal
@@ -7,45 +7,28 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
-from pyspark.sql import functions as F
 from scipy import linalg
 from sklearn import datasets
-from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.metrics import normalized_mutual_info_score as agreement
 
 import rds_spark as rds
 
-from .support import (
+from ..core.graph.support import (
     adjacency,
     clique,
     exact_resistances,
     generalized_eigenvalues,
     joined,
-    nearest_agrees,
     path,
     planted,
-    topical_texts,
 )
-
-
-@pytest.fixture
-def stored(spark, tmp_path):
-    def stored(**columns):
-        file = tmp_path / f"{len(list(tmp_path.iterdir()))}.parquet"
-        pd.DataFrame(columns).to_parquet(file, row_group_size=5000)
-        return spark.read.parquet(str(file))
-
-    return stored
+from .support import values
 
 
 @pytest.fixture
 def spread(monkeypatch):
     """Solve from the driver, as for a graph too large for one task."""
     monkeypatch.setattr("rds_spark.graph.edges.EDGES_IN_ONE_TASK", 0)
-
-
-def values(df, key="id"):
-    return np.array([row[-1] for row in df.orderBy(key).collect()])
 
 
 def held(spark):
@@ -81,7 +64,7 @@ def test_every_vertex_gets_a_label(stored):
 
 
 def test_wide_weights_and_a_hanging_vertex_across_tasks(spark, stored, spread, monkeypatch):
-    monkeypatch.setattr("rds_spark.graph.matrix.ENTRIES_PER_BAND", 400)
+    monkeypatch.setattr("rds_spark.graph.matrix.ENTRIES_PER_BLOCK", 400)
     heads, tails = joined(clique(range(20)), clique(range(20, 40)), ([0, 1, 39], [20, 21, 40]))
     weights = np.random.default_rng(0).lognormal(0, 3, len(heads))
     weights[-3:] = 1e5, 1e5, 1e-200
@@ -118,7 +101,7 @@ def test_an_embedding_across_tasks_is_that_of_scipy(spark, stored, spread, as_on
     expected, vectors = linalg.eigh(degrees - matrix, degrees / degrees.sum())
     assert report.converged
     np.testing.assert_allclose(
-        report.eigenvalues, expected[:3] / degrees.sum(), atol=1e-3 * report.eigenvalues[-1]
+        report.eigenvalues, expected[:3] / degrees.sum(), atol=1e-3 * expected[2] / degrees.sum()
     )
     np.testing.assert_allclose(np.abs(values(found)), np.abs(vectors[:, 1:3]), atol=0.02)
     assert set(held(spark)) <= before
@@ -140,10 +123,32 @@ def test_what_has_not_converged_says_so(stored):
     assert report.residual > 1e-3
 
 
-def test_by_default_what_has_not_converged_is_an_error(stored, spread, monkeypatch):
-    monkeypatch.setattr("rds_spark.graph.spectral.pass_limit", lambda *_: 2)
-    with pytest.raises(rds.LimitError, match=r"residual of .* after 2 passes"):
-        rds.spectral_embedding(stored(src=range(500), dst=range(1, 501)), 1)
+def test_the_default_limit_on_passes_warns_alike(stored, spread, monkeypatch):
+    monkeypatch.setattr("rds_spark.core.graph.spectral.pass_limit", lambda *_: 2)
+    with pytest.warns(rds.ConvergenceWarning, match=r"residual of .* after 2 passes") as caught:
+        found = rds.spectral_embedding(stored(src=range(500), dst=range(1, 501)), 1)
+    assert caught.pop(rds.ConvergenceWarning).filename == __file__
+    assert not rds.graph_report(found).converged
+
+
+def test_resistances_that_have_not_converged_say_so(stored):
+    heads, tails = planted(100, 300, 1, 0)
+    with pytest.warns(rds.ConvergenceWarning, match="after 5 passes"):
+        found = rds.effective_resistances(stored(src=heads, dst=tails), max_passes=5)
+    assert not rds.graph_report(found).converged
+    assert found.where("resistance > 0").count() == np.count_nonzero(np.triu(adjacency(heads, tails), 1))
+
+
+def test_a_report_survives_select_and_cache(stored):
+    edges = stored(src=[0, 1, 5], dst=[1, 2, 6])
+    found = rds.spectral_clusters(edges, 2)
+    cached = found.select("cluster").where("cluster = 0").cache()
+    assert cached.count() == 3
+    assert rds.graph_report(cached) is rds.graph_report(found.select("id"))
+    assert rds.graph_report(cached).cluster_sizes == (3, 2)
+    cached.unpersist()
+    with pytest.raises(rds.ParameterError, match="does not derive"):
+        rds.graph_report(edges)
 
 
 @pytest.mark.parametrize(
@@ -197,46 +202,3 @@ def test_rows_that_cannot_be_held_go_to_scratch(refusing, stored, tmp_path):
     with rds.scratch(tmp_path / "scratch"):
         found = rds.effective_resistances(stored(src=heads, dst=tails))
         assert sorted(map(tuple, found.collect())) == [(at, at + 1, 1.0, 1.0, True) for at in range(4)]
-
-
-def test_lsa_is_that_of_scikit_learn_and_finds_planted_topics(stored):
-    texts = topical_texts(400, 4, 200, 40)
-    df = stored(id=range(402), text=[*texts, None, "unheard"])
-    model = rds.lsa(df, "text", 4)
-    peer = TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform([*texts, "unheard"]).toarray()
-    np.testing.assert_allclose(model.singular_values, linalg.svdvals(peer)[:4])
-    found = [row.embedding for row in rds.from_bytes(model.to_bytes()).transform(df).orderBy("id").collect()]
-    assert found[400:] == [None, None]
-    np.testing.assert_allclose(found[:400], model.predict(texts), atol=1e-12)
-    assert nearest_agrees(found[:400], np.arange(400) % 4) > 0.99
-
-
-def test_word_embeddings_factorize_the_shifted_pmi_and_find_planted_topics(stored):
-    texts = topical_texts(3000, 4, 100, 20)
-    df = stored(text=texts).select(F.split("text", " ").alias("tokens"))
-    found = rds.word_embeddings(df, "tokens", 4, window=2, negatives=1.1)
-    codes, together = np.array([re.findall(r"\d+", it) for it in texts], int), np.zeros((100, 100))
-    for distance, weight in ((1, 2), (2, 1)):
-        np.add.at(together, (codes[:, :-distance], codes[:, distance:]), weight)
-    together += together.T
-    contexts = together.sum(axis=0) ** 0.75
-    ratios = together / together.sum(axis=1, keepdims=True) / (contexts / contexts.sum())
-    left, singular, _ = linalg.svd(np.log(np.maximum(ratios / 1.1, 1)))
-    rows = found.orderBy(F.expr("int(substr(word, 2))")).toPandas()
-    np.testing.assert_array_equal(rows["count"], np.bincount(codes.ravel()))
-    np.testing.assert_allclose(
-        np.abs(np.stack(rows.embedding)), np.abs(left[:, :4]) * singular[:4] ** 0.5, atol=1e-7
-    )
-    assert nearest_agrees(np.stack(rows.embedding), np.arange(100) % 4) == 1
-
-
-def test_node_embeddings_find_planted_communities(stored):
-    heads, tails = planted(600, 9000, 4, 0.25, power=2.8)
-    edges = stored(src=[f"{it:03}" for it in heads], dst=[f"{it:03}" for it in tails])
-    found = rds.node_embeddings(edges, 4, window=3)
-    assert nearest_agrees(values(found), np.arange(600) % 4) > 0.98
-
-
-def test_too_few_words(stored):
-    with pytest.raises(rds.DataError, match="min_count = 2 leaves 1"):
-        rds.lsa(stored(text=["a b", "a c"]), "text", 2)

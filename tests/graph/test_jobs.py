@@ -10,7 +10,8 @@ from sklearn.metrics import normalized_mutual_info_score as agreement
 import rds_spark as rds
 from rds_spark.pipelines.cli import run_job
 
-from .support import adjacency, clique, generalized_eigenvalues, nearest_agrees, planted, topical_texts
+from ..core.embeddings.support import topical_texts
+from ..core.graph.support import adjacency, clique, generalized_eigenvalues, nearest_agrees, planted
 
 CONF = Path(__file__).parents[2] / "conf"
 PARQUET = ["--output-format", "parquet"]
@@ -74,3 +75,28 @@ def test_embed_vertices():
 def test_embed_refuses_the_options_of_another_kind(flags, message):
     with pytest.raises(rds.ParameterError, match=message):
         run_job("embed", f"--input data/links --output out --k 2 {flags}".split())
+
+
+@pytest.mark.filterwarnings("ignore::rds_spark.errors.ConvergenceWarning")
+@pytest.mark.parametrize(
+    ("name", "flags", "advice"),
+    [
+        ("communities", "--input data/links --k 4", "Raise --tolerance, or set --max-passes"),
+        ("resistances", "--input data/links", "written. Set --max-passes"),
+        ("embed", "--input data/articles --kind documents --column text --k 8 --model m.rds", "--max-passes"),
+    ],
+)
+def test_an_unconverged_result_is_written_only_within_a_budget(name, flags, advice, monkeypatch):
+    pd.DataFrame({"text": topical_texts(600, 4, 3000, 40)}).to_parquet("data/articles/part-0.parquet")
+    # Lower the default limits, and solve from the driver, which alone sees that.
+    monkeypatch.setattr("rds_spark.graph.edges.EDGES_IN_ONE_TASK", 0)
+    monkeypatch.setattr("rds_spark.core.graph.spectral.pass_limit", lambda *_: 2)
+    monkeypatch.setattr("rds_spark.core.graph.resistances.pass_limit", lambda *_: 3)
+    monkeypatch.setattr("rds_spark.embeddings.factorization._MAX_PASSES", 3)
+    flags = [*flags.split(), "--output", "out.parquet"]
+    with pytest.raises(rds.LimitError, match=advice):
+        run_job(name, flags)
+    assert [it.name for it in Path().iterdir()] == ["data"]
+    summary = run_job(name, [*flags, "--max-passes", "3"])
+    assert summary["converged"] is False
+    assert len(pd.read_parquet("out.parquet")) == summary["output_rows"] > 0

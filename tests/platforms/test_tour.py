@@ -284,13 +284,6 @@ def barbell(session):
     return session.createDataFrame(edges, "src long, dst long")
 
 
-def laplacian(edges):
-    matrix = np.zeros((40, 40))
-    for src, dst, weight in edges:
-        matrix[np.ix_([src, dst], [src, dst])] += weight * np.array([[1, -1], [-1, 1]])
-    return matrix
-
-
 @full
 def test_spectral_methods(barbell, scratch):
     found = rds.spectral_clusters(barbell, 2, scratch=scratch)
@@ -301,14 +294,18 @@ def test_spectral_methods(barbell, scratch):
 
 
 @full
-def test_resistances_and_sparsifiers(barbell, scratch):
+def test_resistances_and_sparsifiers(session, barbell, scratch):
     found = rows(rds.effective_resistances(barbell, scratch=scratch).select("src", "dst", "resistance"))
     assert [row[2] for row in found] == pytest.approx(
         [1 if row[1] - row[0] == 20 else 0.1 for row in found], 0.25
     )
-    whole = laplacian((*edge, 1) for edge in rows(barbell))
-    thinned = laplacian(rows(rds.sparsify(barbell, 0.5, scratch=scratch)))
-    assert np.linalg.eigvalsh(thinned)[1:] == pytest.approx(np.linalg.eigvalsh(whole)[1:], rel=0.5)
+    clique = session.sql("SELECT a.id src, b.id dst FROM range(300) a JOIN range(300) b ON a.id < b.id")
+    thinned = rds.sparsify(clique, 0.9, scratch=scratch)
+    src, dst, weight = zip(*rows(thinned), strict=True)
+    assert rds.graph_report(thinned.select("src")).edges_kept == len(src) < 300 * 299 / 4
+    matrix = np.zeros((300, 300))
+    matrix[src, dst] = matrix[dst, src] = weight
+    assert np.linalg.eigvalsh(np.diag(matrix.sum(axis=1)) - matrix)[1:] == pytest.approx(300, rel=0.9)
 
 
 @full

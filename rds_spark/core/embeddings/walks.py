@@ -1,6 +1,5 @@
-"""Random walks that sample the DeepWalk matrix, and the positive PMI of counts, which word2vec factorizes."""
+"""Random walks that sample the co-occurrence matrix of DeepWalk, sum_r D P^r."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +8,7 @@ from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Floats, Ints, Longs
 from rds_spark.core.buffers import frozen, offsets_of
-from rds_spark.core.graph.bands import Band, Entries
-from rds_spark.core.hashing import hash_longs
+from rds_spark.core.graph.row_blocks import Entries, RowBlock
 from rds_spark.core.jit import kernel
 from rds_spark.core.randomness import draw
 
@@ -23,14 +21,14 @@ class Walks(NamedTuple):
     numbers: Longs
 
     @classmethod
-    def starting(cls, band: Band, per_vertex: int, mean_degree: float) -> "Walks":
-        """Start half of the walks evenly and half by degree, and weight them as if all were by degree."""
-        degrees = band.sums() / mean_degree
+    def starting(cls, block: RowBlock, per_vertex: int, mean_degree: float) -> "Walks":
+        """Start half of the walks uniformly and half by degree, with importance weights for all by degree."""
+        degrees = block.sums() / mean_degree
         counts = np.ceil(per_vertex * (1 + degrees) / 2 * (degrees > 0)).astype(np.int64)
         rows = np.repeat(np.arange(len(counts)), counts)
-        numbers = (rows + band.first) << 32 | np.arange(len(rows)) - offsets_of(counts)[rows]
+        numbers = (rows + block.first) << 32 | np.arange(len(rows)) - offsets_of(counts)[rows]
         weights = np.maximum(degrees[rows] / counts[rows], 1e-30).astype(np.float32)
-        return cls((rows + band.first).astype(np.int32)[:, None], weights, numbers)
+        return cls((rows + block.first).astype(np.int32)[:, None], weights, numbers)
 
     @property
     def nbytes(self) -> int:
@@ -39,8 +37,8 @@ class Walks(NamedTuple):
     def take(self, chosen: Any) -> "Walks":
         return Walks(*(part[chosen] for part in self))
 
-    def advanced(self, steps: Band, key: u64) -> "Walks":
-        """Take one step from vertices of the band, which `transitions` made."""
+    def advanced(self, steps: RowBlock, key: u64) -> "Walks":
+        """Take one step from vertices of the block, which `transitions` made."""
         here, key = frozen(self.paths[:, -1] - steps.first), u64(draw(key, self.paths.shape[1]))
         following = _step(*steps.parts, here, frozen(self.numbers), key)
         return self._replace(paths=np.column_stack([self.paths, following]))
@@ -54,29 +52,12 @@ class Walks(NamedTuple):
         ).mirrored()
 
 
-def transitions(band: Band, _: None = None) -> Band:
-    """Return the band with each row in order, so that walks repeat, and with its running sums as weights."""
-    rows, columns, weights = band.entries()
+def transitions(block: RowBlock) -> RowBlock:
+    """Return the block with cumulative weights, for inverse-CDF sampling. Sorted rows make walks repeat."""
+    rows, columns, weights = block.entries()
     order = np.argsort(rows.astype(np.int64) << 32 | columns)
-    running = _running_sums(frozen(band.offsets), weights[order].astype(np.float64))
-    return Band(band.first, band.offsets, columns[order], running)
-
-
-def positive_pmi(band: Band, contexts: Floats, negatives: float, width: int) -> Band:
-    """Return max(log(P(context | row) / P(context)) - log(negatives), 0) of a band of counts.
-
-    If there are more contexts than `width`, they are hashed onto that many columns with random signs. That
-    CountSketch keeps the inner products of the rows, and so their embedding.
-    """
-    rows, columns, weights = band.entries()
-    ratios = weights / np.repeat(band.sums(), np.diff(band.offsets)) / contexts[columns]
-    values = np.maximum(np.log(np.maximum(ratios, 1e-300)) - math.log(negatives), 0)
-    offsets = offsets_of(np.bincount(rows[values > 0] - band.first, minlength=len(band.offsets) - 1))
-    columns, values = columns[values > 0], values[values > 0]
-    if len(contexts) > width:
-        hashes = hash_longs(frozen(columns.astype(u64)))
-        columns, values = (hashes % u64(width)).astype(np.int32), np.copysign(values, hashes.view(np.int64))
-    return Band(band.first, offsets, columns, values)
+    running = _running_sums(frozen(block.offsets), weights[order].astype(np.float64))
+    return RowBlock(block.first, block.offsets, columns[order], running)
 
 
 @kernel

@@ -1,1 +1,1 @@
-"""The mathematics of graphs and embeddings, on row bands of a sparse symmetric matrix."""
+"""Spectral clustering and effective resistances, on row blocks of a sparse symmetric matrix."""

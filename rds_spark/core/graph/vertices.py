@@ -1,4 +1,4 @@
-"""From ids of any type to the numbers 0 to n - 1, by way of their 64-bit hashes."""
+"""Dictionary encoding of vertex ids: from any type, by way of 64-bit hashes, to 0 ... n - 1."""
 
 from typing import Any
 
@@ -16,11 +16,11 @@ from rds_spark.core.jit import kernel
 from rds_spark.errors import DataError, LimitError
 
 _AHEAD = 8  # look-ups between a prefetch and its use
-_ADDED_AT_ONCE = 1 << 18  # The table makes room as if all were new.
+_ADDED_AT_ONCE = 1 << 18  # The table grows as if all of them were new.
 
 
-class Numbering:
-    """Numbers distinct hashes in the order of their arrival. Only the hashes travel, not the table."""
+class VertexIndex:
+    """A linear-probing table that numbers distinct hashes in order of arrival. Only these are pickled."""
 
     def __init__(self, hashes: Words | None = None) -> None:
         self._hashes, self._slots, self._count = np.empty(0, u64), np.full(1, -1, np.int32), 0
@@ -31,7 +31,7 @@ class Numbering:
         return self._count
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Numbering, (self.hashes,)
+        return VertexIndex, (self.hashes,)
 
     @property
     def hashes(self) -> Words:
@@ -69,12 +69,12 @@ def _look_up(slots: Ints, known: Words, count: int, hashes: Words, adds: bool) -
     return found
 
 
-class Census:
-    """Folds batches of (src, dst[, weight]) into their distinct ids, and refuses what is no graph."""
+class VertexCollector:
+    """Folds batches of (src, dst[, weight]) into their distinct ids, and validates ids and weights."""
 
     def __init__(self, names: list[str], id_type: pa.DataType, limit: int, way_out: str) -> None:
         self._names, self._type, self._limit, self._way_out = names, id_type, limit, way_out
-        self._numbering, self._ids = Numbering(), [pa.array([], id_type)]
+        self._index, self._ids = VertexIndex(), [pa.array([], id_type)]
         self.rows = 0
 
     def update(self, batch: pa.RecordBatch) -> None:
@@ -86,20 +86,20 @@ class Census:
         if batch.num_columns > 2:
             edge_weights(batch, self._names[2])
 
-    def merge(self, other: "Census") -> "Census":
+    def merge(self, other: "VertexCollector") -> "VertexCollector":
         self.rows += other.rows
-        self._add(other._numbering.hashes, pa.concat_arrays(other._ids))
+        self._add(other._index.hashes, pa.concat_arrays(other._ids))
         return self
 
     def vertices(self) -> tuple[Words, pa.Array]:
         """Return hashes and ids in the order of the hashes: random, and the same for any order of rows."""
-        order = np.argsort(self._numbering.hashes)
-        return self._numbering.hashes[order], pa.concat_arrays(self._ids).take(order)
+        order = np.argsort(self._index.hashes)
+        return self._index.hashes[order], pa.concat_arrays(self._ids).take(order)
 
     def _add(self, hashes: Words, ids: pa.Array) -> None:
         for start in range(0, len(ids), _ADDED_AT_ONCE):
-            new = start + self._numbering.add(hashes[start : start + _ADDED_AT_ONCE])
-            if len(self._numbering) > self._limit:
+            new = start + self._index.add(hashes[start : start + _ADDED_AT_ONCE])
+            if len(self._index) > self._limit:
                 raise LimitError(
                     f"The graph has more than {self._limit:,} vertices, the most that the driver holds. "
                     f"{self._way_out}."
@@ -109,7 +109,7 @@ class Census:
 
 
 def edge_weights(batch: pa.RecordBatch, name: str) -> Floats:
-    """Return the third column of a batch of edges."""
+    """Return the third column of a batch of edges, checked to be finite and non-negative."""
     weights = numbers(batch.column(2))
     is_usable = (weights >= 0) & (weights < np.inf)
     if not is_usable.all():

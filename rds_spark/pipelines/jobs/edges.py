@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 
 import rds_spark as rds
 from rds_spark.pipelines.job import Summary, check_options, job
-from rds_spark.pipelines.jobs.communities import edge_rows, graph_summary
+from rds_spark.pipelines.jobs.communities import edge_rows, write_converged
 from rds_spark.pipelines.run import Run
 
 
@@ -27,5 +27,4 @@ def _rewrite(run: Run, function: Callable[..., DataFrame], options: dict[str, An
     run.require_output()
     check_options(function, **options)
     result = function(edge_rows(run, options), **options)
-    run.write(result)
-    return graph_summary(result)
+    return write_converged(run, result, function, options)

@@ -6,7 +6,8 @@ import rds_spark as rds
 from rds_spark.engine import require_new
 from rds_spark.errors import ParameterError
 from rds_spark.pipelines.job import Names, Summary, check_options, job, require_known
-from rds_spark.pipelines.jobs.communities import edge_rows, graph_summary
+from rds_spark.pipelines.jobs.communities import edge_rows, write_converged
+from rds_spark.pipelines.jobs.convergence import require_convergence
 from rds_spark.pipelines.jobs.features import keep_columns, require_columns
 from rds_spark.pipelines.run import Run
 
@@ -39,7 +40,7 @@ def embed(
         keep: For documents: the input's columns to write beside the embedding. By default, all.
         window: The words on each side that are a word's context, or the steps of a walk.
         regularization: For spectral: as in the communities job.
-        max_passes: For spectral: stop after this many, with a warning.
+        max_passes: Stop after this many, with a warning, and write what they reach.
     """
     run.require_output()
     options |= {key: it for key, it in (("min_count", min_count), ("tolerance", tolerance)) if it is not None}
@@ -58,8 +59,7 @@ def embed(
     require_known(function, options, f"The kind {kind}")
     check_options(function, *arguments, **options)
     result = function(run.rows() if column else edge_rows(run, options), *arguments, **options)
-    run.write(result)
-    return graph_summary(result)
+    return write_converged(run, result, function, options)
 
 
 def _embed_documents(
@@ -73,11 +73,12 @@ def _embed_documents(
     require_new(df, output)
     require_columns(df, keep)
     fit = rds.lsa(df, column, k, **options)
+    require_convergence(fit, rds.lsa, options)
     run.write(keep_columns(fit.transform(df, output=output), df, keep))
     run.save(fit, model)
     return {
         "model": model,
         "words": len(fit.words),
-        **{name: getattr(fit, name) for name in ("documents", "explained", "passes", "residual")},
+        **{it: getattr(fit, it) for it in ("documents", "explained", "passes", "residual", "converged")},
         "topics": [{"words": " ".join(words)} for words in fit.topics(8)[:_TOPICS_SHOWN]],
     }

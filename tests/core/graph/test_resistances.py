@@ -1,13 +1,12 @@
-"""Resistances and sparsifiers against dense linear algebra, without Spark."""
+"""ResistanceSketch and sparsifiers against dense linear algebra, without Spark."""
 
 import numpy as np
 import pytest
 from scipy import stats
 
-import rds_spark as rds
-from rds_spark.core.graph.bands import Entries
-from rds_spark.core.graph.resistances import Sampler, project, projections_for
-from rds_spark.core.graph.survey import Survey
+from rds_spark.core.graph.resistances import EdgeSampler, ResistanceSketch, projections_for
+from rds_spark.core.graph.row_blocks import Entries
+from rds_spark.core.graph.stats import GraphStats
 
 from .support import (
     adjacency,
@@ -16,6 +15,7 @@ from .support import (
     generalized_eigenvalues,
     in_memory,
     joined,
+    laplacian,
     path,
     planted,
 )
@@ -30,17 +30,28 @@ def grid(side):
     return joined(*map(path, [*cells, *cells.T]))
 
 
-def estimated(heads, tails, weights, eps=0.25, max_passes=None):
-    graph = in_memory(heads, tails, weights)
-    found = project(graph, Survey.of(graph, heaviest=True), *projections_for(eps, 0.01, 10**4), max_passes, 0)
-    edges, values, is_bridge = zip(*map(found.estimates, graph.bands), strict=True)
+def sketched(graph, eps=0.25, delta=0.01, max_passes=None, seed=0):
+    projections, error = projections_for(eps, delta, 10**4)
+    stats = GraphStats.of(graph, heaviest=True)
+    return ResistanceSketch.of(graph, stats, projections, error, max_passes, seed)
+
+
+def estimates(graph, sketch):
+    edges, values, is_bridge = zip(*map(sketch.estimates, graph.blocks), strict=True)
     return Entries.joined(edges), np.concatenate(values), np.concatenate(is_bridge)
 
 
-def sparsified(heads, tails, weights, eps):
+def estimated(heads, tails, weights, **options):
     graph = in_memory(heads, tails, weights)
-    sampler = Sampler.of(graph, Survey.of(graph, heaviest=True), eps, 0.01, None, 0)
-    return adjacency(*Entries.joined(map(sampler.sample, graph.bands)), size=graph.size), graph.passes
+    sketch = sketched(graph, **options)
+    assert sketch.converged
+    return estimates(graph, sketch)
+
+
+def sparsified(heads, tails, weights, eps, delta=0.01, max_passes=None, seed=0):
+    graph = in_memory(heads, tails, weights)
+    sampler = EdgeSampler.of(graph, GraphStats.of(graph, heaviest=True), eps, delta, max_passes, seed)
+    return adjacency(*Entries.joined(map(sampler.sample, graph.blocks)), size=graph.size), graph.passes
 
 
 GRAPHS = {
@@ -84,13 +95,57 @@ def test_a_clique_is_exact_but_for_the_solves():
 
 def test_the_estimates_add_up_to_fosters_total():
     edges, values, _ = estimated(*grid(30), None, eps=0.1)
-    projections, _ = projections_for(0.1, 0.01, 10**4)
+    projections = 2 * (stats.norm.isf(0.01 / 2) / 0.1) ** 2  # what eps = 0.1 needs at delta = 0.01
     assert abs(edges.weights @ values - 899) <= 5 * np.sqrt(2 * 899 / projections)
 
 
-def test_solves_that_do_not_finish_are_an_error():
-    with pytest.raises(rds.LimitError, match="not done after 10 passes"):
-        estimated(*grid(30), None, max_passes=10)
+def test_resistances_miss_no_more_often_than_delta():
+    """The degrees say little of the three edges between two cliques, so these are almost all estimate."""
+    ends = joined(clique(range(40)), clique(range(40, 80)), (np.arange(3), np.arange(40, 43)))
+    exact, misses = exact_resistances(adjacency(*ends)), 0
+    for seed in range(600):
+        edges, values, _ = estimated(*ends, None, eps=0.3, delta=0.1, seed=seed)
+        misses += np.abs(values / exact[edges.rows, edges.columns] - 1) > 0.3
+    assert 0 < misses.max() <= stats.binom.ppf(1 - 1e-6 / len(misses), 600, 0.1)
+
+
+def test_sparsifiers_miss_no_more_often_than_delta():
+    ends, misses = clique(range(150)), 0
+    for seed in range(100):
+        sparser, _ = sparsified(*ends, None, 0.9, delta=0.1, seed=seed)
+        assert np.count_nonzero(sparser) < len(ends[0])
+        misses += np.abs(np.linalg.eigvalsh(laplacian(sparser))[1:] / 150 - 1).max() > 0.9
+    assert misses <= stats.binom.ppf(1 - 1e-6, 100, 0.1)
+
+
+@pytest.mark.parametrize("max_passes", [1, 4, 10])
+def test_solves_that_do_not_finish_leave_an_honest_residual(max_passes):
+    graph = in_memory(*grid(30))
+    sketch = sketched(graph, max_passes=max_passes)
+    assert not sketch.converged
+    assert sketch.residual > 0.25 / 100
+    assert graph.passes == max(max_passes, 3)
+    _, values, _ = estimates(graph, sketch)
+    assert ((values > 0) & (values <= 1)).all()
+
+
+def test_passes_that_run_out_keep_the_finished_projections(monkeypatch):
+    monkeypatch.setattr("rds_spark.core.graph.resistances._BATCH_NUMBERS", {False: 0})
+    whole = sketched(unlimited := in_memory(*grid(8)), eps=0.5)
+    for max_passes in range(unlimited.passes // 2, unlimited.passes, 7):
+        sketch = sketched(graph := in_memory(*grid(8)), eps=0.5, max_passes=max_passes)
+        assert not sketch.converged
+        assert graph.passes <= max_passes
+        assert sketch.projections < whole.projections
+        edges, values, _ = estimates(graph, sketch)
+        assert abs(edges.weights @ values - 63) <= 5 * np.sqrt(2 * 63 / sketch.projections)  # Foster
+    assert sketched(in_memory(*grid(8)), eps=0.5, max_passes=unlimited.passes).converged
+
+
+def test_a_sparsifier_whose_solves_do_not_finish_keeps_every_edge():
+    ends = joined(clique(range(300)), tuple(it + 299 for it in grid(10)))
+    sparser, _ = sparsified(*ends, None, 0.9, max_passes=6)
+    np.testing.assert_array_equal(sparser, adjacency(*ends))
 
 
 @pytest.mark.parametrize(("eps", "share"), [(0.5, 0.3), (0.8, 0.13)])

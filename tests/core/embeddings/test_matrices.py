@@ -1,19 +1,18 @@
 """Words, walks and the matrices that the embeddings factorize, without Spark."""
 
-from pathlib import Path
-
 import numpy as np
 import pyarrow as pa
 import pytest
 from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
-import rds_spark as rds
-from rds_spark.core.embeddings.walks import Walks, positive_pmi, transitions
-from rds_spark.core.embeddings.words import Texts
-from rds_spark.core.graph.bands import Entries
+from rds_spark.core.embeddings.pmi import positive_pmi
+from rds_spark.core.embeddings.texts import Texts
+from rds_spark.core.embeddings.walks import Walks, transitions
+from rds_spark.core.graph.row_blocks import Entries
 
-from .support import adjacency, in_memory, nearest_agrees, planted, topical_texts
+from ..graph.support import adjacency, in_memory, nearest_agrees, planted
+from .support import topical_texts
 
 
 def words_of(column):
@@ -64,18 +63,18 @@ def test_neighbours_are_counted_within_a_text_and_across_pieces():
     for codes in texts.codes.reshape(6, 7):
         for left, right in np.ndindex(7, 7):
             expected[codes[left], codes[right]] += max(4 - abs(left - right), 0) * (left != right)
-    pieces = [texts.neighbors(3, start, start + 5).mirrored() for start in range(0, 42, 5)]
+    pieces = [texts.cooccurrences(3, start, start + 5).mirrored() for start in range(0, 42, 5)]
     np.testing.assert_array_equal(dense(Entries.joined(pieces), (8, 8)), expected)
 
 
 def test_walks_sample_the_deepwalk_matrix():
     heads, tails = planted(12, 60, 2, 0.3, power=2.5)
     weights = np.random.default_rng(0).uniform(0.1, 3, 60)
-    (band,), matrix = in_memory(heads, tails, weights, bands=1).bands, adjacency(heads, tails, weights)
+    (block,), matrix = in_memory(heads, tails, weights, parts=1).blocks, adjacency(heads, tails, weights)
     degrees = matrix.sum(axis=1)
-    walks = Walks.starting(band, 100_000, degrees.mean())
+    walks = Walks.starting(block, 100_000, degrees.mean())
     for _ in range(3):
-        walks = walks.advanced(transitions(band), np.uint64(1))
+        walks = walks.advanced(transitions(block), np.uint64(1))
     found = dense(walks.visits(), (12, 12)) * degrees.mean() / 6
     steps = sum(np.linalg.matrix_power(matrix / degrees[:, None], power) for power in (1, 2, 3)) / 3
     # A row is a mean of at least 50,000 walks, each between 0 and the degree: Hoeffding, at 1e-6 in all.
@@ -84,16 +83,7 @@ def test_walks_sample_the_deepwalk_matrix():
 
 
 def test_hashed_contexts_keep_the_communities():
-    (band,) = in_memory(*planted(1200, 60_000, 4, 0.2), bands=1).bands
-    hashed = positive_pmi(band, band.sums() / band.sums().sum(), 1, 300)
+    (block,) = in_memory(*planted(1200, 60_000, 4, 0.2), parts=1).blocks
+    hashed = positive_pmi(block, block.sums() / block.sums().sum(), 1, 300)
     left = np.linalg.svd(dense(hashed.entries(), (1200, 300)), full_matrices=False)[0]
     assert nearest_agrees(left[:, :4], np.arange(1200) % 4) > 0.99
-
-
-def test_a_stored_model_opens_and_embeds_as_it_did():
-    stored = (Path(__file__).parents[1] / "golden" / "topic_model.rds").read_bytes()
-    model = rds.from_bytes(stored)
-    assert model.to_bytes() == stored
-    assert (model.words, model.topics(1)) == (["cat", "dog", "tax"], [["dog"], ["tax"]])
-    expected = [[0.6, 0], [2.2 / 5**0.5, 0], [0, 1], [np.nan, np.nan]]
-    np.testing.assert_allclose(model.predict(["Cat", "dog, cat", "a tax", "fish"]), expected)

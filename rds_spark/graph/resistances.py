@@ -1,5 +1,7 @@
 """Effective resistances of edges, and the sparsifier that samples by them."""
 
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,16 +11,17 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.graph import resistances
-from rds_spark.core.graph.bands import Band, Entries, Passes
-from rds_spark.core.graph.resistances import LEAST_WIDTH, SPARSIFIER_PROJECTIONS, Resistances
-from rds_spark.core.graph.survey import Survey
+from rds_spark.core.graph.report import GraphReport
+from rds_spark.core.graph.resistances import MIN_WIDTH, EdgeSampler, ResistanceSketch, projections_for
+from rds_spark.core.graph.row_blocks import RowBlock, RowBlockMatrix
+from rds_spark.core.graph.stats import GraphStats
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.errors import LimitError
 from rds_spark.graph.edges import Graph, read_graph, require_free
-from rds_spark.graph.report import GraphReport, reported
+from rds_spark.graph.report import reported
 
 MAX_PROJECTIONS = 20_000
+_READING: dict[str, Any] = {"width": MIN_WIDTH, "loops": False}
 
 
 def effective_resistances(
@@ -49,7 +52,7 @@ def effective_resistances(
         src: One end of each edge: an id of any type.
         dst: The other end.
         weight: By default the column "weight", or 1 if there is none.
-        max_passes: Give up, with an error, after this many.
+        max_passes: Stop after this many, with a warning. By default 2,000, or 100,000 on a small graph.
         output: What to call the resistance.
         seed: Fixes the projections.
         scratch: A folder for held rows, in place of the executors' own storage.
@@ -57,27 +60,18 @@ def effective_resistances(
     eps, delta, seed = fraction("eps", eps), fraction("delta", delta), random_seed(seed)
     max_passes = None if max_passes is None else whole_number("max_passes", max_passes)
     require_free(output, "src", "dst", "weight", "bridge")
-    projections, error = resistances.projections_for(eps, delta, MAX_PROJECTIONS)
+    projections, error = projections_for(eps, delta, MAX_PROJECTIONS)
     if projections > MAX_PROJECTIONS:
         raise LimitError(
             f"eps = {eps:g} needs over {MAX_PROJECTIONS:,} Laplacian solves. Raise eps or delta."
         )
 
-    def estimate(graph: Passes) -> tuple[Resistances, dict[str, Any]]:
-        survey = Survey.of(graph, heaviest=True)
-        return resistances.project(graph, survey, projections, error, max_passes, seed), survey.counts
+    def sketch(matrix: RowBlockMatrix, stats: GraphStats) -> ResistanceSketch:
+        return ResistanceSketch.of(matrix, stats, projections, error, max_passes, seed)
 
-    def columns(band: Band, state: tuple[Resistances, pa.Array]) -> list[pa.Array]:
-        found, values, is_bridge = state[0].estimates(band)
-        return [*_edge_columns(found, state[1]), pa.array(values), pa.array(is_bridge)]
-
-    options: dict[str, Any] = {"title": "effective_resistances", "width": LEAST_WIDTH, "loops": False}
-    with engine.holding_in(scratch), read_graph(edges, src, dst, weight, **options) as graph:
-        found, counts = graph.matrix.solve(estimate, rewrites=True)
-        schema = _edge_schema(graph).add(output, T.DoubleType()).add("bridge", T.BooleanType())
-        result = _settled_edges(graph.matrix.table(columns, (found, graph.ids), schema))
-    facts: dict[str, Any] = {"passes": graph.matrix.passes, "projections": projections}
-    return reported(result, GraphReport(**counts, **facts, residual=found.error))
+    added = T.StructField(output, T.DoubleType()), T.StructField("bridge", T.BooleanType())
+    with read_graph(edges, src, dst, weight, scratch, title="effective_resistances", **_READING) as graph:
+        return reported(*_edge_table(graph, sketch, ResistanceSketch.estimates, *added))
 
 
 def sparsify(
@@ -108,39 +102,37 @@ def sparsify(
         src: One end of each edge: an id of any type.
         dst: The other end.
         weight: By default the column "weight", or 1 if there is none.
-        max_passes: Give up, with an error, after this many.
+        max_passes: Stop after this many, with a warning, and keep every edge.
         seed: Fixes the projections and the sample.
         scratch: A folder for held rows, in place of the executors' own storage.
     """
     eps, delta, seed = fraction("eps", eps), fraction("delta", delta), random_seed(seed)
     max_passes = None if max_passes is None else whole_number("max_passes", max_passes)
 
-    def estimate(graph: Passes) -> tuple[resistances.Sampler, dict[str, Any]]:
-        survey = Survey.of(graph, heaviest=True)
-        return resistances.Sampler.of(graph, survey, eps, delta, max_passes, seed), survey.counts
+    def sampler(matrix: RowBlockMatrix, stats: GraphStats) -> EdgeSampler:
+        return EdgeSampler.of(matrix, stats, eps, delta, max_passes, seed)
 
-    def columns(band: Band, state: tuple[resistances.Sampler, pa.Array]) -> list[pa.Array]:
-        return _edge_columns(state[0].sample(band), state[1])
-
-    options: dict[str, Any] = {"title": "sparsify", "width": LEAST_WIDTH, "loops": False}
-    with engine.holding_in(scratch), read_graph(edges, src, dst, weight, **options) as graph:
-        sampler, counts = graph.matrix.solve(estimate, rewrites=True)
-        result = _settled_edges(graph.matrix.table(columns, (sampler, graph.ids), _edge_schema(graph)))
-    facts: dict[str, Any] = {"passes": graph.matrix.passes, "edges_kept": result.count()}
-    if sampler.found is not None:
-        facts |= {"projections": SPARSIFIER_PROJECTIONS, "residual": sampler.found.error}
-    return reported(result, GraphReport(**counts, **facts))
+    with read_graph(edges, src, dst, weight, scratch, title="sparsify", **_READING) as graph:
+        result, report = _edge_table(graph, sampler, lambda found, block: [found.sample(block)])
+    return reported(result, replace(report, edges_kept=result.count()))
 
 
-def _edge_schema(graph: Graph) -> T.StructType:
-    return T.StructType().add("src", graph.id_type).add("dst", graph.id_type).add("weight", T.DoubleType())
+def _edge_table(
+    graph: Graph, solve: Callable[..., Any], select: Callable[[Any, RowBlock], Any], *added: T.StructField
+) -> tuple[DataFrame, GraphReport]:
+    """Run `solve`, and materialize what `select` takes from its result: a block's edges and added columns."""
 
+    def solved(matrix: RowBlockMatrix) -> tuple[Any, GraphReport]:
+        found = solve(matrix, stats := GraphStats.of(matrix, heaviest=True))
+        return found, GraphReport(**stats.counts, **found.facts, passes=matrix.passes)
 
-def _edge_columns(edges: Entries, ids: pa.Array) -> list[pa.Array]:
-    return [ids.take(edges.rows), ids.take(edges.columns), pa.array(edges.weights.astype(np.float64))]
+    def columns(block: RowBlock, state: tuple[Any, pa.Array]) -> list[pa.Array]:
+        found, ids = state
+        (heads, tails, weights), *others = select(found, block)
+        return [ids.take(heads), ids.take(tails), *map(pa.array, [weights.astype(np.float64), *others])]
 
-
-def _settled_edges(rows: DataFrame) -> DataFrame:
-    return engine.materialize(
-        rows.withColumns({"src": F.least("src", "dst"), "dst": F.greatest("src", "dst")})
-    ).df
+    found, report = graph.matrix.solve(solved, rewrites=True)
+    schema = T.StructType().add("src", graph.id_type).add("dst", graph.id_type).add("weight", T.DoubleType())
+    rows = graph.matrix.table(columns, (found, graph.ids), T.StructType([*schema, *added]))
+    ordered = rows.withColumns({"src": F.least("src", "dst"), "dst": F.greatest("src", "dst")})
+    return engine.materialize(ordered).df, report

@@ -7,36 +7,37 @@ from scipy.sparse import csgraph
 from sklearn import datasets, neighbors
 from sklearn.metrics import normalized_mutual_info_score as agreement
 
-from rds_spark.core.graph.bands import Cut, Entries, multiply
-from rds_spark.core.graph.spectrum import Laplacian, lowest_eigenpairs
-from rds_spark.core.graph.survey import Survey
+from rds_spark.core.graph.eigensolver import lowest_eigenpairs
+from rds_spark.core.graph.laplacian import Laplacian
+from rds_spark.core.graph.row_blocks import Entries, RowPartitioner, multiply
+from rds_spark.core.graph.stats import GraphStats
 
 from .support import adjacency, clique, in_memory, joined, labels, path, planted
 
 
 def solved(graph, count, regularization=None, tolerance=1e-3, max_passes=10_000):
-    laplacian = Laplacian.of(Survey.of(graph), regularization)
+    laplacian = Laplacian.of(GraphStats.of(graph), regularization)
     *_, found = lowest_eigenpairs(graph, laplacian, count, tolerance, max_passes, 0)
     return laplacian, found
 
 
-def test_bands_sum_repeats_and_both_directions_and_keep_a_loop_single():
+def test_row_blocks_sum_repeats_and_both_directions_and_keep_a_loop_single():
     random = np.random.default_rng(0)
     heads, tails = random.integers(40, size=(2, 900))
     weights, vectors = random.choice([0, 0.1, 1, 300], 900), random.normal(size=(40, 3))
-    graph, matrix = in_memory(heads, tails, weights, bands=7), adjacency(heads, tails, weights)
+    graph, matrix = in_memory(heads, tails, weights, parts=7), adjacency(heads, tails, weights)
     np.testing.assert_allclose(multiply(graph, vectors), matrix @ vectors, rtol=1e-10)
-    assert Survey.of(graph).edges == np.count_nonzero(np.triu(matrix))
+    assert GraphStats.of(graph).edges == np.count_nonzero(np.triu(matrix))
 
 
 def test_components_are_those_of_scipy():
     heads, tails = planted(600, 400, 1, 0)
     count, expected = csgraph.connected_components(adjacency(heads, tails))
-    survey = Survey.of(in_memory(heads, tails))
-    assert survey.counts["components"] == count == len(set(zip(expected, survey.components, strict=True)))
+    stats = GraphStats.of(in_memory(heads, tails))
+    assert stats.counts["components"] == count == len(set(zip(expected, stats.components, strict=True)))
 
 
-@pytest.mark.parametrize("is_spread", [False, True], ids=["double precision", "single first"])
+@pytest.mark.parametrize("is_distributed", [False, True], ids=["double precision", "single first"])
 @pytest.mark.parametrize(
     "ends",
     [
@@ -47,12 +48,12 @@ def test_components_are_those_of_scipy():
     ],
     ids=["even", "power law", "components", "path"],
 )
-def test_eigenvalues_are_those_of_scipy_within_the_residual(ends, is_spread):
+def test_eigenvalues_are_those_of_scipy_within_the_residual(ends, is_distributed):
     heads, tails = ends
     heads, tails = heads[heads != tails], tails[heads != tails]  # SciPy ignores loops
     weights = np.random.default_rng(0).uniform(1, 2, len(heads))
     graph = in_memory(heads, tails, weights)
-    graph.is_spread = is_spread
+    graph.is_distributed = is_distributed
     _, found = solved(graph, 6, regularization=0)
     normalized = csgraph.laplacian(adjacency(heads, tails, weights), normed=True)
     expected = linalg.eigvalsh(normalized)[:6]
@@ -144,15 +145,15 @@ def test_small_clusters_beside_a_large_one_are_found():
 
 
 def test_repeats_are_summed_as_they_arrive(monkeypatch):
-    monkeypatch.setattr("rds_spark.core.graph.bands._WAITING_BYTES", 1000)
+    monkeypatch.setattr("rds_spark.core.graph.row_blocks._BUFFER_BYTES", 1000)
     heads, tails = np.random.default_rng(0).integers(5, size=(2, 30, 40), dtype=np.int32)
     inbox = [Entries(*ends, np.ones(40, np.uint8)).mirrored() for ends in zip(heads, tails, strict=True)]
-    band = Cut.into(5, 1).collect(0, inbox * 10)
-    np.testing.assert_array_equal(band.times(np.eye(5)), 10 * adjacency(heads.ravel(), tails.ravel()))
+    block = RowPartitioner.into(5, 1).collect(0, inbox * 10)
+    np.testing.assert_array_equal(block.times(np.eye(5)), 10 * adjacency(heads.ravel(), tails.ravel()))
 
 
 def test_a_hub_loses_nothing_to_single_precision():
-    graph = in_memory(np.zeros(300_000, int), np.arange(1, 300_001), bands=1)
+    graph = in_memory(np.zeros(300_000, int), np.arange(1, 300_001), parts=1)
     assert multiply(graph, np.full((300_001, 1), 0.1, np.float32))[0, 0] == pytest.approx(30_000, rel=1e-7)
 
 

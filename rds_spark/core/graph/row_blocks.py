@@ -1,4 +1,4 @@
-"""A sparse symmetric matrix as bands of whole rows, so that a product with it needs no sum across tasks."""
+"""A sparse symmetric matrix in CSR blocks of whole rows (1D partitioning): a product needs no reduction."""
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator
@@ -18,11 +18,11 @@ from rds_spark.core.jit import kernel
 R = TypeVar("R")
 
 _AHEAD = 32  # entries between a prefetch and its use
-_WAITING_BYTES = 160 << 20  # of unsummed entries: a whole band, unless they repeat
+_BUFFER_BYTES = 160 << 20  # of entries before duplicates are summed: a block without duplicates fits
 
 
 class Entries(NamedTuple):
-    """Entries of a matrix, in any order. Those at one place add up."""
+    """COO triplets, in any order. Duplicates add up."""
 
     rows: Ints
     columns: Ints
@@ -50,23 +50,23 @@ _NO_ENTRIES = Entries(np.empty(0, np.int32), np.empty(0, np.int32), np.empty(0, 
 
 
 @dataclass(frozen=True)
-class Band:
+class RowBlock:
     """The rows from `first` on, in CSR form. Weights have the narrowest type that holds them exactly."""
 
     first: int
     offsets: Longs
     columns: Ints
     weights: NDArray[Any]
-    note: Any = None
-    """What an algorithm keeps with the band between passes."""
+    payload: Any = None
+    """What an algorithm stores with the block between passes."""
 
     @classmethod
-    def of(cls, entries: Entries, rows: range, width: int) -> "Band":
+    def of(cls, entries: Entries, rows: range, width: int) -> "RowBlock":
         offsets = offsets_of(np.bincount(entries.rows - rows.start, minlength=len(rows)))
         places = frozen(entries.rows), frozen(entries.columns)
         weights = frozen(entries.weights.astype(np.float64, copy=False))
-        offsets, columns, weights = _summed(rows.start, offsets, *places, weights, width)
-        return cls(rows.start, offsets, columns, narrowed(weights))
+        offsets, columns, weights = _sum_duplicates(rows.start, offsets, *places, weights, width)
+        return cls(rows.start, offsets, columns, _narrowed(weights))
 
     @property
     def span(self) -> slice:
@@ -82,12 +82,18 @@ class Band:
         return Entries(np.repeat(rows, np.diff(self.offsets)), self.columns, self.weights)
 
     def edges(self) -> Entries:
-        """Return the entries above the diagonal: over all bands, each edge once."""
+        """Return the entries above the diagonal: over all blocks, each edge once."""
         entries = self.entries()
         return entries.take(np.flatnonzero(entries.rows < entries.columns))
 
     def sums(self) -> Floats:
         return run_sums(self.weights, self.offsets, np.float64)
+
+    def reduced(self, operation: np.ufunc, empty: float) -> Floats:
+        """Return the reduction of each row's weights, such as their maximum."""
+        has_entries, out = np.diff(self.offsets) > 0, np.full(len(self.offsets) - 1, float(empty))
+        out[has_entries] = operation.reduceat(self.weights, self.offsets[:-1][has_entries])
+        return out
 
     def times(self, vectors: NDArray[Any]) -> NDArray[Any]:
         """Return these rows of the product, in the precision of `vectors`."""
@@ -95,104 +101,103 @@ class Band:
 
 
 @dataclass(frozen=True)
-class Cut:
-    """`size` rows in bands of one `height`. Rows are in random order, so the bands weigh about the same."""
+class RowPartitioner:
+    """Splits `size` rows into ranges of one `height`. Rows are in hash order, so the blocks are balanced."""
 
     size: int
     height: int
 
     @classmethod
-    def into(cls, size: int, bands: int) -> "Cut":
-        return cls(size, -(-size // max(bands, 1)))
+    def into(cls, size: int, blocks: int) -> "RowPartitioner":
+        return cls(size, -(-size // max(blocks, 1)))
 
     def __len__(self) -> int:
         return -(-self.size // self.height)
 
     def route(self, rows: Ints) -> Iterator[tuple[int, Any]]:
-        """Yield every band's number, and which of `rows` lie in it."""
+        """Yield every block's number, and the positions of the `rows` that lie in it."""
         if len(self) == 1:
             return iter([(0, slice(None))])
         order, bounds = grouped(rows // self.height, len(self))
-        return ((band, order[bounds[band] : bounds[band + 1]]) for band in range(len(self)))
+        return ((block, order[bounds[block] : bounds[block + 1]]) for block in range(len(self)))
 
     def scatter(self, stream: Iterable[Entries]) -> Iterator[tuple[int, Entries]]:
-        """Yield messages to the bands. Each gets at least one, so that a band of empty rows exists too."""
+        """Yield messages to the blocks. Each gets at least one, so that a block of empty rows exists too."""
         for parts in buffered(itertools.chain([_NO_ENTRIES], stream)):
             entries = Entries.joined(parts)
-            entries = entries._replace(weights=narrowed(entries.weights))
-            yield from ((band, entries.take(chosen)) for band, chosen in self.route(entries.rows))
+            entries = entries._replace(weights=_narrowed(entries.weights))
+            yield from ((block, entries.take(chosen)) for block, chosen in self.route(entries.rows))
 
-    def collect(self, number: int, inbox: Iterable[Entries]) -> Band:
-        """Return the band of these messages. Repeats are summed as they come, so they take no room."""
+    def collect(self, number: int, inbox: Iterable[Entries]) -> RowBlock:
+        """Return the block of these messages. Duplicates are summed whenever the buffer fills."""
         rows = range(number * self.height, min((number + 1) * self.height, self.size))
         waiting: list[Entries] = []
-        held, room = 0, _WAITING_BYTES
+        held, room = 0, _BUFFER_BYTES
         for entries in inbox:
             waiting.append(entries)
             held += entries.nbytes
             if held > room:
-                waiting = [Band.of(Entries.joined(waiting), rows, self.size).entries()]
+                waiting = [RowBlock.of(Entries.joined(waiting), rows, self.size).entries()]
                 held, room = waiting[0].nbytes, max(room, 2 * waiting[0].nbytes)
-        return Band.of(Entries.joined(waiting), rows, self.size)
+        return RowBlock.of(Entries.joined(waiting), rows, self.size)
 
 
-class Passes(Protocol):
-    """What an algorithm needs of the bands, so that it runs alike across tasks and within one."""
+class RowBlockMatrix(Protocol):
+    """The passes that an algorithm can make over the blocks, be they local or distributed."""
 
     size: int
     passes: int
-    is_spread: bool
+    is_distributed: bool
     """Whether a pass is a Spark job, whose input and output cross the network."""
 
-    def gather(self, function: Callable[[Band, Any], R], state: Any, *, size: int) -> list[R]:
-        """Return `function(band, state)` of each band, in order. `size` bounds the bytes in, and out."""
+    def gather(self, function: Callable[[RowBlock, Any], R], state: Any, *, size: int) -> list[R]:
+        """Return `function(block, state)` of each block, in order. `size` bounds the bytes in, and out."""
 
     def fold(self, zero: Callable[[int], R], *, size: int) -> R:
-        """Return the merged summaries, whose `update` takes a band."""
+        """Return the merged summaries, whose `update` takes a block."""
 
-    def rewrite(self, function: Callable[[Band, Any], Band], state: Any) -> None:
-        """Replace each band by `function(band, state)`."""
+    def rewrite(self, function: Callable[[RowBlock, Any], RowBlock], state: Any) -> None:
+        """Replace each block by `function(block, state)`."""
 
     def report(self, state: str) -> None:
-        """Say how far the algorithm has come."""
+        """Show the state of the iteration in the progress bar."""
 
 
-class InMemory:
-    """The passes over bands that are at hand."""
+class LocalMatrix:
+    """A `RowBlockMatrix` in the memory of one process."""
 
-    is_spread = False
+    is_distributed = False
 
-    def __init__(self, bands: list[Band]) -> None:
-        self.bands, self.size, self.passes = bands, bands[-1].span.stop, 0
+    def __init__(self, blocks: list[RowBlock]) -> None:
+        self.blocks, self.size, self.passes = blocks, blocks[-1].span.stop, 0
 
-    def gather(self, function: Callable[[Band, Any], R], state: Any, *, size: int) -> list[R]:
+    def gather(self, function: Callable[[RowBlock, Any], R], state: Any, *, size: int) -> list[R]:
         self.passes += 1
-        return [function(band, state) for band in self.bands]
+        return [function(block, state) for block in self.blocks]
 
     def fold(self, zero: Callable[[int], Any], *, size: int) -> Any:
         summary = zero(0)
-        self.gather(lambda band, _: summary.update(band), None, size=size)
+        self.gather(lambda block, _: summary.update(block), None, size=size)
         return summary
 
-    def rewrite(self, function: Callable[[Band, Any], Band], state: Any) -> None:
-        self.bands = [function(band, state) for band in self.bands]
+    def rewrite(self, function: Callable[[RowBlock, Any], RowBlock], state: Any) -> None:
+        self.blocks = [function(block, state) for block in self.blocks]
 
     def report(self, state: str) -> None:
-        """Nobody is listening inside a task."""
+        """A task has no progress bar."""
 
 
-def multiply(matrix: Passes, vectors: NDArray[Any]) -> Floats:
-    """Return the matrix times `vectors`: one pass, in which each band returns its own rows alone."""
-    parts = matrix.gather(Band.times, vectors, size=vectors.nbytes)
-    return np.concatenate(parts, dtype=np.float64)
+def multiply(matrix: RowBlockMatrix, vectors: NDArray[Any]) -> Floats:
+    """Return the matrix times `vectors`: one pass, in which each block returns its own rows alone."""
+    return np.concatenate(matrix.gather(RowBlock.times, vectors, size=vectors.nbytes), dtype=np.float64)
 
 
-def pass_limit(matrix: Passes, max_passes: int | None) -> int:
-    """Return where to give up. Within one task a pass takes milliseconds, so by default much later."""
-    return max_passes or (2_000 if matrix.is_spread else 100_000)
+def pass_limit(matrix: RowBlockMatrix, max_passes: int | None) -> int:
+    """Return `max_passes` or its default, which is higher for a local matrix, whose pass is no Spark job."""
+    return max_passes or (2_000 if matrix.is_distributed else 100_000)
 
 
-def narrowed(weights: NDArray[Any]) -> NDArray[Any]:
+def _narrowed(weights: NDArray[Any]) -> NDArray[Any]:
     with np.errstate(all="ignore"):
         for dtype in (np.uint8, np.float32):
             if weights.dtype == dtype or np.array_equal(weights[:64].astype(dtype), weights[:64]):
@@ -203,10 +208,10 @@ def narrowed(weights: NDArray[Any]) -> NDArray[Any]:
 
 
 @kernel
-def _summed(
+def _sum_duplicates(
     first: int, bounds: Longs, rows: Ints, columns: Ints, weights: Floats, width: int
 ) -> tuple[Longs, Ints, Floats]:
-    """Sort by row and add up repeats, in linear time. SciPy would also sort each row, at thrice the cost."""
+    """COO to CSR by counting sort, in linear time. SciPy would also sort each row, at thrice the cost."""
     offsets = bounds.copy()
     kept, sums = np.empty(len(rows), np.int32), np.empty(len(rows))
     for at in range(len(rows)):
@@ -229,7 +234,7 @@ def _summed(
 
 @kernel(fastmath={"contract"})
 def _product(offsets: Longs, columns: Ints, weights: Floats, vectors: NDArray[Any]) -> NDArray[Any]:
-    """Sum in double precision, which a hub's row needs, and four entries at a time, which spares stores."""
+    """CSR times dense. Sums are double, since a hub's row is long, and unrolled by four to save stores."""
     width, line = vectors.shape[1], 64 // vectors.itemsize
     out, sums, fetched = np.empty((len(offsets) - 1, width), vectors.dtype), np.empty(width), 0
     for row in range(len(out)):

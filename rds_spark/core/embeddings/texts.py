@@ -1,7 +1,7 @@
-"""Texts as numbered words: their counts, their TF-IDF rows, and their neighbours in a window."""
+"""Tokenized texts: their term counts, TF-IDF rows and window co-occurrences."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from rds_spark.core.arrays import Floats, Ints, Longs
 from rds_spark.core.buffers import offsets_of, rows_of, run_sums
-from rds_spark.core.graph.bands import Band, Entries
+from rds_spark.core.graph.row_blocks import Entries, RowBlock
 
 # In a script without spaces each character, with its marks, is a word.
 _ALONE = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\p{M}*)"
@@ -48,27 +48,25 @@ class Texts:
     def _kept(cls, offsets: Longs, codes: Ints, is_kept: Any, words: pa.Array) -> "Texts":
         return cls(offsets_of(run_sums(is_kept, offsets)), codes[is_kept], words)
 
-    def __len__(self) -> int:
-        return len(self.offsets) - 1
-
     def within(self, vocabulary: pa.Array) -> "Texts":
         """Return the texts numbered by `vocabulary`, without the words that it lacks."""
         codes = pc.index_in(self.words, vocabulary).fill_null(-1).to_numpy()[self.codes]
         return self._kept(self.offsets, codes, codes >= 0, vocabulary)
 
-    def counts(self) -> Band:
+    def counts(self) -> RowBlock:
         """Return how often each text, a row, has each word."""
-        entries = Entries(self._text_numbers(), self.codes, np.ones(len(self.codes)))
-        return Band.of(entries, range(len(self)), len(self.words))
+        texts = range(len(self.offsets) - 1)
+        rows = np.repeat(np.arange(len(texts), dtype=np.int32), np.diff(self.offsets))
+        return RowBlock.of(Entries(rows, self.codes, np.ones(len(rows))), texts, len(self.words))
 
-    def tf_idf(self, idf: Floats) -> Band:
+    def tf_idf(self, idf: Floats) -> RowBlock:
         """Return rows of (1 + log count) * idf, of length 1."""
         counts = self.counts()
         weights = (1 + np.log(counts.weights, dtype=np.float64)) * idf[counts.columns]
         norms = np.sqrt(run_sums(weights**2, counts.offsets, np.float64))
-        return Band(0, counts.offsets, counts.columns, weights / np.repeat(norms, np.diff(counts.offsets)))
+        return replace(counts, weights=weights / np.repeat(norms, np.diff(counts.offsets)))
 
-    def neighbors(self, window: int, start: int, stop: int) -> Entries:
+    def cooccurrences(self, window: int, start: int, stop: int) -> Entries:
         """Return pairs of words in one text, once each, whose earlier word lies from `start` to `stop`.
 
         As in word2vec, a pair counts for less the farther apart it is: `window`, down to 1.
@@ -81,15 +79,12 @@ class Texts:
             a, b = self.codes[left], self.codes[left + distance]
             weights = np.full(len(left), window + 1.0 - distance)
             parts.append(Entries(np.minimum(a, b), np.maximum(a, b), weights))
-        pairs = Band.of(Entries.joined(parts), range(len(self.words)), len(self.words)).entries()
+        pairs = RowBlock.of(Entries.joined(parts), range(len(self.words)), len(self.words)).entries()
         return pairs._replace(weights=pairs.weights * (1.0 + (pairs.rows == pairs.columns)))
-
-    def _text_numbers(self) -> Ints:
-        return np.repeat(np.arange(len(self), dtype=np.int32), np.diff(self.offsets))
 
 
 def _lower_case(runs: pa.Array) -> pa.Array:
-    """Arrow's own normalization leaves accents apart from their letters, and fails on invalid UTF-8."""
+    """NFKC and lower case. Arrow's normalization does not compose accents, and fails on invalid UTF-8."""
     is_other = pc.invert(pc.string_is_ascii(runs))
     decoded = (it.decode(errors="replace") for it in runs.filter(is_other).cast(pa.binary()).to_pylist())
     others = pa.array([unicodedata.normalize("NFKC", it).lower() for it in decoded], pa.string())

@@ -7,8 +7,9 @@ from sklearn import cluster, datasets, neighbors
 from sklearn.metrics import adjusted_rand_score as agreement
 from sklearn.metrics.pairwise import rbf_kernel
 
-from rds_spark.core.graph.spectrum import Laplacian, lowest_eigenpairs
-from rds_spark.core.graph.survey import Survey
+from rds_spark.core.graph.eigensolver import lowest_eigenpairs
+from rds_spark.core.graph.laplacian import Laplacian
+from rds_spark.core.graph.stats import GraphStats
 
 from .support import (
     adjacency,
@@ -156,16 +157,16 @@ def test_the_unit_of_the_weights_does_not_matter(scale):
 )
 def test_an_ordinary_graph_is_solved_once(ends):
     graph = in_memory(*ends)
-    list(lowest_eigenpairs(graph, Laplacian.of(Survey.of(graph), None), 4, 1e-3, 10_000, 0))
+    list(lowest_eigenpairs(graph, Laplacian.of(GraphStats.of(graph), None), 4, 1e-3, 10_000, 0))
     assert solver(4).embedding(in_memory(*ends))[1].passes <= graph.passes + 2
 
 
 @pytest.mark.parametrize("decades", [0, 6])
 def test_passes_that_run_out_never_pass_off_a_wrong_result(decades):
     weights = 10 ** np.random.default_rng(0).uniform(0, decades, len(UNEQUAL[0]))
-    needed = solver(2).clusters(in_memory(*UNEQUAL, weights, bands=1))[1].passes
+    needed = solver(2).clusters(in_memory(*UNEQUAL, weights, parts=1))[1].passes
     for most in [*range(3, needed, 1 + needed // 40), needed + 1]:
-        found, report = solver(2, max_passes=most).clusters(in_memory(*UNEQUAL, weights, bands=1))
+        found, report = solver(2, max_passes=most).clusters(in_memory(*UNEQUAL, weights, parts=1))
         assert report.passes <= most
         assert not report.converged or agreement(found, np.arange(400) // 200) > 0.98
     assert report.converged

@@ -1,0 +1,1 @@
+from ..graph.support import stored as stored

@@ -1,0 +1,1 @@
+from .support import stored as stored
