@@ -29,6 +29,8 @@ def test_products_of_columns_and_arrays(table):
     assert rds.matmul(df, "x", "x").value == pytest.approx(x.T @ x)
     sampled = rds.matmul(df, "x", ["id", "y"], samples=100)
     assert 0 < np.linalg.norm(sampled.value - exact) <= sampled.error_bound
+    norms = np.linalg.norm(x) * np.linalg.norm([np.arange(500), np.sin(x[:, 0])])
+    assert sampled.error_bound <= 5 * norms / 100**0.5  # Bernstein's factor at delta = 0.001 is 4.4
 
 
 def test_a_product_drops_a_row_that_either_side_lacks(spark):

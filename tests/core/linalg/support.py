@@ -7,9 +7,12 @@ from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
-import pytest
+from scipy import sparse, stats
 
 from rds_spark.core.blocks import Block
+
+FALSE_ALARM = 1e-6
+FORMS = [np.asarray, sparse.csr_matrix]
 
 
 class LocalRows:
@@ -35,12 +38,6 @@ class LocalRows:
         self.state = state
 
 
-@pytest.fixture(scope="session")
-def local():
-    return LocalRows
-
-
-@pytest.fixture(scope="session")
 def nist(shared_data):
     """Each set's features, label, and certified coefficients and standard errors, intercept first."""
     sets = {}
@@ -50,3 +47,41 @@ def nist(shared_data):
         )
         sets[name] = (x ** found["terms"][1:] if found["model"] == "powers_of_x" else x), y, certified, errors
     return sets
+
+
+def most_failures(trials, chance):
+    return stats.binom.isf(FALSE_ALARM, trials, chance)
+
+
+def matrix(shape, rows=2000, width=6):
+    random = np.random.default_rng(0)
+    x, noise = random.normal(size=(rows, width)), random.normal(size=rows)
+    if shape == "coherent":
+        x[:width] = 1e4 * np.eye(width)
+        noise[width] = 300
+    if shape == "repeated":
+        x, noise = np.tile(x[:10], (rows // 10, 1)), np.tile(noise[:10], rows // 10)
+    return x, x @ np.arange(width) + noise
+
+
+def uneven(seed, width):
+    random = np.random.default_rng(seed)
+    return (
+        random.normal(size=(2000, width))
+        * random.lognormal(size=(2000, 1))
+        * (random.random((2000, width)) < 0.7)
+    )
+
+
+def assert_mean(draws, expected, deviation):
+    """`deviation` is a bound from theory on the standard deviation of one draw."""
+    draws = np.asarray(draws)
+    margin = stats.norm.isf(FALSE_ALARM / draws[0].size) * deviation / len(draws) ** 0.5
+    assert np.abs(draws.mean(axis=0) - expected).max() <= margin
+
+
+def inclusion_probabilities(scores, size):
+    """Return min(1, c * scores), for the c at which they sum to `size`."""
+    from scipy.optimize import brentq
+
+    return np.minimum(1, scores * brentq(lambda c: np.minimum(1, c * scores).sum() - size, 0, 1e9))

@@ -1,4 +1,4 @@
-"""`lstsq`, `leverage_scores` and `sample_rows` on Spark."""
+"""`lstsq` on Spark."""
 
 import secrets
 
@@ -9,8 +9,8 @@ from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark import engine
-from rds_spark.core.summary import Summaries
+
+from ..core.linalg.support import nist
 
 
 @pytest.fixture(scope="module")
@@ -56,8 +56,8 @@ def test_a_timestamp_has_slope_two(spark, method):
     assert (fit.coefficients[0], fit.intercept) == pytest.approx((2, -3.4e9), rel=1e-12)
 
 
-def test_filip_from_parquet(spark, nist, tmp_path):
-    x, y, certified, _ = nist["Filip"]
+def test_filip_from_parquet(spark, shared_data, tmp_path):
+    x, y, certified, _ = nist(shared_data)["Filip"]
     pd.DataFrame({"x": list(x), "y": y}).to_parquet(tmp_path / "filip.parquet")
     fit = rds.lstsq(spark.read.parquet(str(tmp_path / "filip.parquet")), "x", "y")
     assert np.append(fit.intercept, fit.coefficients) == pytest.approx(certified, rel=1e-7)
@@ -145,25 +145,6 @@ def test_bad_input_is_named(spark, columns, options, error, message):
         rds.lstsq(spark.range(9).selectExpr(columns, "id AS y"), ["x"], "y", **options)
 
 
-def test_leverage_of_random_rows_belongs_to_the_rows_returned(spark):
-    df = spark.range(300).selectExpr("rand() AS a", "IF(id = 4, NULL, randn()) AS b", "array(id) AS kept")
-    table = rds.leverage_scores(df, ["a", "b"], missing="drop").toPandas()
-    assert table.leverage.isna().tolist() == table.b.isna().tolist()
-    table = table.dropna().assign(one=1.0)
-    basis = np.linalg.qr(table[["a", "b", "one"]].to_numpy())[0]
-    assert table.leverage.to_numpy() == pytest.approx((basis**2).sum(axis=1))
-
-
-@pytest.mark.parametrize("method", ["leverage", "norm", "uniform"])
-def test_a_sample_has_its_size_and_unbiased_weights(spark, method):
-    df = spark.range(20_000).selectExpr("1 + id % 3 AS a", "IF(id = 7, 1000, 0) AS rare")
-    sample = rds.sample_rows(df, ["a", "rare"], 1000, method=method).toPandas()
-    assert abs(len(sample) - 1000) <= 5 * 1000**0.5
-    weights = sample.sample_weight
-    assert abs(weights.sum() - 20_000) <= 5 * (weights * (weights - 1)).sum() ** 0.5
-    assert method == "uniform" or weights[sample.rare > 0].tolist() == [1]
-
-
 def test_rows_that_change_between_passes_are_fitted_from_one_reading(spark):
     fresh = F.udf(lambda: secrets.randbits(30), "long").asNondeterministic()
     df = spark.range(50).select(fresh().alias("x")).selectExpr("x", "3 * x + 1 AS y")
@@ -182,26 +163,3 @@ def test_the_first_pass_finds_the_length_of_arrays(spark, width):
     fit = rds.lstsq(df, "x", F.coalesce(F.expr("3 * x[1]"), F.lit(0)), missing="drop")
     assert fit.coefficients == pytest.approx(3 * np.eye(width)[1], abs=1e-12)
     assert (fit.dropped, computed.value) == (100, 200 * fit.passes)
-
-
-def test_a_coalesced_sample_is_the_same_sample(spark):
-    sample = rds.sample_rows(spark.range(0, 400, 1, 2), ["id"], 100, method="uniform")
-    assert sample.coalesce(1).collect() == sample.collect()
-
-
-@pytest.mark.usefixtures("refusing")
-def test_leverage_holds_its_rows_in_scratch_where_checkpoints_are_refused(spark, tmp_path):
-    df = spark.range(50).selectExpr("randn() AS x")
-    with pytest.raises(rds.StorageError, match="scratch="):
-        rds.leverage_scores(df, ["x"])
-    assert rds.leverage_scores(df, ["x"], scratch=tmp_path).toPandas().leverage.sum() == pytest.approx(2)
-
-
-@pytest.mark.parametrize(("uncached", "changing", "readings"), [(2, False, 3), (2, True, 3), (9, False, 4)])
-def test_rows_are_cached_after_their_uncached_passes(spark, uncached, changing, readings):
-    computed = spark.sparkContext.accumulator(0)
-    value = F.udf(lambda: computed.add(1) or changing * secrets.randbits(30), "long").asNondeterministic()
-    df = spark.range(0, 10, 1, 1).select(value().alias("x"))
-    with engine.Rows(df, {"x": "x"}, repeat=True, uncached_passes=uncached) as rows:
-        rows.restartable(lambda: [rows.fold(lambda _: Summaries([]), size=1) for _ in range(4)])
-    assert (rows.passes, computed.value) == (4 + 2 * changing, 10 * readings)
