@@ -29,8 +29,8 @@ from rds_spark.graph.resistances import effective_resistances as effective_resis
 from rds_spark.graph.resistances import sparsify as sparsify
 from rds_spark.graph.spectral import spectral_clusters as spectral_clusters
 from rds_spark.graph.spectral import spectral_embedding as spectral_embedding
-from rds_spark.joins.joining import balanced_join as balanced_join
-from rds_spark.joins.joining import bloom_join as bloom_join
+from rds_spark.joins.balanced import balanced_join as balanced_join
+from rds_spark.joins.bloom import bloom_join as bloom_join
 from rds_spark.joins.skew import SkewReport as SkewReport
 from rds_spark.joins.skew import skew_report as skew_report
 from rds_spark.linalg.leverage import leverage_scores as leverage_scores

@@ -2,24 +2,19 @@
 
 Wherever a function takes a sketch, it takes a sketch object, or the name or Column of stored sketches.
 An object is sent to each worker once; a column is read row by row. A null sketch gives null.
+Write a column whose own name holds a dot in backticks, which `rds` functions also accept.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import pyarrow as pa
 from pyspark.sql import Column
-from pyspark.sql import types as T
-from pyspark.sql.pandas.types import from_arrow_type
 
 from rds_spark import engine
 from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, whole_number
-from rds_spark.core.sketches.bloom import BloomLayout
-from rds_spark.core.sketches.count_min import CountMinLayout
-from rds_spark.core.sketches.frequent_items import FrequentLayout
-from rds_spark.core.sketches.layout import Layout
-from rds_spark.core.sketches.minhash import CONFIDENCE, MinHashLayout
+from rds_spark.core.sketches.minhash import CONFIDENCE
 from rds_spark.engine import ColumnLike, KeyColumns
 from rds_spark.sketches import lookups, specs
 from rds_spark.sketches.expressions import SketchLike, as_column, key_columns, over_sketches
@@ -40,7 +35,6 @@ __all__ = [
     "top_items",
     "union",
 ]
-_BOUNDS = from_arrow_type(lookups.BOUNDS)
 
 
 def might_contain(bloom: SketchLike, key: KeyColumns) -> Column:
@@ -50,21 +44,13 @@ def might_contain(bloom: SketchLike, key: KeyColumns) -> Column:
     >>> spark.range(2, 9).where(might_contain(seen, "id")).collect()
     [Row(id=2)]
     """
-
-    def compute(operands: Any, _: int, *arrays: pa.Array) -> pa.Array:
-        return lookups.might_contain(operands[0], Keys.of(*arrays))
-
-    return over_sketches("might_contain", BloomLayout, [bloom], compute, T.BooleanType(), key)
+    return over_sketches("might_contain", [bloom], lookups.might_contain, pa.bool_(), key)
 
 
 def frequency(count_min: SketchLike, key: KeyColumns, *, bounds: bool = False) -> Column:
     """Return how often the key occurred, never too low; with `bounds`, struct(value, lower, upper)."""
-
-    def compute(operands: Any, _: int, *arrays: pa.Array) -> pa.Array:
-        return lookups.frequency(operands[0], Keys.of(*arrays), bounds=bounds)
-
-    result = _BOUNDS if bounds else T.LongType()
-    return over_sketches("frequency", CountMinLayout, [count_min], compute, result, key)
+    result = lookups.BOUNDS if bounds else pa.int64()
+    return over_sketches("frequency", [count_min], partial(lookups.frequency, bounds=bounds), result, key)
 
 
 def distinct_count(minhash: SketchLike, *, bounds: bool = False, confidence: float = CONFIDENCE) -> Column:
@@ -86,7 +72,7 @@ def containment(
 
 def union(a: SketchLike, *others: SketchLike) -> Column:
     """Return the sketch of the keys in any of these, which may be of any one kind. Nulls are skipped."""
-    return _combine("union", None, [a, *others])
+    return over_sketches("union", [a, *others], lookups.combine, pa.binary())
 
 
 def intersection(a: SketchLike, *others: SketchLike) -> Column:
@@ -97,22 +83,18 @@ def intersection(a: SketchLike, *others: SketchLike) -> Column:
     >>> sets.select(distinct_count(difference(intersection("a", "b"), "c"))).first()[0]
     3.0
     """
-    return _combine("intersection", MinHashLayout, [a, *others])
+    return over_sketches("intersection", [a, *others], lookups.combine, pa.binary())
 
 
 def difference(a: SketchLike, *others: SketchLike) -> Column:
     """Return the MinHash sketch of the keys in `a` and in none of the others."""
-    return _combine("difference", MinHashLayout, [a, *others])
+    return over_sketches("difference", [a, *others], lookups.combine, pa.binary())
 
 
 def top_items(frequent: SketchLike, n: int = 10) -> Column:
     """Return the `n` heaviest of `FrequentItems`, as an array of (item as text, value, lower, upper)."""
-    n = whole_number("n", n, 0)
-
-    def compute(operands: Any, rows: int) -> pa.Array:
-        return lookups.top_items(operands[0], rows, n)
-
-    return over_sketches("top_items", FrequentLayout, [frequent], compute, from_arrow_type(lookups.TOP_ITEMS))
+    compute = partial(lookups.top_items, n=whole_number("n", n, 0))
+    return over_sketches("top_items", [frequent], compute, lookups.TOP_ITEMS)
 
 
 def bloom_agg(col: KeyColumns, capacity: int, fpp: float = 0.01, *, seed: int = 0) -> Column:
@@ -129,7 +111,7 @@ def count_min_agg(
     seed: int = 0,
 ) -> Column:
     """The aggregate for `rds.count_min`."""
-    return _build("count_min_agg", specs.count_min(col, eps, delta, seed=seed), weight)
+    return _build("count_min_agg", specs.count_min(col, eps, delta, weight=weight, seed=seed))
 
 
 def minhash_agg(col: KeyColumns, k: int = 4096, *, seed: int = 0) -> Column:
@@ -144,7 +126,7 @@ def minhash_agg(col: KeyColumns, k: int = 4096, *, seed: int = 0) -> Column:
 
 def frequent_items_agg(col: KeyColumns, eps: float = 1e-4, *, weight: ColumnLike | None = None) -> Column:
     """The aggregate for `rds.frequent_items`."""
-    return _build("frequent_items_agg", specs.frequent_items(col, eps), weight)
+    return _build("frequent_items_agg", specs.frequent_items(col, eps, weight=weight))
 
 
 def merge_agg(col: ColumnLike) -> Column:
@@ -153,26 +135,15 @@ def merge_agg(col: ColumnLike) -> Column:
 
 
 def _estimate(name: str, sketches: Sequence[SketchLike], bounds: bool, confidence: float) -> Column:
-    wanted = fraction("confidence", confidence) if bounds else None
-
-    def compute(operands: Any, rows: int) -> pa.Array:
-        return lookups.estimate(name, operands, rows, wanted)
-
-    return over_sketches(name, MinHashLayout, sketches, compute, _BOUNDS if bounds else T.DoubleType())
+    compute = partial(lookups.estimate, confidence=fraction("confidence", confidence) if bounds else None)
+    return over_sketches(name, sketches, compute, lookups.BOUNDS if bounds else pa.float64())
 
 
-def _combine(name: str, kind: type[Layout] | None, sketches: Sequence[SketchLike]) -> Column:
-    def compute(operands: Any, rows: int) -> pa.Array:
-        return lookups.combine(name, operands, rows)
-
-    return over_sketches(name, kind, sketches, compute, T.BinaryType())
-
-
-def _build(name: str, spec: specs.Spec, weight: ColumnLike | None = None) -> Column:
+def _build(name: str, spec: specs.Spec) -> Column:
     layout, width = specs.sized_layout(spec), len(spec.columns)
 
     def compute(*arrays: pa.Array) -> pa.Array:
         return lookups.build_one(layout, Keys.of(*arrays[:width]), *arrays[width:])
 
-    arguments = key_columns(spec.columns) + ([] if weight is None else [as_column(weight)])
+    arguments = key_columns(spec.columns) + ([] if spec.weight is None else [as_column(spec.weight)])
     return engine.aggregate_column(name, compute, arguments)

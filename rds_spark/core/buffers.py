@@ -12,7 +12,7 @@ T = TypeVar("T", bound=np.generic)
 
 
 def frozen(array: NDArray[T]) -> NDArray[T]:
-    """Return a read-only contiguous view. Numba compiles read-only and writable arguments apart."""
+    """Return a read-only contiguous view. Numba would compile again for a writable argument."""
     view = np.ascontiguousarray(array).view()
     view.flags.writeable = False
     return view
@@ -50,16 +50,17 @@ def slices(array: pa.Array) -> tuple[Bytes, Longs]:
 
 def binary_array(data: Bytes, offsets: Longs, valid: Mask | None = None) -> pa.Array:
     """Return the large binary array whose row i is ``data[offsets[i]:offsets[i + 1]]``."""
-    buffers = [_bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
+    buffers = [bitmap(valid), pa.py_buffer(offsets), pa.py_buffer(data)]
     return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
 
 
 def long_array(words: NDArray[Any], valid: Mask | None = None) -> pa.Array:
     """Return 64-bit words as longs, null where `valid` is false."""
-    return pa.Array.from_buffers(pa.int64(), len(words), [_bitmap(valid), pa.py_buffer(words)])
+    return pa.Array.from_buffers(pa.int64(), len(words), [bitmap(valid), pa.py_buffer(words)])
 
 
-def _bitmap(valid: Mask | None) -> pa.Buffer | None:
+def bitmap(valid: Mask | None) -> pa.Buffer | None:
+    """Return Arrow's validity buffer."""
     return None if valid is None else pa.py_buffer(np.packbits(valid, bitorder="little"))
 
 
@@ -88,7 +89,7 @@ class Slices(NamedTuple):
     @classmethod
     def single(cls, data: Any) -> "Slices":
         whole = np.frombuffer(data, np.uint8)
-        return cls.packed(whole, np.array([0, len(whole)], np.int64))
+        return cls.packed(whole, one_run(len(whole)))
 
     @property
     def lengths(self) -> Longs:
@@ -99,6 +100,11 @@ class Slices(NamedTuple):
 
     def at(self, row: int) -> Bytes:
         return self.data[self.starts[row] : self.ends[row]]
+
+
+def one_run(length: int) -> Longs:
+    """Return the offsets of a single run."""
+    return frozen(np.array([0, length], np.int64))
 
 
 def rows_of(offsets: Longs, runs: NDArray[Any]) -> tuple[Longs, Longs]:

@@ -36,7 +36,7 @@ def seal(kind: Kind, *body: bytes | memoryview) -> bytes:
 
 
 def kind_of(data: bytes | memoryview) -> Kind:
-    """Return what the bytes claim to hold, without reading them through."""
+    """Return the kind in the opening, without verifying the checksum."""
     if bytes(data[: len(MAGIC)]) != MAGIC[: len(data)]:
         raise FormatError(
             f"These bytes are not an rds_spark sketch or model: they start {bytes(data[:8])!r}."

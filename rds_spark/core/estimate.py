@@ -1,4 +1,4 @@
-"""An answer together with how wrong it can be."""
+"""A point estimate with its confidence interval."""
 
 from typing import NamedTuple
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 from numpy import uint64 as u64
 
 from rds_spark.core.arrays import Longs, Words
-from rds_spark.core.buffers import run_sums, validity, values
+from rds_spark.core.buffers import bitmap, run_sums, validity, values
 from rds_spark.core.jit import kernel
 from rds_spark.errors import LimitError
 
@@ -22,13 +22,12 @@ def sum_groups(numbers: pa.Array, offsets: Longs) -> pa.Array:
     sums = np.zeros(2 * len(is_empty), u64)
     if not _add_wide(values(numbers, u64), offsets, sums):
         raise LimitError("A sum has more than 38 digits. Cast the column to double.")
-    bitmap = pa.py_buffer(np.packbits(~is_empty, bitorder="little"))
-    return pa.Array.from_buffers(numbers.type, len(is_empty), [bitmap, pa.py_buffer(sums)])
+    return pa.Array.from_buffers(numbers.type, len(is_empty), [bitmap(~is_empty), pa.py_buffer(sums)])
 
 
 @kernel
 def _add_wide(words: Words, offsets: Longs, sums: Words) -> bool:
-    """Add 128-bit integers, and say whether all went without overflow."""
+    """Add 128-bit integers, and return False if a sum overflows."""
     overflow = u64(0)
     for group in range(len(offsets) - 1):
         low, high = u64(0), u64(0)

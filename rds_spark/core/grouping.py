@@ -1,4 +1,4 @@
-"""Telling which rows have equal values, as SQL's GROUP BY does: nulls are equal, as are NaNs and zeros."""
+"""Group numbers and hashes of rows, with the equality of GROUP BY: null = null, NaN = NaN, -0.0 = 0.0."""
 
 from collections.abc import Sequence
 

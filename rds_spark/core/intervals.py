@@ -1,4 +1,4 @@
-"""Exact confidence intervals for counts, which stay honest when the count is small or zero."""
+"""Exact confidence intervals for counts, which keep their coverage when the count is small or zero."""
 
 from typing import Any, TypeAlias
 
@@ -12,7 +12,7 @@ Bounded: TypeAlias = tuple[Floats, Floats, Floats]
 
 
 def poisson_interval(counts: NDArray[Any], confidence: float) -> tuple[Floats, Floats]:
-    """Bound the mean behind each count (Garwood). For a binomial count it is wider than it need be."""
+    """Bound the mean behind each count (Garwood). For a binomial count it is conservative."""
     from scipy.special import gammainccinv, gammaincinv
 
     tail = (1 - confidence) / 2
@@ -21,8 +21,8 @@ def poisson_interval(counts: NDArray[Any], confidence: float) -> tuple[Floats, F
     return lower[places], gammainccinv(distinct + 1, tail)[places]
 
 
-def share_interval(hits: NDArray[Any], trials: NDArray[Any], confidence: float) -> tuple[Floats, Floats]:
-    """Bound the chance of a hit (Clopper and Pearson). With no trials the interval is [0, 1]."""
+def binomial_interval(hits: NDArray[Any], trials: NDArray[Any], confidence: float) -> tuple[Floats, Floats]:
+    """Bound a binomial proportion (Clopper and Pearson). With no trials the interval is [0, 1]."""
     from scipy.special import betaincinv
 
     tail, misses = (1 - confidence) / 2, trials - hits

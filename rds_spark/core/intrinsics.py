@@ -38,7 +38,7 @@ def _unaligned_store(bits: int) -> Any:
     return intrinsic(store)
 
 
-signed: Any = np.int64  # to Numba an int, which mypy cannot know
+signed: Any = np.int64  # a cast inside kernels; Any, so that mypy takes its result for an int
 
 # Little-endian integers at any position of a byte array, as uint64.
 load8, load16, load32, load64 = map(_unaligned_load, (8, 16, 32, 64))
@@ -57,8 +57,8 @@ def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
         pointer = builder.bitcast(_element(context, builder, signature, arguments), cgutils.voidptr_t)
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0i8")
-        for_reading, keep_close, is_data = map(cgutils.int32_t, (0, 3, 1))
-        builder.call(function, [pointer, for_reading, keep_close, is_data])
+        for_reading, high_locality, is_data = map(cgutils.int32_t, (0, 3, 1))
+        builder.call(function, [pointer, for_reading, high_locality, is_data])
 
     return types.void(array, types.int64), generate
 
@@ -70,14 +70,6 @@ def _copy_bytes(typing_context: Any, target: Any, at: Any, source: Any, start: A
         cgutils.raw_memcpy(builder, into, builder.gep(origin.data, [arguments[3]]), arguments[4], 1)
 
     return types.void(target, types.int64, source, types.int64, types.int64), generate
-
-
-def _copy_from_address(typing_context: Any, target: Any, at: Any, address: Any, size: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        origin = builder.inttoptr(arguments[2], cgutils.voidptr_t)
-        cgutils.raw_memcpy(builder, _element(context, builder, signature, arguments), origin, arguments[3], 1)
-
-    return types.void(target, types.int64, types.intp, types.int64), generate
 
 
 def _or_bit_in_8_words(typing_context: Any, words: Any, first: Any, fields: Any) -> Any:
@@ -96,7 +88,6 @@ def _or_bit_in_8_words(typing_context: Any, words: Any, first: Any, fields: Any)
     return types.void(words, types.int64, types.uint64), generate
 
 
-copy_from_address: Any = intrinsic(_copy_from_address)
 or_bit_in_8_words: Any = intrinsic(_or_bit_in_8_words)
 popcount: Any = intrinsic(_popcount)
 prefetch: Any = intrinsic(_prefetch)

@@ -1,4 +1,4 @@
-"""What a key is: its type, its canonical value, and its hash, which equals Spark's ``xxhash64`` of that."""
+"""Keys: their type, their canonical value, and their hash, which equals Spark's ``xxhash64`` of that."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,6 @@ from rds_spark.core import hashing
 from rds_spark.core.arrays import Mask, Words
 from rds_spark.core.buffers import Slices, contiguous, frozen, long_array, slices, validity, values
 from rds_spark.core.decimals import canonical_decimals
-from rds_spark.core.lists import from_list
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
 
 # A name's position is its code in stored bytes. "null" is a column of nothing but untyped nulls.
@@ -33,6 +32,7 @@ MAX_KEY_COLUMNS = 255
 KeyType: TypeAlias = tuple[str, ...]
 """A type name for each column of the key; empty for a sketch that has seen no key."""
 
+_COLLECTIONS = (Iterable, pa.Table, pa.RecordBatch)
 _TESTS = {
     "null": pa.types.is_null,
     "long": pa.types.is_integer,
@@ -56,7 +56,7 @@ class Keys:
 
     @classmethod
     def of(cls, *columns: pa.Array) -> "Keys":
-        """Read one column, a struct, or several columns. Several are a key even if some are null."""
+        """Read one column, a struct, or several columns. A key of several columns may have null parts."""
         if len(columns) > 1:
             return cls(columns, None)
         (only,) = columns
@@ -64,7 +64,10 @@ class Keys:
 
     @property
     def type(self) -> KeyType:
-        return key_type([column.type for column in self.columns])
+        if not 1 <= len(self.columns) <= MAX_KEY_COLUMNS:
+            raise ParameterError(f"A key has 1 to {MAX_KEY_COLUMNS} columns, not {len(self.columns)}.")
+        names = tuple(type_name(column.type) for column in self.columns)
+        return () if names == ("null",) else names
 
     def hashed(self) -> pa.Array:
         """Return a long for each key, and null for a null key."""
@@ -74,10 +77,9 @@ class Keys:
         # Hashing each part first keeps (NULL, 'a') apart from ('a', NULL): Spark would skip the nulls.
         states = np.full(len(parts[0]), hashing.SPARK_SEED)
         for column, part in zip(self.columns, parts, strict=True):
-            valid = validity(column)
-            hashing.chain(
-                states, frozen(part if valid is None else np.where(valid, part, hashing.SPARK_SEED))
-            )
+            if (valid := validity(column)) is not None:
+                part = np.where(valid, part, hashing.SPARK_SEED)
+            hashing.chain(states, frozen(part))
         return long_array(states, self.valid)
 
 
@@ -87,9 +89,7 @@ def hash_keys(*columns: pa.Array) -> pa.Array:
 
 def as_keys(keys: Any) -> Keys:
     """Read a list, an array or a Series of keys. Tuples, or a table's rows, are keys of several columns."""
-    if isinstance(keys, str | bytes | bytearray) or not isinstance(
-        keys, Iterable | pa.Table | pa.RecordBatch
-    ):
+    if isinstance(keys, str | bytes | bytearray) or not isinstance(keys, _COLLECTIONS):
         keys = [keys]
     try:
         if isinstance(keys, pa.Array | pa.ChunkedArray):
@@ -102,21 +102,13 @@ def as_keys(keys: Any) -> Keys:
             columns = keys.columns if hasattr(keys, "schema") else [pa.array(x) for _, x in keys.items()]
             return Keys.of(*map(contiguous, columns))
         if not hasattr(keys, "dtype") or keys.dtype == object:
-            listed = keys if isinstance(keys, list | tuple) or hasattr(keys, "dtype") else list(keys)
-            first = next((key for key in listed if key is not None), None)
+            keys = keys if isinstance(keys, list | tuple) or hasattr(keys, "dtype") else list(keys)
+            first = next((key for key in keys if key is not None), None)
             if isinstance(first, tuple):
-                return _tuple_keys(listed, len(first))
-            keys = listed
-        return Keys.of(contiguous(from_list(keys)))
+                return _tuple_keys(keys, len(first))
+        return Keys.of(contiguous(pa.array(keys)))
     except (pa.ArrowException, OverflowError, UnicodeError) as error:
         raise DataError(f"The keys must be of one type, and integers must fit in a long: {error}") from None
-
-
-def key_type(types: Sequence[pa.DataType]) -> KeyType:
-    if not 1 <= len(types) <= MAX_KEY_COLUMNS:
-        raise ParameterError(f"A key has 1 to {MAX_KEY_COLUMNS} columns, not {len(types)}.")
-    names = tuple(map(type_name, types))
-    return () if names == ("null",) else names
 
 
 def type_name(data_type: pa.DataType) -> str:
@@ -138,10 +130,9 @@ def unify(held: KeyType, offered: KeyType) -> KeyType:
     """Return the type that both are of. Keys of different types never match, so mixing them is an error."""
     if held == offered or not held or not offered:
         return held or offered
-    if len(held) == len(offered) and all(
-        a == b or "null" in (a, b) for a, b in zip(held, offered, strict=True)
-    ):
-        return tuple(b if a == "null" else a for a, b in zip(held, offered, strict=True))
+    pairs = list(zip(held, offered, strict=False))
+    if len(held) == len(offered) and all(a == b or "null" in (a, b) for a, b in pairs):
+        return tuple(b if a == "null" else a for a, b in pairs)
     both_are_times = {held, offered} == {("timestamp",), ("timestamp_ntz",)}
     raise IncompatibleError(
         f"A sketch of {describe(held)} keys cannot be used with {describe(offered)} keys. "

@@ -1,7 +1,8 @@
-"""The size of a set, from how often uniform samples of it run into the same element.
+"""Population size from uniform samples: the collision estimator, and Lincoln-Petersen capture-recapture.
 
-Each count used here is distributed as a sum of independent indicators, so the Poisson interval holds for it
-and is the tighter the smaller its mean. A size is ruled out by the count that it expects to be smallest.
+The intervals invert a test. For a supposed size, each count below is distributed as a sum of independent
+indicators, so Garwood's Poisson interval is conservative for it, and tightest for the smallest mean. The size
+is rejected if that mean lies outside the interval of its observed count.
 """
 
 import math
@@ -23,7 +24,7 @@ def from_collisions(draws: int, distinct: int, confidence: float) -> Estimate:
     """
 
     def repeats(size: int) -> float:
-        if size > 1e5 * draws:  # where the closed form would cancel to nothing
+        if size > 1e5 * draws:  # a series, since the closed form would lose its digits
             return draws * (draws - 1) / 2 / size * (1 - (draws - 2) / 3 / size)
         return draws - size + unseen(size)
 
@@ -67,7 +68,7 @@ def _interval(
 
 
 def _last(holds: Callable[[int], bool], low: int) -> float:
-    """Return the last size from `low` on for which `holds` does, by bisection, or infinity."""
+    """Return the largest size from `low` on that satisfies `holds`, by geometric bisection, or infinity."""
     high = _LARGEST
     if holds(high):
         return math.inf

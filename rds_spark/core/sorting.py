@@ -8,7 +8,7 @@ from rds_spark.core.jit import kernel
 
 @kernel
 def sort_in_place(numbers: Longs) -> None:
-    """Sort non-negative numbers. It takes linear time when they are spread evenly, as hashes are."""
+    """Bucket sort, then insertion sort, of non-negative numbers: linear for uniform ones, such as hashes."""
     count = len(numbers)
     if count > 24:
         union, shift = 0, 0
@@ -35,7 +35,7 @@ def sort_in_place(numbers: Longs) -> None:
 
 @kernel
 def order_by_code(codes: Ints, offsets: Longs) -> Ints:
-    """Return the stable order that puts the rows with code c at ``offsets[c]:offsets[c + 1]``."""
+    """Counting sort: the stable order that puts the rows with code c at ``offsets[c]:offsets[c + 1]``."""
     order, next_place = np.empty(len(codes), np.int32), offsets.copy()
     for row in range(len(codes)):
         order[next_place[codes[row]]] = row

@@ -11,13 +11,14 @@ from pyspark.sql import DataFrame, Row, SparkSession
 
 from rds_spark.engine.columns import quoted
 from rds_spark.engine.failures import own_errors
+from rds_spark.engine.identifiers import name_parts
 from rds_spark.engine.paths import locate
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.io import TABLE_PREFIX, PathLike, glob_escape, mask_passwords
 
 R = TypeVar("R")
 
-_ATTEMPTS = 8  # at a commit that others keep getting ahead of
+_ATTEMPTS = 8  # at a commit that conflicts with other writers
 ABSENT = re.compile(
     "PATH_NOT_FOUND|TABLE_OR_VIEW_NOT_FOUND|DELTA_PATH_DOES_NOT_EXIST|DELTA_TABLE_NOT_FOUND"
     "|DELTA_MISSING_DELTA_TABLE|DELTA_FILE_NOT_FOUND"
@@ -31,7 +32,7 @@ _FIRST_PAGE = 16
 
 
 class CommitConflict(Exception):
-    """A table moved on since it was read, and nothing was committed."""
+    """Another writer committed since the table was read, and this one committed nothing."""
 
 
 class Commit(NamedTuple):
@@ -62,7 +63,7 @@ class DeltaTable:
             self.place = self._name = locate(spark, text).name
             self.sql_name = f"delta.{quoted(self._name)}"
         else:
-            self.place, self._parts = text, _name_parts(text.removeprefix(TABLE_PREFIX))
+            self.place, self._parts = text, name_parts(text.removeprefix(TABLE_PREFIX))
             self._name = self.sql_name = ".".join(map(quoted, self._parts))
 
     def __str__(self) -> str:
@@ -123,8 +124,8 @@ class DeltaTable:
     ) -> tuple[Commit, Iterator[Commit]]:
         """Write `rows`, and return their commit and those before it, or raise `CommitConflict`.
 
-        Writers that read the same state claim the same `transaction`, an application's id and a version, and
-        Delta grants it once. It skips the others without an error, so each looks for its own unique `note`.
+        Writers that read the same state pass the same `transaction`, (txnAppId, txnVersion), and Delta
+        commits only the first. It skips the others without an error, so each looks for its unique `note`.
         """
         application, version = transaction
         with raising_conflicts():
@@ -154,12 +155,12 @@ class DeltaTable:
         return files is not None and self._files(f"{self._name}/_delta_log") is None and not files.isEmpty()
 
     def default_folder(self) -> "DeltaTable | None":
-        """Return where the catalog would put this table, if it tells."""
+        """Return where the catalog would put this table, if that is known."""
         *schema, name = self._parts
         catalog = self.spark.catalog
         try:
             folder = catalog.getDatabase(".".join(map(quoted, schema or [catalog.currentDatabase()])))
-        except AnalysisException:  # the write will say what is wrong
+        except AnalysisException:  # the write will report it
             return None
         has_folder = folder.locationUri and folder.catalog in (None, "spark_catalog")
         return DeltaTable(self.spark, f"{folder.locationUri}/{name.lower()}", "table") if has_folder else None
@@ -174,7 +175,7 @@ class DeltaTable:
         reader = self.spark.read.format("binaryFile").option("recursiveFileLookup", "true")
         try:
             files = reader.load(glob_escape(folder)).select("path")
-            _ = files.schema  # Connect looks only when asked
+            _ = files.schema  # Connect analyzes lazily
         except AnalysisException as error:
             if ABSENT.search(str(error)):
                 return None
@@ -198,9 +199,3 @@ def _commit(row: Row) -> Commit:
     return Commit(
         row["version"], row["operation"] or "", *maps, bool(row["isBlindAppend"]), row["userMetadata"]
     )
-
-
-def _name_parts(name: str) -> list[str]:
-    """Split catalog.schema.table, whose parts may be in backticks."""
-    parts = re.findall(r"`(?:``|[^`])+`|[^.]+", name)
-    return [part[1:-1].replace("``", "`") if part[0] == part[-1] == "`" else part for part in parts]

@@ -1,15 +1,15 @@
 """The key columns of a DataFrame: their type, and their hash as the JVM computes it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark.core.keys import MAX_KEY_COLUMNS, Keys, KeyType, hash_keys
-from rds_spark.core.sketches.items import encode_items
 from rds_spark.engine.columns import ColumnLike, Input, column, column_types, is_column
 from rds_spark.errors import ParameterError
 
@@ -17,10 +17,12 @@ KeyColumns: TypeAlias = ColumnLike | Sequence[ColumnLike]
 
 COLLATED_TYPE = r" collate (?!UTF8_BINARY\b)"
 """Found in the name of a type whose equal strings can differ in their bytes."""
-COLLATED_KEY = (
-    "A key with a collation other than UTF8_BINARY would match wrongly. Normalize its text, and collate "
-    "it as UTF8_BINARY."
-)
+_CAST = "Cast it to a number, string, binary, boolean, date or timestamp."
+_WAYS_OUT = {
+    "string": "Normalize its text, and collate it as UTF8_BINARY.",
+    "array": "To sketch its elements, explode it in a select first.",
+}
+COLLATED_KEY = f"A key with a collation other than UTF8_BINARY would match wrongly. {_WAYS_OUT['string']}"
 
 _TYPE_NAMES = {
     T.IntegralType: "long",
@@ -68,21 +70,12 @@ class Key:
         types, labels = column_types(df, columns), list(map(str, columns))
         struct = types[0] if len(types) == 1 and isinstance(types[0], T.StructType) else None
         if struct:
-            types, labels = (
-                [field.dataType for field in struct],
-                [f"{labels[0]}.{name}" for name in struct.names],
-            )
-        for label, data_type in zip(labels, types, strict=True):
-            if type_name(data_type) is None:
-                way_out = {
-                    "string": "Normalize its text, and collate it as UTF8_BINARY.",
-                    "array": "To sketch its elements, explode it in a select first.",
-                }.get(
-                    data_type.typeName(), "Cast it to a number, string, binary, boolean, date or timestamp."
-                )
-                raise ParameterError(
-                    f"Column {label!r} of type {data_type.simpleString()} is no key. {way_out}"
-                )
+            types = [field.dataType for field in struct]
+            labels = [f"{labels[0]}.{name}" for name in struct.names]
+        for label, kind in zip(labels, types, strict=True):
+            if type_name(kind) is None:
+                way_out = _WAYS_OUT.get(kind.typeName(), _CAST)
+                raise ParameterError(f"Column {label!r} of type {kind.simpleString()} is no key. {way_out}")
         return cls(df, columns, tuple(str(type_name(data_type)) for data_type in types), struct)
 
     @property
@@ -98,8 +91,11 @@ class Key:
         native = self.native_hash if self.hashes_natively else None
         return Input(self.columns, hash_keys, native, dictionaries=True)
 
-    def items(self) -> Input:
-        return Input(self.columns, lambda *arrays: encode_items(Keys.of(*arrays)))
+    def encoded(self, encode: Callable[[Keys], pa.Array]) -> Input:
+        """Return `encode` of the keys. Only their hashes can be computed in the JVM."""
+        if encode is Keys.hashed:
+            return self.hashes()
+        return Input(self.columns, lambda *arrays: encode(Keys.of(*arrays)))
 
     def native_hash(self) -> Column:
         """Return what `hash_keys` gives, as a Spark expression."""

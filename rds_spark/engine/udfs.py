@@ -1,6 +1,6 @@
 """Functions of Arrow arrays as Spark column functions, aggregates and SQL functions.
 
-They learn their arguments' types only when they run. From Spark 4.1 they are Arrow UDFs. Before that,
+Argument types are known only at run time. From Spark 4.1 they are Arrow UDFs. Before that,
 a pandas UDF would turn longs beside a null into floats and timestamps into wall-clock times, so values travel
 as text.
 """
@@ -22,6 +22,7 @@ from rds_spark.errors import ParameterError
 ArrayFunction: TypeAlias = Callable[..., pa.Array]
 
 _F: Any = F  # Spark's stubs admit only some result types
+_IN_UTC = {"timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS'Z'", "timeZone": "UTC"}
 _PARSED_AS = {
     **dict.fromkeys(["tinyint", "smallint", "int", "bigint"], pa.int64()),
     "float": pa.float32(),
@@ -37,7 +38,7 @@ def has_arrow_udfs() -> bool:
 
 
 def fit_for_udfs(df: DataFrame) -> DataFrame:
-    """Spark 4.2 fails on an Arrow UDF right above a columnar scan that has a Vector. A filter parts them."""
+    """Spark 4.2 fails on an Arrow UDF right above a columnar scan that has a Vector. A filter avoids that."""
     return df.where(F.spark_partition_id() >= 0) if '"udt"' in df.schema.json() else df
 
 
@@ -92,7 +93,7 @@ def register_aggregate(
 
 
 def _register(spark: SparkSession, name: str, udf: Any, check: TypeCheck | None) -> None:
-    """Arrow carries no collation, so only Spark's analyzer can tell one. Connect cannot reach that."""
+    """Arrow carries no collation, so `check` runs in Spark's analyzer, which Connect does not expose."""
     registered = spark.udf.register(name, udf)
     if check and hasattr(F, "collate") and not is_connect(spark):
         check_calls(spark, name, registered, check)
@@ -118,14 +119,9 @@ def _as_text(arguments: Sequence[Column]) -> list[Column]:
     """Return each argument's type name and exact text. The optimizer drops the unused branch."""
     wrapped = []
     for argument in arguments:
-        with_zone = F.to_json(
-            F.array(argument), {"timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS'Z'", "timeZone": "UTC"}
-        )
         is_instant = (F.typeof(argument) == "timestamp") & argument.isNotNull()
-        wrapped += [
-            F.typeof(argument),
-            F.when(is_instant, with_zone).otherwise(argument.cast("string")).cast("binary"),
-        ]
+        text = F.when(is_instant, F.to_json(F.array(argument), _IN_UTC)).otherwise(argument.cast("string"))
+        wrapped += [F.typeof(argument), text.cast("binary")]
     return wrapped
 
 
@@ -146,9 +142,8 @@ def _parse(raw: pa.Array, type_name: str) -> pa.Array:
     if type_name == "date":
         return text.cast(pa.timestamp("s")).cast(pa.date32())
     if type_name == "timestamp":
-        return pa.array([x and json.loads(x)[0] for x in text.to_pylist()], pa.string()).cast(
-            pa.timestamp("us", "UTC")
-        )
+        instants = pa.array([x and json.loads(x)[0] for x in text.to_pylist()], pa.string())
+        return instants.cast(pa.timestamp("us", "UTC"))
     if decimal := re.fullmatch(r"decimal\(\d+,(\d+)\)", type_name):
         return text.cast(pa.decimal128(38, int(decimal[1])))
     raise ParameterError(

@@ -1,4 +1,4 @@
-"""Which keys would overload a partition of a shuffle, and by how much."""
+"""Key skew: the heavy hitters of a shuffle, and bounds on its largest partition."""
 
 import math
 from collections.abc import Sequence
@@ -66,27 +66,24 @@ def skew_report(df: DataFrame, on: KeyColumns, *, partitions: int | None = None)
         configured = setting(df.sparkSession, "spark.sql.shuffle.partitions", "200")
         partitions = int(configured) if configured.isdigit() else 200
     partitions = whole_number("partitions", partitions)
-    eps = max(1 / (8 * _PIECES_PER_PARTITION * partitions), MIN_EPS)
-    frequent, rows = sketch(df, frequent_items(columns, eps), count())
-    heavy = frequent.top(2 * _PIECES_PER_PARTITION * partitions)
-    heaviest_of_rest = (
-        heavy[-1][1].upper if len(heavy) == 2 * _PIECES_PER_PARTITION * partitions else frequent.error_bound
-    )
+    pieces = _PIECES_PER_PARTITION * partitions
+    frequent, rows = sketch(df, frequent_items(columns, max(1 / (8 * pieces), MIN_EPS)), count())
+    heavy = frequent.top(2 * pieces)
+    heaviest_of_rest = heavy[-1][1].upper if len(heavy) == 2 * pieces else frequent.error_bound
     if nulls := rows - frequent.total:
         heavy = sorted([*heavy, (None, Estimate(nulls, nulls, nulls))], key=lambda item: -item[1].value)
     keys = key_frame(df, columns, [(key, found.lower, found.upper) for key, found in heavy])
     placed = keys.select(F.pmod(F.hash(*keys.columns[: len(columns)]), F.lit(partitions)), "a", "b").collect()
     places, lows, highs = np.array(placed, np.int64).reshape(-1, 3).T
     least, most = (float(np.bincount(places, loads, partitions).max()) for loads in (lows, highs))
-    # The other keys fall at random. Bernstein's inequality bounds what they add to any partition.
+    # The other keys hash at random. By Bernstein's inequality and a union bound, no partition gets more of
+    # their rows than the mean m plus sqrt(2 m b L) + 2 b L / 3, with b the heaviest and L the logarithm.
     share, logarithm = (rows - lows.sum()) / partitions, math.log(partitions / _FAILURE)
     excess = math.sqrt(2 * share * heaviest_of_rest * logarithm) + 2 / 3 * heaviest_of_rest * logarithm
     lower, upper = max(least, rows / partitions), min(most + share + excess, rows)
-    largest = Estimate(
-        float(min(max(most + (rows - highs.sum()) / partitions, lower), upper)), lower, float(upper)
-    )
-    hot = [(key, found) for key, found in heavy if found.value * partitions * _PIECES_PER_PARTITION > rows]
-    return SkewReport(rows, partitions, hot, largest)
+    expected = min(max(most + (rows - highs.sum()) / partitions, lower), upper)
+    hot = [(key, found) for key, found in heavy if found.value * pieces > rows]
+    return SkewReport(rows, partitions, hot, Estimate(float(expected), lower, float(upper)))
 
 
 def key_frame(

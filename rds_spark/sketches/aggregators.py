@@ -1,5 +1,6 @@
-"""How each spec is folded: over a whole table into an object, or by group into a column."""
+"""The aggregator of each kind of spec: by group into a column, or over a whole table into an object."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,9 +11,8 @@ import pyarrow as pa
 from pyspark.sql import types as T
 
 from rds_spark.core.arrays import Longs
-from rds_spark.core.buffers import offsets_of, run_sums, validity
+from rds_spark.core.buffers import offsets_of, one_run, run_sums, validity
 from rds_spark.core.group_sums import sum_groups
-from rds_spark.core.sketches.cell_table import CellLayout
 from rds_spark.core.sketches.column import build_groups, merge_groups, sketch_from_bytes
 from rds_spark.core.sketches.layout import Additions, Header
 from rds_spark.engine import arrow_type
@@ -26,9 +26,10 @@ _LARGE_SKETCH_BYTES = 64 << 10
 
 @dataclass
 class SpecAggregator(ABC):
-    """An `engine.Aggregator` that can also fold a whole table: `start`, `update`, `merge`, `result`."""
+    """An `engine.Aggregator` of groups. A fresh copy is also the `Summary` of a whole table, in `state`."""
 
     reads: Sequence[str]
+    state: Any = dataclasses.field(default=None, init=False)
 
     partial_type = pa.large_binary()
     partial_bytes = 16
@@ -42,36 +43,62 @@ class SpecAggregator(ABC):
         self, columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets, *, final: bool
     ) -> pa.Array: ...
 
-    def start(self) -> Any:
-        return pa.array([], self.partial_type)
+    def update(self, batch: pa.RecordBatch) -> None:
+        self._update([batch.column(name) for name in self.reads])
 
-    def update(self, state: Any, columns: Columns) -> Any:
-        return self.fold(columns, _one_run(len(columns[0])), state, _one_run(len(state)), final=False)
+    def merge(self, other: "SpecAggregator") -> "SpecAggregator":
+        self._merge_in(other.state)
+        return self
 
-    def merge(self, left: Any, right: Any) -> Any:
-        return self._fold_partials(pa.concat_arrays([left, right]), final=False)
+    def result(self) -> Any:
+        return self._fold_one([], self.state, final=True)[0].as_py()
 
-    def result(self, state: Any) -> Any:
-        return self._fold_partials(state, final=True)[0].as_py()
+    def _update(self, columns: Columns) -> None:
+        self.state = self._fold_one(columns, self.state)
 
-    def _fold_partials(self, partials: pa.Array, *, final: bool) -> pa.Array:
-        return self.fold([], _one_run(0), partials, _one_run(len(partials)), final=final)
+    def _merge_in(self, state: Any) -> None:
+        self.state = self._fold_one([], self.state, state)
+
+    def _fold_one(self, columns: Columns, *states: pa.Array | None, final: bool = False) -> pa.Array:
+        partials = pa.concat_arrays([pa.array([], self.partial_type), *filter(None, states)])
+        rows = one_run(len(columns[0]) if columns else 0)
+        return self.fold(columns, rows, partials, one_run(len(partials)), final=final)
 
 
 @dataclass
-class KeyAggregator(SpecAggregator):
+class SketchAggregator(SpecAggregator):
+    """Its `state` is a sketch object, updated in place. `header` is that of its results, if known."""
+
+    header: Header | None
+
+    def __post_init__(self) -> None:
+        if self.header:
+            self.max_bytes = self.header.layout.max_bytes
+
+    def field(self, name: str) -> T.StructField:
+        metadata = {HEADER_KEY: self.header.to_bytes().hex()} if self.header else None
+        return T.StructField(name, T.BinaryType(), metadata=metadata)
+
+    def result(self) -> Any:
+        sketch = self.header.layout.new() if self.state is None and self.header else self.state
+        sketch._finish()
+        return sketch
+
+    def _merge_in(self, state: Any) -> None:
+        if self.state is None:
+            self.state = state
+        elif state is not None:
+            self.state._merge_in(state)
+
+
+@dataclass
+class KeyAggregator(SketchAggregator):
     """Reads encoded keys, and perhaps their weights."""
 
     header: Header
 
     def __post_init__(self) -> None:
-        layout = self.header.layout
-        self.max_bytes = layout.max_bytes
-        is_counters = isinstance(layout, CellLayout) and layout.ADDS  # which are stored in a byte or two each
-        self.partial_bytes = layout.max_bytes // (4 if is_counters else 1)
-
-    def field(self, name: str) -> T.StructField:
-        return _sketch_field(name, self.header)
+        self.max_bytes, self.partial_bytes = self.header.layout.max_bytes, self.header.layout.typical_bytes
 
     def fold(
         self, columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets, *, final: bool
@@ -79,36 +106,18 @@ class KeyAggregator(SpecAggregator):
         additions = Additions.of(*columns, offsets=rows) if columns else Additions.none(len(rows) - 1)
         return build_groups(self.header, additions, partials, offsets, final=final)
 
-    def start(self) -> Any:
-        return self.header.layout.new()
-
-    def update(self, state: Any, columns: Columns) -> Any:
-        state._add(Additions.of(*columns), self.header.key_type)
-        return state
-
-    def merge(self, left: Any, right: Any) -> Any:
-        left._merge_in(right)
-        return left
-
-    def result(self, state: Any) -> Any:
-        state._finish()
-        return state
+    def _update(self, columns: Columns) -> None:
+        self.state = self.state or self.header.layout.new()
+        self.state._add(Additions.of(*columns), self.header.key_type)
 
 
 @dataclass
-class MergeAggregator(SpecAggregator):
-    """Reads stored sketches. `expected` is what they probably are, if that is known."""
+class MergeAggregator(SketchAggregator):
+    """Reads stored sketches. Its `header` is only a hint."""
 
     label: str
-    expected: Header | None
 
     partial_bytes = 0
-
-    def __post_init__(self) -> None:
-        self.max_bytes = self.expected.layout.max_bytes if self.expected else self.max_bytes
-
-    def field(self, name: str) -> T.StructField:
-        return _sketch_field(name, self.expected)
 
     def fold(
         self, columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets, *, final: bool
@@ -116,30 +125,17 @@ class MergeAggregator(SpecAggregator):
         stored = [column.cast(pa.large_binary()) for column in columns]
         return merge_groups(*_interleave(stored, rows, partials, offsets), final=final)
 
-    def start(self) -> Any:
-        return None
+    def result(self) -> Any:
+        if self.state is None and self.header is None:
+            raise DataError(f"Column {self.label!r} holds no sketch, so the kind of their union is unknown.")
+        return super().result()
 
-    def update(self, state: Any, columns: Columns) -> Any:
+    def _update(self, columns: Columns) -> None:
         (stored,) = columns
         if stored.nbytes < _LARGE_SKETCH_BYTES * len(stored):
-            stored = merge_groups(stored, _one_run(len(stored)), final=False)
+            stored = merge_groups(stored, one_run(len(stored)), final=False)
         for cell in stored.drop_null():
-            state = self.merge(state, sketch_from_bytes(memoryview(cell.as_buffer())))
-        return state
-
-    def merge(self, left: Any, right: Any) -> Any:
-        if left is None or right is None:
-            return right if left is None else left
-        left._merge_in(right)
-        return left
-
-    def result(self, state: Any) -> Any:
-        if state is not None:
-            state._finish()
-            return state
-        if self.expected is None:
-            raise DataError(f"Column {self.label!r} holds no sketch, so the kind of their union is unknown.")
-        return self.expected.layout.new()
+            self._merge_in(sketch_from_bytes(memoryview(cell.as_buffer())))
 
 
 @dataclass
@@ -165,10 +161,8 @@ class SumAggregator(SpecAggregator):
     result_type: T.DataType
 
     def __post_init__(self) -> None:
-        is_exact = not isinstance(self.result_type, T.DoubleType)
-        self.partial_type = (
-            pa.decimal128(38, getattr(self.result_type, "scale", 0)) if is_exact else pa.float64()
-        )
+        exact = pa.decimal128(38, getattr(self.result_type, "scale", 0))
+        self.partial_type = pa.float64() if isinstance(self.result_type, T.DoubleType) else exact
 
     def field(self, name: str) -> T.StructField:
         return T.StructField(name, self.result_type)
@@ -188,20 +182,10 @@ class SumAggregator(SpecAggregator):
         return sums
 
 
-def _one_run(length: int) -> Offsets:
-    return offsets_of(np.array([length]))
-
-
-def _sketch_field(name: str, header: Header | None) -> T.StructField:
-    return T.StructField(
-        name, T.BinaryType(), metadata={HEADER_KEY: header.to_bytes().hex()} if header else None
-    )
-
-
 def _interleave(
     columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets
 ) -> tuple[pa.Array, Offsets]:
-    """Return one run for each group out of two, when rows and partials are of one type."""
+    """Join each group's run of rows to its run of partials, which have the same type."""
     if not columns or not len(partials):
         return (columns[0], rows) if columns else (partials, offsets)
     groups = np.concatenate([np.repeat(np.arange(len(rows) - 1), np.diff(runs)) for runs in (rows, offsets)])

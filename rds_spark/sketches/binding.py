@@ -10,8 +10,7 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core import envelope
-from rds_spark.core.sketches.frequent_items import FrequentLayout
-from rds_spark.core.sketches.layout import Header, Layout
+from rds_spark.core.sketches.layout import Header
 from rds_spark.engine import Key, select
 from rds_spark.errors import FormatError, ParameterError
 from rds_spark.sketches import aggregators, specs
@@ -30,7 +29,11 @@ class Binding:
 
     def bind(self, spec: specs.Spec) -> aggregators.SpecAggregator:
         if isinstance(spec, specs.KeySpec | specs.UnsizedBloomSpec):
-            return self._keys(spec.columns, specs.sized_layout(spec), getattr(spec, "weight", None))
+            layout, key = specs.sized_layout(spec), Key.of(self._df, spec.columns)
+            reads = [self._add(key.encoded(layout.encode), layout.encode, *spec.columns)]
+            if spec.weight is not None:
+                reads.append(self._raw(spec.weight, T.NumericType, "weights must be whole numbers")[0])
+            return aggregators.KeyAggregator(reads, Header(layout, key.type))
         if isinstance(spec, specs.CountSpec):
             (counted,) = spec.columns or (F.lit(True),)
             return aggregators.CountAggregator([self._add(self._presence(counted), "presence", counted)])
@@ -38,20 +41,10 @@ class Binding:
             name, data_type = self._raw(spec.columns[0], T.NumericType, "rds.sum needs numbers")
             return aggregators.SumAggregator([name], str(spec.columns[0]), _sum_type(data_type))
         if isinstance(spec, specs.MergedSpec):
-            name, _ = self._raw(
-                spec.columns[0], T.BinaryType, "rds.merged needs stored sketches, which are binary"
-            )
-            return aggregators.MergeAggregator([name], str(spec.columns[0]), self._expected(spec.columns[0]))
+            (column,) = spec.columns
+            name, _ = self._raw(column, T.BinaryType, "rds.merged needs stored sketches, which are binary")
+            return aggregators.MergeAggregator([name], self._expected(column), str(column))
         raise ParameterError(f"Expected a spec such as rds.minhash('user'), not {spec!r}.")
-
-    def _keys(
-        self, columns: tuple[engine.ColumnLike, ...], layout: Layout, weight: engine.ColumnLike | None
-    ) -> aggregators.KeyAggregator:
-        key, needs_items = Key.of(self._df, columns), isinstance(layout, FrequentLayout)
-        reads = [self._add(key.items() if needs_items else key.hashes(), needs_items, *columns)]
-        if weight is not None:
-            reads.append(self._raw(weight, T.NumericType, "weights must be whole numbers")[0])
-        return aggregators.KeyAggregator(reads, Header(layout, key.type))
 
     def _presence(self, column: engine.ColumnLike) -> engine.Input:
         """True, or null where the column is: all that a count needs."""
@@ -81,16 +74,15 @@ class Binding:
         return name
 
     def _expected(self, column: engine.ColumnLike) -> Header | None:
-        """Learn the sketches' size, for the merge tree, and their kind, for the union of none."""
+        """Return a header of the column: its size shapes the merge tree, and its kind the empty union."""
         selected = select(self._df, [column])
         try:
             opening = bytes.fromhex(selected.schema[0].metadata[aggregators.HEADER_KEY])
         except (KeyError, ValueError):
             if not self._whole_table or self._df.isStreaming:
                 return None
-            first = (
-                selected.toDF("sketch").dropna().selectExpr(f"substring(sketch, 1, {_HEADER_BYTES})").first()
-            )
+            sketches = selected.toDF("sketch").dropna()
+            first = sketches.selectExpr(f"substring(sketch, 1, {_HEADER_BYTES})").first()
             opening = bytes(first[0]) if first else b""
         try:
             return Header.read(envelope.kind_of(opening), memoryview(opening)[envelope.OPENING.size :])[0]

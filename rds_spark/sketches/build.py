@@ -1,19 +1,20 @@
 """Building sketches of a DataFrame: of all its rows, or of each group."""
 
+import copy
 import math
 from collections.abc import Sequence
 from typing import Any
 
-import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
 from rds_spark.core.sketches.bloom import BloomLayout, OverfullError
+from rds_spark.core.summary import Summaries
 from rds_spark.engine import KeyColumns, listed
 from rds_spark.errors import ParameterError
 from rds_spark.sketches.aggregators import SpecAggregator
 from rds_spark.sketches.binding import Binding
-from rds_spark.sketches.native import native_count_mins
+from rds_spark.sketches.native_count_min import native_count_mins
 from rds_spark.sketches.specs import KeySpec, Spec, UnsizedBloomSpec, bloom, minhash
 
 _SIZING_K = 2**14  # a filter that is sized from the data gets about 4% to spare
@@ -43,19 +44,15 @@ def sketch(df: DataFrame, /, *specs: Spec, scratch: engine.Scratch = None) -> An
         for at, spec in enumerate(specs)
     ]
     with engine.holding_in(scratch), engine.Rows(df, binding.inputs, repeat=bool(unsized)) as rows:
-        results: list[Any] | None = (
-            native_count_mins(df, specs) if rows.explanation.source == "bridge" else None
-        )
+        results: list[Any] = native_count_mins(df, specs) if rows.explanation.source == "bridge" else []
         if results:
             rows.count_pass()
         else:
-            states = _fold(rows, aggregators)
-            results = [_result(df, *each) for each in zip(specs, aggregators, states, strict=True)]
+            results = [_result(df, *each) for each in zip(specs, _fold(rows, aggregators), strict=True)]
         if unsized:
             filters = [binding.bind(_sized(specs[at], results[at])) for at in unsized]
-            for at, state in zip(unsized, _fold(rows, filters), strict=True):
-                results[at] = state
-                state._finish()
+            for at, folded in zip(unsized, _fold(rows, filters), strict=True):
+                results[at] = folded.result()
     return results[0] if len(specs) == 1 else tuple(results)
 
 
@@ -82,36 +79,18 @@ def aggregate(df: DataFrame, /, by: KeyColumns | None = None, **specs: Spec) -> 
     return engine.fold_by(df, () if is_ungrouped else listed(by), binding.inputs, aggregators)  # type: ignore[arg-type]
 
 
-class _States:
-    """The summary of a whole-table fold: a state for each aggregator."""
-
-    def __init__(self, aggregators: Sequence[SpecAggregator]) -> None:
-        self.aggregators = aggregators
-        self.states = [aggregator.start() for aggregator in aggregators]
-
-    def update(self, batch: pa.RecordBatch) -> None:
-        for at, aggregator in enumerate(self.aggregators):
-            self.states[at] = aggregator.update(
-                self.states[at], [batch.column(name) for name in aggregator.reads]
-            )
-
-    def merge(self, other: "_States") -> "_States":
-        for at, aggregator in enumerate(self.aggregators):
-            self.states[at] = aggregator.merge(self.states[at], other.states[at])
-        return self
+def _fold(rows: engine.Rows, aggregators: Sequence[SpecAggregator]) -> Summaries:
+    size = sum(each.max_bytes for each in aggregators)
+    return rows.fold(lambda _: Summaries(map(copy.copy, aggregators)), size=size)
 
 
-def _fold(rows: engine.Rows, aggregators: Sequence[SpecAggregator]) -> list[Any]:
-    return rows.fold(lambda _: _States(aggregators), size=sum(each.max_bytes for each in aggregators)).states
-
-
-def _result(df: DataFrame, spec: Spec, aggregator: SpecAggregator, state: Any) -> Any:
+def _result(df: DataFrame, spec: Spec, folded: SpecAggregator) -> Any:
     try:
-        return aggregator.result(state)
+        return folded.result()
     except OverfullError:
         if not isinstance(spec, KeySpec):
             raise
-    # A saturated filter cannot tell how many keys it was given, so count them.
+    # A saturated filter gives no estimate of its keys, so count them.
     assert isinstance(spec.layout, BloomLayout)
     raise spec.layout.overfull(sketch(df, minhash(spec.columns, _SIZING_K)).distinct_count().value)
 

@@ -6,12 +6,11 @@ from typing import Any, TypeAlias
 import pyarrow as pa
 from pyspark.sql import Column, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql import types as T
+from pyspark.sql.pandas.types import from_arrow_type
 
 from rds_spark import engine
 from rds_spark.core.sketches.base import Sketch
-from rds_spark.core.sketches.column import joined
-from rds_spark.core.sketches.layout import Layout
+from rds_spark.core.sketches.layout import Header
 from rds_spark.engine import COLLATED_KEY, COLLATED_TYPE, KeyColumns, listed
 from rds_spark.errors import ParameterError
 from rds_spark.sketches import lookups
@@ -20,33 +19,31 @@ SketchLike: TypeAlias = Sketch[Any] | engine.ColumnLike
 
 
 def as_column(wanted: engine.ColumnLike) -> Column:
-    """With no DataFrame at hand, a name means what it means to Spark's own functions."""
+    """Read a name as `engine.column` does. With no schema at hand, a dot outside backticks is a path."""
     if not engine.is_column(wanted):
         raise ParameterError(f"Expected a sketch, a column name or a Column, not {type(wanted).__name__}.")
-    return F.col(wanted) if isinstance(wanted, str) else wanted
+    if isinstance(wanted, str):
+        return F.col(".".join(map(engine.quoted, engine.name_parts(wanted))))
+    return wanted
 
 
 def key_columns(key: KeyColumns) -> list[Column]:
     """Guard the key's columns against collations, which Python cannot see. The optimizer folds the guard."""
-    columns, refusal = (
-        map(as_column, listed(key)),
-        F.raise_error(engine.encode_error(ParameterError(COLLATED_KEY))),
-    )
+    columns = map(as_column, listed(key))
+    refusal = F.raise_error(engine.encode_error(ParameterError(COLLATED_KEY)))
     return [F.when(F.typeof(x).rlike(COLLATED_TYPE), refusal).otherwise(x) for x in columns]
 
 
 def over_sketches(
     name: str,
-    kind: type[Layout] | None,
     sketches: Sequence[SketchLike],
-    compute: Callable[..., pa.Array],
-    result: T.DataType,
+    compute: Callable[[lookups.Call], pa.Array],
+    result: pa.DataType,
     key: KeyColumns | None = None,
 ) -> Column:
-    """Return the column of ``compute(operands, number of rows, *key arrays)``."""
-    if objects := [sketch for sketch in sketches if isinstance(sketch, Sketch)]:
-        layout = joined([sketch._header for sketch in objects]).layout
-        lookups.require_kind(layout, kind or type(layout), name)
+    """Return the column that `compute` gives batch by batch. Sketch objects are checked now, and shared."""
+    if headers := [sketch._header for sketch in sketches if isinstance(sketch, Sketch)]:
+        lookups.Call(name, (), 0).check(Header.merged(*headers))
     handles = [engine.share(SparkSession.active(), x) if isinstance(x, Sketch) else None for x in sketches]
     stored = [as_column(x) for x in sketches if not isinstance(x, Sketch)]
     keys = [] if key is None else key_columns(key)
@@ -55,6 +52,6 @@ def over_sketches(
     def on_batch(*arrays: pa.Array) -> pa.Array:
         columns = iter(arrays[width:])
         operands = [handle.get() if handle else next(columns) for handle in handles]
-        return compute(operands, len(arrays[0]), *arrays[:width])
+        return compute(lookups.Call(name, operands, len(arrays[0]), arrays[:width]))
 
-    return engine.scalar_column(name, on_batch, keys + stored or [F.lit(0)], result)
+    return engine.scalar_column(name, on_batch, keys + stored or [F.lit(0)], from_arrow_type(result))

@@ -1,4 +1,4 @@
-"""How large is the set that these samples were drawn from?"""
+"""Population size from DataFrames of samples: by collisions in one, or by capture-recapture in two."""
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F

@@ -1,6 +1,6 @@
 """What to build, and from which columns: the arguments of `rds.sketch` and `rds.aggregate`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.count_min import CountMinLayout
@@ -14,12 +14,12 @@ from rds_spark.errors import ParameterError
 @dataclass(frozen=True, eq=False)
 class Spec:
     columns: tuple[ColumnLike, ...]
+    weight: ColumnLike | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, eq=False)
 class KeySpec(Spec):
     layout: Layout
-    weight: ColumnLike | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +41,7 @@ class SumSpec(Spec):
 
 
 def sized_layout(spec: Spec) -> Layout:
-    """Return the parameters of a sketch that cannot wait to see the data."""
+    """Return the layout of a sketch that is built in one pass, and so cannot be sized from the data."""
     if not isinstance(spec, KeySpec):
         raise ParameterError(
             "A Bloom filter for each group needs a capacity, since only equal filters merge. "
@@ -79,7 +79,7 @@ def count_min(
         weight: A column of whole numbers. Without it, each row counts once.
         seed: Only sketches with the same seed merge.
     """
-    return KeySpec(listed(col), CountMinLayout.sized(eps, delta, seed), weight)
+    return KeySpec(listed(col), CountMinLayout.sized(eps, delta, seed), weight=weight)
 
 
 def minhash(col: KeyColumns, k: int = 4096, *, seed: int = 0) -> Spec:
@@ -99,7 +99,7 @@ def frequent_items(col: KeyColumns, eps: float = 1e-4, *, weight: ColumnLike | N
         eps: The error allowed, as a share of the total weight.
         weight: A column of whole numbers. Without it, each row counts once.
     """
-    return KeySpec(listed(col), FrequentLayout.sized(eps), weight)
+    return KeySpec(listed(col), FrequentLayout.sized(eps), weight=weight)
 
 
 def merged(col: ColumnLike) -> Spec:

@@ -1,14 +1,13 @@
 """The column functions and aggregates, registered for SQL."""
 
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyspark.sql import SparkSession
-from pyspark.sql import types as T
 from pyspark.sql.pandas.types import from_arrow_type
 
 from rds_spark import engine
@@ -20,14 +19,9 @@ from rds_spark.engine import COLLATED_KEY, COLLATED_TYPE
 from rds_spark.errors import ParameterError
 from rds_spark.sketches import lookups, specs
 
-_BOUNDS = from_arrow_type(lookups.BOUNDS)
 _ARITY = {"distinct_count": 1, "jaccard": 2, "containment": 2}
-_AGGREGATES: dict[str, Callable[..., Any]] = {
-    "bloom": specs.bloom,
-    "count_min": specs.count_min,
-    "minhash": specs.minhash,
-    "frequent_items": specs.frequent_items,
-}
+_AGGREGATES = (specs.bloom, specs.count_min, specs.minhash, specs.frequent_items)
+Named: TypeAlias = Mapping[str, engine.Shared[Any]]
 
 
 def register(spark: SparkSession, /, **sketches: Sketch[Any]) -> None:
@@ -45,35 +39,28 @@ def register(spark: SparkSession, /, **sketches: Sketch[Any]) -> None:
     for name, sketch in sketches.items():
         if not isinstance(sketch, Sketch):
             raise ParameterError(f"{name}= must be a sketch, not {type(sketch).__name__}.")
-
-    def named(*kinds: str) -> dict[str, engine.Shared[Any]]:
-        """A function's closure carries only the sketches that it can use."""
-        return {name: shared[name] for name, sketch in sketches.items() if type(sketch).__name__ in kinds}
-
     shared = {name: engine.share(spark, sketch) for name, sketch in sketches.items()}
-    filters, counters, samples = named("BloomFilter"), named("CountMinSketch"), named("MinHash")
-    scalars: dict[str, tuple[Callable[..., pa.Array], T.DataType]] = {
-        "might_contain": (functools.partial(_probe, lookups.might_contain, filters), T.BooleanType()),
-        "top_items": (functools.partial(_top, named("FrequentItems")), from_arrow_type(lookups.TOP_ITEMS)),
-    }
+
+    def add(function: str, parse: Callable[..., pa.Array], result: pa.DataType, suffix: str = "") -> None:
+        kind = lookups.LAYOUT_OF[function]  # a closure carries only the sketches that it can use
+        named = {name: shared[name] for name, sketch in sketches.items() if isinstance(sketch.layout, kind)}
+        check = _check_probe if function in ("might_contain", "frequency") else None
+        udf = partial(parse, function, named)
+        engine.register_scalar(spark, f"rds_{function}{suffix}", udf, from_arrow_type(result), check)
+
+    add("might_contain", partial(_probe, lookups.might_contain), pa.bool_())
+    add("top_items", _top, lookups.TOP_ITEMS)
     for suffix, bounds in (("", False), ("_bounds", True)):
-        count = functools.partial(_probe, functools.partial(lookups.frequency, bounds=bounds), counters)
-        scalars[f"frequency{suffix}"] = count, _BOUNDS if bounds else T.LongType()
+        count = partial(_probe, partial(lookups.frequency, bounds=bounds))
+        add("frequency", count, lookups.BOUNDS if bounds else pa.int64(), suffix)
         for name in _ARITY:
-            estimate = functools.partial(_estimate, name, bounds, samples)
-            scalars[name + suffix] = estimate, _BOUNDS if bounds else T.DoubleType()
+            add(name, partial(_estimate, bounds), lookups.BOUNDS if bounds else pa.float64(), suffix)
     for name in ("union", "intersection", "difference"):
-        scalars[name] = (
-            functools.partial(_combine, name, shared if name == "union" else samples),
-            T.BinaryType(),
-        )
-    for name, (function, result) in scalars.items():
-        is_probe = name.startswith(("might_contain", "frequency"))
-        engine.register_scalar(spark, f"rds_{name}", function, result, _check_probe if is_probe else None)
+        add(name, _combine, pa.binary())
     if engine.has_arrow_udfs():
         engine.register_aggregate(spark, "rds_merge_agg", lookups.merge_one)
-        for name in _AGGREGATES:
-            engine.register_aggregate(spark, f"rds_{name}_agg", functools.partial(_build, name), _check_keys)
+        for spec in _AGGREGATES:
+            engine.register_aggregate(spark, f"rds_{spec.__name__}_agg", partial(_build, spec), _check_keys)
 
 
 def _check_keys(types: Sequence[str]) -> None:
@@ -85,7 +72,7 @@ def _check_probe(types: Sequence[str]) -> None:
     _check_keys(types[1:])
 
 
-def _operand(argument: pa.Array, named: Mapping[str, engine.Shared[Any]]) -> lookups.Operand:
+def _operand(argument: pa.Array, named: Named) -> lookups.Operand:
     if not (pa.types.is_string(argument.type) or pa.types.is_large_string(argument.type)):
         return argument
     name = _constant(argument)
@@ -106,38 +93,41 @@ def _constant(argument: pa.Array) -> Any:
     return float(first.as_py()) if pa.types.is_decimal(argument.type) else first.as_py()
 
 
-def _probe(function: Callable[..., pa.Array], named: Any, sketch: pa.Array, *key: pa.Array) -> pa.Array:
+def _call(name: str, named: Named, sketches: Sequence[pa.Array], *key: pa.Array) -> lookups.Call:
+    return lookups.Call(name, [_operand(it, named) for it in sketches], len(sketches[0]), key)
+
+
+def _probe(compute: Any, name: str, named: Named, sketch: pa.Array, *key: pa.Array) -> pa.Array:
     if not key:
         raise ParameterError("The function takes a sketch and then a key, but got no key.")
-    return function(_operand(sketch, named), Keys.of(*key))
+    return compute(_call(name, named, [sketch], *key))
 
 
-def _estimate(name: str, bounds: bool, named: Any, *arguments: pa.Array) -> pa.Array:
+def _estimate(bounds: bool, name: str, named: Named, *arguments: pa.Array) -> pa.Array:
     operands, rest = arguments[: _ARITY[name]], arguments[_ARITY[name] :]
     if len(operands) < _ARITY[name] or len(rest) > bounds:
         raise ParameterError(f"rds_{name} takes {_ARITY[name]} sketches, but got {len(arguments)} arguments.")
     confidence = (fraction("confidence", _constant(rest[0])) if rest else CONFIDENCE) if bounds else None
-    return lookups.estimate(name, [_operand(x, named) for x in operands], len(arguments[0]), confidence)
+    return lookups.estimate(_call(name, named, operands), confidence=confidence)
 
 
-def _combine(name: str, named: Any, *arguments: pa.Array) -> pa.Array:
-    return lookups.combine(name, [_operand(x, named) for x in arguments], len(arguments[0]))
+def _combine(name: str, named: Named, *arguments: pa.Array) -> pa.Array:
+    return lookups.combine(_call(name, named, arguments))
 
 
-def _top(named: Any, sketch: pa.Array, n: pa.Array) -> pa.Array:
-    return lookups.top_items(_operand(sketch, named), len(sketch), whole_number("n", _constant(n), 0))
+def _top(name: str, named: Named, sketch: pa.Array, n: pa.Array) -> pa.Array:
+    return lookups.top_items(_call(name, named, [sketch]), n=whole_number("n", _constant(n), 0))
 
 
 def _build(
-    kind: str, key: pa.Array, *options: pa.Array, weight: pa.Array | None = None, **named: pa.Array
+    make: Any, key: pa.Array, *options: pa.Array, weight: pa.Array | None = None, **named: pa.Array
 ) -> pa.Array:
     if not len(key) and (options or named):  # an empty window frame, which carries no parameters either
         return pa.nulls(1, pa.binary())
     constants = {name: _constant(argument) for name, argument in named.items()}
+    weighted = {} if weight is None else {"weight": "weight"}
     try:
-        spec = _AGGREGATES[kind](
-            "key", *map(_constant, options), **constants, **({} if weight is None else {"weight": "weight"})
-        )
+        spec = make("key", *map(_constant, options), **constants, **weighted)
     except TypeError as error:
-        raise ParameterError(f"rds_{kind}_agg was called wrongly: {error}.") from None
+        raise ParameterError(f"rds_{make.__name__}_agg was called wrongly: {error}.") from None
     return lookups.build_one(specs.sized_layout(spec), Keys.of(key), weight)

@@ -4,8 +4,8 @@ import pytest
 
 import rds_spark as rds
 from rds_spark.engine.delta import DeltaTable
-from rds_spark.sketches.incremental import group_diff as losses
-from rds_spark.sketches.incremental.commit_kinds import Effect
+from rds_spark.sketches.incremental import group_diff
+from rds_spark.sketches.incremental.commit_kinds import CommitKind
 from rds_spark.sketches.incremental.definition import Definition
 
 thorough = pytest.mark.usefixtures("thorough")
@@ -88,7 +88,7 @@ def test_a_dynamic_overwrite_is_a_correction_and_a_whole_one_is_not(visits):
     visits.run()
     visits.write({(2, "GB"): 100}, partitionOverwriteMode="dynamic")
     unmarked = next(visits.source.history())._replace(parameters={"mode": "Overwrite"})  # as by older Delta
-    assert losses._effect(visits.source, unmarked) is Effect.REPLACE_WHERE
+    assert group_diff._effect(visits.source, unmarked) is CommitKind.REPLACE_WHERE
     visits.write({(2, "GB"): 100, (3, "GB"): 3})
     assert visits.run().holds_deleted_rows
     assert visits.counts() == {(1, "UK"): 7, (2, "GB"): 100, (3, "GB"): 3}
@@ -108,7 +108,7 @@ def test_a_merge_that_moves_and_deletes_rows_is_refused(visits):
 
 @thorough
 def test_a_correction_whose_earlier_version_cannot_be_read_is_refused(visits, monkeypatch):
-    monkeypatch.setattr(losses, "_MOST_STRETCHES", 0)
+    monkeypatch.setattr(group_diff, "_MOST_DIFFS", 0)
     visits.write({(1, "UK"): 7, (2, "UK"): 100})
     visits.run()
     visits.write({(2, "GB"): 100}, replaceWhere="day = 2")
@@ -140,5 +140,8 @@ def test_only_totals_that_are_unchanged_rule_out_a_delete(spark):
             "(1, 5, 9), (2, 9, 9), (3, 5, 8), (4, 4, 9), (6, 5, 9)",
         )
     )
-    found = {group[0]: tuple(rest) for group, *rest in losses.shortfalls(definition, stored, fresh).collect()}
+    found = {
+        group[0]: tuple(rest)
+        for group, *rest in group_diff.uncontained_groups(definition, stored, fresh).collect()
+    }
     assert found == {2: (False, False), 3: (False, False), 4: (True, False), 5: (True, True)}

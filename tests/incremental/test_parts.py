@@ -3,9 +3,8 @@
 import pytest
 
 import rds_spark as rds
-from rds_spark.core.sketches.containment import contains
 from rds_spark.engine.delta import Commit, DeltaTable, raising_conflicts
-from rds_spark.sketches.incremental.commit_kinds import Effect, effect_of
+from rds_spark.sketches.incremental.commit_kinds import CommitKind, commit_kind
 from rds_spark.sketches.incremental.definition import Definition
 
 
@@ -21,53 +20,30 @@ def replace_where(**metrics):
 @pytest.mark.parametrize(
     ("commit", "effect"),
     [
-        (Commit(1, "STREAMING UPDATE", {"outputMode": "Append"}, {}), Effect.APPEND),
-        (Commit(1, "STREAMING UPDATE", {"outputMode": "Complete"}, {}), Effect.OVERWRITE),
-        (Commit(1, "DELETE", {}, {"num_deleted_rows": "0"}), Effect.DELETE),
-        (Commit(1, "DELETE", {}, {"numRemovedFiles": "0", "numDeletedRows": "3"}), Effect.DELETE),
-        (Commit(1, "DELETE", {}, {"numRemovedFiles": "0", "numDeletedRows": "0"}), Effect.NONE),
-        (Commit(1, "RESTORE", {}, {}, is_blind_append=True), Effect.RESTORE),
-        (Commit(1, "", {}, {}), Effect.UNKNOWN),
-        (Commit(1, "MERGE", {}, {}), Effect.UNKNOWN),
-        (Commit(1, "Empty Commit", {}, {}, is_blind_append=True), Effect.NONE),
-        (Commit(1, "Deletion Vector Tombstones", {}, {}), Effect.NONE),
-        (replace_where(numRemovedFiles="0", numDeletedRows="0"), Effect.APPEND),
-        (replace_where(numRemovedFiles="1", numFiles="0"), Effect.DELETE),
-        (replace_where(numOutputRows="4", numCopiedRows="4"), Effect.DELETE),
-        (replace_where(numOutputRows="5", numCopiedRows="4"), Effect.REPLACE_WHERE),
-        (replace_where(), Effect.REPLACE_WHERE),
-        (merge(0, 0, 5, 0), Effect.APPEND),
-        (merge(0, 0, 5, 1), Effect.UPDATE),
-        (merge(2, 0, 0, 1), Effect.DELETE),
-        (merge(2, 0, 5, 1), Effect.OVERWRITE),
-        (merge(2, 1, 0, 1), Effect.UPDATE_AND_DELETE),
+        (Commit(1, "STREAMING UPDATE", {"outputMode": "Append"}, {}), CommitKind.APPEND),
+        (Commit(1, "STREAMING UPDATE", {"outputMode": "Complete"}, {}), CommitKind.OVERWRITE),
+        (Commit(1, "DELETE", {}, {"num_deleted_rows": "0"}), CommitKind.DELETE),
+        (Commit(1, "DELETE", {}, {"numRemovedFiles": "0", "numDeletedRows": "3"}), CommitKind.DELETE),
+        (Commit(1, "DELETE", {}, {"numRemovedFiles": "0", "numDeletedRows": "0"}), CommitKind.NONE),
+        (Commit(1, "RESTORE", {}, {}, is_blind_append=True), CommitKind.RESTORE),
+        (Commit(1, "", {}, {}), CommitKind.UNKNOWN),
+        (Commit(1, "MERGE", {}, {}), CommitKind.UNKNOWN),
+        (Commit(1, "Empty Commit", {}, {}, is_blind_append=True), CommitKind.NONE),
+        (Commit(1, "Deletion Vector Tombstones", {}, {}), CommitKind.NONE),
+        (replace_where(numRemovedFiles="0", numDeletedRows="0"), CommitKind.APPEND),
+        (replace_where(numRemovedFiles="1", numFiles="0"), CommitKind.DELETE),
+        (replace_where(numOutputRows="4", numCopiedRows="4"), CommitKind.DELETE),
+        (replace_where(numOutputRows="5", numCopiedRows="4"), CommitKind.REPLACE_WHERE),
+        (replace_where(), CommitKind.REPLACE_WHERE),
+        (merge(0, 0, 5, 0), CommitKind.APPEND),
+        (merge(0, 0, 5, 1), CommitKind.UPDATE),
+        (merge(2, 0, 0, 1), CommitKind.DELETE),
+        (merge(2, 0, 5, 1), CommitKind.OVERWRITE),
+        (merge(2, 1, 0, 1), CommitKind.UPDATE_AND_DELETE),
     ],
 )
 def test_effects(commit, effect):
-    assert effect_of(commit) is effect
-
-
-@pytest.mark.parametrize(
-    "new",
-    [
-        lambda: rds.BloomFilter(999),
-        lambda: rds.CountMinSketch(0.01),
-        lambda: rds.MinHash(16),
-        lambda: rds.FrequentItems(0.1),
-    ],
-)
-def test_a_sketch_contains_those_of_its_parts_alone(new):
-    def of(keys):
-        sketch = new()
-        sketch.update(keys)
-        return sketch.to_bytes()
-
-    part, others = [*range(100)] + [7] * 100, [*range(100, 400)]
-    assert contains(of(others + part), of(part))
-    assert contains(of(part), of([]))
-    assert not contains(of(others), of(part))
-    assert not contains(of(["a"] * 500), of(part))
-    assert not contains(None, of(part))
+    assert commit_kind(commit) is effect
 
 
 def test_expressions_must_depend_on_their_row_alone(spark):

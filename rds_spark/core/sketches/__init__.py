@@ -1,7 +1,8 @@
 """Mergeable sketches, one at a time or a whole column at once.
 
-A new sketch is one module here, with a `Layout` (its parameters, and its merge over stored payloads) and a
-`Sketch` (the object that users hold); a code in `envelope.Kind`; and a line in `SKETCHES`.
+A new sketch is one module here, with a `Layout` (its parameters, its input, and its mathematics on stored
+payloads) and a `Sketch` (the object that users hold), and a line in `SKETCHES` under a new `Kind`. Storage,
+folds, merges and incremental tables then work for it. Its spec goes in `rds_spark.sketches.specs`.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""What every sketch object can do: update, merge, store and show itself."""
+"""The base of the sketch objects: update, merge, serialization and display."""
 
 import html
 from abc import abstractmethod
@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from rds_spark.core import envelope
 from rds_spark.core.arrays import Bytes
-from rds_spark.core.buffers import Slices, contiguous
+from rds_spark.core.buffers import contiguous
 from rds_spark.core.keys import Keys, KeyType, as_keys, describe, unify
-from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads
+from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads, read_sketch
 from rds_spark.core.storage import Stored
 from rds_spark.errors import DataError, IncompatibleError
 
@@ -44,22 +44,22 @@ class Sketch(Stored, Generic[L]):
 
     @abstractmethod
     def _absorb(self, payload: Bytes) -> None:
-        """Merge a sound payload, which is not empty, into this sketch."""
+        """Merge a valid payload, which is not empty, into this sketch."""
 
     @abstractmethod
     def _payload(self) -> Bytes:
-        """Return the one payload that stands for these contents."""
+        """Return the canonical payload: equal contents give equal bytes."""
 
     @abstractmethod
     def _facts(self) -> dict[str, str]:
-        """Return the parameters, the fill and the bound, for people."""
+        """Return the fill and the bound, for `repr`."""
 
     def _quick_payload(self) -> Bytes:
-        """Return any sound payload of these contents, to be used before the next change."""
+        """Return a payload that need not be canonical, and that the next change may overwrite."""
         return self._payload()
 
     def _finish(self, added: Keys | None = None) -> None:
-        """End a change that the user asked for: raise if the sketch no longer keeps its promise."""
+        """End a public update or merge. Raise if the sketch has outgrown its error bound."""
 
     def update(self, keys: Any) -> None:
         """Add a list, an array or a Series of keys; tuples for several columns. Nulls are skipped."""
@@ -75,9 +75,8 @@ class Sketch(Stored, Generic[L]):
 
     def to_bytes(self) -> bytes:
         """Return the stored form. Equal contents give equal bytes."""
-        return envelope.seal(
-            self.layout.KIND, self._header.to_bytes()[envelope.OPENING.size :], self._payload().data
-        )
+        header = self._header.to_bytes()[envelope.OPENING.size :]
+        return envelope.seal(self.layout.KIND, header, self._payload().data)
 
     @property
     def _header(self) -> Header:
@@ -85,9 +84,7 @@ class Sketch(Stored, Generic[L]):
 
     @classmethod
     def _from_body(cls: type[S], body: memoryview) -> S:
-        header, payload = Header.read(cls.LAYOUT.KIND, body)
-        header.require_sound(Slices.single(payload))
-        return restore(header, np.frombuffer(payload, np.uint8))
+        return restore(*read_sketch(cls.LAYOUT.KIND, body))
 
     def _update(self, keys: Any, weights: Any) -> None:
         found = as_keys(keys)
@@ -104,18 +101,18 @@ class Sketch(Stored, Generic[L]):
             self.key_type = unified
 
     def _merge_in(self, other: "Sketch[Any]") -> None:
-        unified = self._joined(other).key_type
+        unified = self._merged_header(other).key_type
         if other.key_type:
             self._absorb(other._quick_payload())
             self.key_type = unified
 
-    def _joined(self, other: object) -> Header:
+    def _merged_header(self, other: object) -> Header:
         if not isinstance(other, Sketch):
             raise IncompatibleError(
                 f"Cannot combine a {self.layout.NAME} with {type(other).__name__}. "
                 "Stored bytes need rds.from_bytes."
             )
-        return self._header.joined(other._header)
+        return self._header.merged(other._header)
 
     def _probes(self, keys: Any) -> pa.Array:
         """Encode keys for a lookup, refusing those of another type."""
@@ -137,12 +134,20 @@ class Sketch(Stored, Generic[L]):
         size = len(self._header.to_bytes()) + len(self._payload()) + envelope.CHECKSUM_BYTES
         unit = next(unit for unit in ((10**6, "MB"), (10**3, "kB"), (1, "bytes")) if size >= unit[0])
         keys = describe(self.key_type) if self.key_type else "none yet"
-        return {"keys": keys, **self._facts(), "size": f"{size / unit[0]:.4g} {unit[1]}"}
+        options = ", ".join(
+            f"{name}={value:{'g' if isinstance(value, float) else 'd'}}"
+            for name, value in self.layout.options.items()
+        )
+        return {
+            "keys": keys,
+            "parameters": options,
+            **self._facts(),
+            "size": f"{size / unit[0]:.4g} {unit[1]}",
+        }
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [type(self).__name__, *(f"  {name:<11}{text}" for name, text in self._shown().items())]
-        )
+        lines = [f"  {name:<11}{text}" for name, text in self._shown().items()]
+        return "\n".join([type(self).__name__, *lines])
 
     def _repr_html_(self) -> str:
         cell = '<{0} style="text-align: left">{1}</{0}>'.format
@@ -154,30 +159,30 @@ class Sketch(Stored, Generic[L]):
 
 
 class PayloadSketch(Sketch[L]):
-    """A sketch that is held as its payload. Keys wait until a fold over the whole payload is worth it."""
+    """A sketch held as its payload. Updates are buffered, since each fold rewrites the whole payload."""
 
-    _PATIENCE: ClassVar[int]
+    _BUFFER_BYTES: ClassVar[int]
 
     def _reset(self, layout: L) -> None:
         super()._reset(layout)
         self._folded: Bytes = np.empty(0, np.uint8)
-        self._waiting: list[Additions] = []
-        self._waiting_bytes = 0
+        self._buffer: list[Additions] = []
+        self._buffered_bytes = 0
 
     def _insert(self, additions: Additions) -> None:
-        self._waiting.append(additions)
-        self._waiting_bytes += additions.keys.nbytes
-        if self._waiting_bytes > max(self._PATIENCE, 4 * len(self._folded)):
+        self._buffer.append(additions)
+        self._buffered_bytes += additions.keys.nbytes
+        if self._buffered_bytes > max(self._BUFFER_BYTES, 4 * len(self._folded)):
             self._payload()
 
     def _absorb(self, payload: Bytes) -> None:
         self._fold(Additions.none(1), self._payload(), payload)
 
     def _payload(self) -> Bytes:
-        if self._waiting:
-            waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-            keys = pa.concat_arrays([part.keys for part in waiting]) if len(waiting) > 1 else waiting[0].keys
-            weights = np.concatenate([part.weights for part in waiting])
+        if self._buffer:
+            parts, self._buffer, self._buffered_bytes = self._buffer, [], 0
+            keys = pa.concat_arrays([part.keys for part in parts]) if len(parts) > 1 else parts[0].keys
+            weights = np.concatenate([part.weights for part in parts])
             self._fold(Additions.of(keys, pa.array(weights) if len(weights) else None), self._folded)
         return self._folded
 
@@ -194,7 +199,7 @@ def restore(header: Header, payload: Bytes) -> Any:
 
 
 def _steps(keys: Keys) -> list[Keys]:
-    """Cut keys into runs whose hashes stay in cache, unless a late run could fail and leave half."""
+    """Cut keys into runs whose hashes fit the CPU cache, unless hashing could fail halfway through."""
     (first, *others) = keys.columns
     if others or first.type not in _ALWAYS_HASHABLE or len(first) <= _STEP:
         return [keys]

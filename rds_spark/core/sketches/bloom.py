@@ -1,4 +1,7 @@
-"""The Bloom filter: was this key among them?"""
+"""The split-block Bloom filter: approximate set membership, with one cache line a key.
+
+Blocked filters are due to Putze, Sanders and Singler (2007).
+"""
 
 import math
 import struct
@@ -14,10 +17,10 @@ from rds_spark.core.buffers import Slices, validity, values
 from rds_spark.core.envelope import Kind
 from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, random_seed, whole_number
-from rds_spark.core.sketches import bloom_kernels
+from rds_spark.core.sketches import bloom_kernels as kernels
 from rds_spark.core.sketches.bloom_sizing import MAX_ROUNDS, WORDS_PER_BLOCK, geometry
 from rds_spark.core.sketches.cell_table import CellLayout, CellSketch
-from rds_spark.core.sketches.layout import MAX_BYTES, NO_WEIGHTS, Additions, salt
+from rds_spark.core.sketches.layout import MAX_BYTES, Additions, salt
 from rds_spark.errors import LimitError, ParameterError
 
 MIN_FPP = 1e-9
@@ -31,7 +34,7 @@ class OverfullError(LimitError):
 
 @dataclass(frozen=True)
 class BloomLayout(CellLayout):
-    KIND, NAME, FIELDS, ADDS = Kind.BLOOM, "Bloom filter", struct.Struct("<IQdIB"), False
+    KIND, NAME, FIELDS, IDEMPOTENT = Kind.BLOOM, "Bloom filter", struct.Struct("<IQdIB"), True
 
     seed: int
     capacity: int
@@ -65,29 +68,32 @@ class BloomLayout(CellLayout):
         return WORDS_PER_BLOCK
 
     def insert(self, table: Words, hashes: Words, weights: Longs) -> None:
-        bloom_kernels.visit(table, hashes, salt(self.seed), self.rounds, np.empty(0, np.bool_))
+        kernels.insert_or_probe(table, hashes, salt(self.seed), self.rounds, np.empty(0, np.bool_))
 
-    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
-        return bloom_kernels.changes(additions.hashes, salt(self.seed), self.blocks, self.rounds)
+    def cell_updates(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
+        return kernels.cell_updates(additions.hashes, salt(self.seed), self.blocks, self.rounds)
 
-    def contains(self, payloads: Slices, hashes: pa.Array) -> Mask:
+    def might_contain(self, payloads: Slices, hashes: pa.Array) -> Mask:
         """Say whether each row's filter might hold that row's key."""
-        indexes, masks = self.changes(Additions(hashes, NO_WEIGHTS, NO_WEIGHTS))
-        return (self.cells_of(payloads, indexes) & masks == masks).all(axis=1)
+        words, masks = self.cells_of(payloads, hashes)
+        return (words & masks == masks).all(axis=1)
 
-    def loads(self, payloads: Slices) -> tuple[Floats, Floats, Floats]:
-        """Return each filter's false-positive rate, its share of set bits, and about how many keys it has."""
-        rates, set_bits = bloom_kernels.loads(*payloads, self.blocks, self.rounds)
+    def occupancy(self, payloads: Slices) -> tuple[Floats, Floats, Floats]:
+        """Return each filter's false-positive rate, its share f of set bits, and its estimated keys.
+
+        With q the chance that a key sets a given bit, the keys number log(1 - f) / log(1 - q).
+        """
+        rates, set_bits = kernels.occupancy(*payloads, self.blocks, self.rounds)
         bits = 64 * self.cells
-        cleared_by_a_key = (1 - (63 / 64) ** self.rounds) / self.blocks
-        keys = np.log(np.maximum(bits - set_bits, 1) / bits) / math.log1p(-cleared_by_a_key)
+        set_by_a_key = (1 - (63 / 64) ** self.rounds) / self.blocks
+        keys = np.log(np.maximum(bits - set_bits, 1) / bits) / math.log1p(-set_by_a_key)
         return rates, set_bits / bits, np.abs(keys)
 
     def require_within_bounds(self, payloads: Slices, additions: Additions, *, final: bool = True) -> None:
-        rates, fills, keys = self.loads(payloads)
-        # A tiny filter can pass the rate by bad luck alone, with no more keys than it was promised.
+        rates, fills, keys = self.occupancy(payloads)
+        # A tiny filter can exceed the rate by chance while within its capacity.
         is_overfull = (rates > min(2 * self.fpp, (1 + self.fpp) / 2)) & (keys > self.capacity)
-        # The finished filter tells the capacity to use, unless it saturates: then the keys at hand do.
+        # A partial filter underestimates the capacity to advise, so it fails only once saturated.
         overfull = np.flatnonzero(is_overfull & (final | (fills > _SATURATED)))
         if len(overfull):
             worst = overfull[np.lexsort((np.diff(additions.offsets)[overfull], keys[overfull]))[-1]]
@@ -105,7 +111,7 @@ class BloomLayout(CellLayout):
 
 
 class BloomFilter(CellSketch[BloomLayout]):
-    """A set that never forgets a key, and claims a key that it never saw with probability at most `fpp`.
+    """A set with no false negatives, and false positives with probability at most `fpp`.
 
     `capacity` is the number of distinct keys that it will hold, after all merges. An update or a merge that
     takes the false-positive rate past twice `fpp` raises a `LimitError`, which names the capacity to use.
@@ -123,7 +129,7 @@ class BloomFilter(CellSketch[BloomLayout]):
 
     def _reset(self, layout: BloomLayout) -> None:
         super()._reset(layout)
-        self._room = layout.capacity  # keys that can be added before the rate is worth measuring again
+        self._room = layout.capacity  # keys that can be added before the rate is measured again
 
     @property
     def capacity(self) -> int:
@@ -136,7 +142,7 @@ class BloomFilter(CellSketch[BloomLayout]):
     @property
     def false_positive_rate(self) -> float:
         """The chance that a key which was never added is found, computed from the bits as they are now."""
-        return float(self.layout.loads(Slices.single(self._table.dense))[0][0])
+        return float(self.layout.occupancy(Slices.single(self._table.dense))[0][0])
 
     def contains(self, keys: Any) -> Mask:
         """Say for each key whether it might have been added. False is certain. A null is absent."""
@@ -146,9 +152,8 @@ class BloomFilter(CellSketch[BloomLayout]):
         return bool(self.contains([key])[0])
 
     def _contains(self, hashes: pa.Array) -> Mask:
-        found, valid = np.empty(len(hashes), np.bool_), validity(hashes)
-        layout = self.layout
-        bloom_kernels.visit(
+        found, valid, layout = np.empty(len(hashes), np.bool_), validity(hashes), self.layout
+        kernels.insert_or_probe(
             self._table.cells, values(hashes, np.uint64), salt(layout.seed), layout.rounds, found
         )
         return found if valid is None else found & valid
@@ -164,16 +169,15 @@ class BloomFilter(CellSketch[BloomLayout]):
     def _finish(self, added: Keys | None = None) -> None:
         if self._room < 0:
             payload = Slices.single(self._table.dense)
-            rates, _, keys = self.layout.loads(payload)
+            rates, _, keys = self.layout.occupancy(payload)
             if rates[0] > self.fpp:
                 additions = Additions.of(added.hashed()) if added else Additions.none(1)
                 self.layout.require_within_bounds(payload, additions)
             self._room = int(max(self.capacity - keys[0], self.capacity / 1000))
 
     def _facts(self) -> dict[str, str]:
-        (rate,), (fill,), (keys,) = self.layout.loads(Slices.single(self._table.dense))
+        (rate,), (fill,), (keys,) = self.layout.occupancy(Slices.single(self._table.dense))
         return {
-            "parameters": f"capacity={self.capacity}, fpp={self.fpp:g}, seed={self.layout.seed}",
             "fill": f"about {keys:,.0f} keys; {fill:.1%} of {64 * self.layout.cells:,} bits are set",
             "bound": f"no false negatives; false positives at a rate of {rate:.2g}",
         }

@@ -1,4 +1,4 @@
-"""The compiled loops of the blocked Bloom filter. A key touches one cache line."""
+"""The compiled loops of the split-block Bloom filter. A key touches one cache line."""
 
 import numpy as np
 from numpy import uint64 as u64
@@ -11,7 +11,7 @@ from rds_spark.core.jit import kernel
 from rds_spark.core.sketches.cell_table_kernels import entry, form
 
 _TILE = 1024
-_AHEAD = 32  # keys; about what it takes to fetch a line from memory
+_AHEAD = 32  # the prefetch distance, in keys
 
 
 @kernel(inline="always")
@@ -21,7 +21,7 @@ def _bit(bits: u64, word: int) -> u64:
 
 @kernel
 def _place(hashes: Words, salt: u64, blocks: int, firsts: Words, bits: Words) -> None:
-    """For each key, find its block's first word, and for each round 8 x 6 bits that say what it sets."""
+    """For each key, find its block's first word, and for each round eight 6-bit positions, one a word."""
     for row in range(len(hashes)):
         firsts[row] = mix(hashes[row] ^ salt)
     for turn in range(len(bits)):
@@ -33,7 +33,7 @@ def _place(hashes: Words, salt: u64, blocks: int, firsts: Words, bits: Words) ->
 
 
 @kernel
-def visit(table: Words, hashes: Words, salt: u64, rounds: int, found: Mask) -> None:
+def insert_or_probe(table: Words, hashes: Words, salt: u64, rounds: int, found: Mask) -> None:
     """Set the keys' bits or, if `found` is not empty, say there whether each key's bits are all set."""
     firsts, bits = np.zeros(_TILE + _AHEAD, u64), np.empty((rounds, _TILE + _AHEAD), u64)
     for start in range(0, len(hashes), _TILE):
@@ -55,7 +55,7 @@ def visit(table: Words, hashes: Words, salt: u64, rounds: int, found: Mask) -> N
 
 
 @kernel
-def changes(hashes: Words, salt: u64, blocks: int, rounds: int) -> tuple[NDArray[np.uint32], Words]:
+def cell_updates(hashes: Words, salt: u64, blocks: int, rounds: int) -> tuple[NDArray[np.uint32], Words]:
     firsts, bits = np.empty(len(hashes), u64), np.empty((rounds, len(hashes)), u64)
     _place(hashes, salt, blocks, firsts, bits)
     indexes, masks = np.empty((len(hashes), 8), np.uint32), np.zeros((len(hashes), 8), u64)
@@ -68,13 +68,15 @@ def changes(hashes: Words, salt: u64, blocks: int, rounds: int) -> tuple[NDArray
 
 
 @kernel
-def loads(data: Bytes, starts: Longs, ends: Longs, blocks: int, rounds: int) -> tuple[Floats, Longs]:
-    """Return each payload's exact false-positive rate, and how many of its bits are set."""
+def occupancy(data: Bytes, starts: Longs, ends: Longs, blocks: int, rounds: int) -> tuple[Floats, Longs]:
+    """Return each payload's false-positive rate, the mean of prod(ones / 64) ** rounds, and its set bits."""
     rates, set_bits = np.zeros(len(starts)), np.zeros(len(starts), np.int64)
     for row in range(len(starts)):
         width, count, is_dense = form(data, starts[row], ends[row], 8 * blocks)
         rate, total = 0.0, 0
-        for first in range(0, count - 7, 8):  # a key sets bits in all eight words, so blocks come whole
+        for first in range(
+            0, count - 7, 8
+        ):  # a key sets bits in all eight words, so a sparse payload has whole blocks
             product = 1
             for number in range(first, first + 8):
                 ones = popcount(entry(data, starts[row], width, count, is_dense, number)[1])

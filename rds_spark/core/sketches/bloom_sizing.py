@@ -14,7 +14,7 @@ from rds_spark.core.arrays import Floats
 WORDS_PER_BLOCK = 8
 MAX_ROUNDS = 4
 _MAX_LOAD = 512  # keys in a block, on average; by then every bit is set
-_MARGIN = 0.95  # so that a measurement, with its own noise, still meets the promise
+_MARGIN = 0.95  # room for the sampling noise of a measured rate
 _DEVIATIONS = 3  # one filter's rate varies about the mean, most of all in a small filter
 
 
@@ -37,6 +37,7 @@ def _fewest_blocks(capacity: int, fpp: float, rounds: int) -> int:
 
 
 def _high_rate(capacity: int, blocks: int, rounds: int) -> float:
+    """Return the rate's mean plus `_DEVIATIONS` standard deviations, for Poisson block loads."""
     load = capacity / blocks
     keys = np.arange(1, 2 * _MAX_LOAD)
     poisson = np.exp(np.cumsum(np.log(load / keys)) - load)
@@ -48,7 +49,7 @@ def _high_rate(capacity: int, blocks: int, rounds: int) -> float:
 def _block_moments(rounds: int) -> Floats:
     """Return the first two moments of a block's false-positive rate, for each number of keys in it."""
     fill = np.arange(65) / 64
-    one_bit = np.diag(fill) + np.diag(1 - fill[:-1], -1)  # from the bits set in a word to those after a draw
+    one_bit = np.diag(fill) + np.diag(1 - fill[:-1], -1)  # Markov chain on a word's number of set bits
     one_key = np.linalg.matrix_power(one_bit, rounds)
     chances = np.zeros((2 * _MAX_LOAD, 65))
     chances[0, 0] = 1

@@ -1,24 +1,26 @@
-"""What the Bloom filter and Count-Min share: a table of cells, of which each key changes a few."""
+"""The base of the Bloom filter and Count-Min: a table of 64-bit cells, of which each key updates a few."""
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.buffers import Slices, frozen, offsets_of
+from rds_spark.core.keys import Keys
 from rds_spark.core.sketches import cell_table_kernels as kernels
 from rds_spark.core.sketches.base import Sketch
-from rds_spark.core.sketches.layout import Additions, Layout, Payloads
+from rds_spark.core.sketches.layout import NO_WEIGHTS, Additions, Layout, Payloads
 
 _CACHE_LINE = 64
-_SMALL_GROUP = 4096  # entries, below which a group is not worth a call from Python
+_SMALL_GROUP = 4096  # entries; smaller groups share one kernel call
 
 
 class CellTable:
-    """Zeroed cells that start on a cache line, behind a width byte that makes them a dense payload too."""
+    """Zeroed cells, aligned to a cache line. With the width byte before them, they are a dense payload."""
 
     def __init__(self, size: int) -> None:
         memory = np.zeros(8 * size + _CACHE_LINE, np.uint8)
@@ -45,7 +47,9 @@ class CellTable:
 
 @dataclass(frozen=True)
 class CellLayout(Layout):
-    ADDS: ClassVar[bool]  # whether cells combine by addition, or else by OR
+    """Cells combine by OR if the sketch is `IDEMPOTENT`, and otherwise by addition."""
+
+    encode = staticmethod(Keys.hashed)
 
     @property
     @abstractmethod
@@ -60,30 +64,30 @@ class CellLayout(Layout):
         """Add keys to a table."""
 
     @abstractmethod
-    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
-        """Return, with a row for each key, the cells that it changes and what it brings to each."""
+    def cell_updates(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
+        """Return, with a row for each key, the indexes of its cells and the value to combine with each."""
 
     @property
     def max_bytes(self) -> int:
         return 8 * self.cells + 1
 
-    def is_sound(self, payloads: Slices) -> bool:
-        return kernels.are_sound(*payloads, self.cells)
+    def is_valid(self, payloads: Slices) -> bool:
+        return kernels.are_valid(*payloads, self.cells)
 
     def fold(self, additions: Additions, stored: Payloads) -> Slices:
         entries = np.diff(additions.offsets) * self.cells_per_key + stored.sizes()
         is_large = entries > max(self.cells // 8, _SMALL_GROUP)
         small, large = np.flatnonzero(~is_large), np.flatnonzero(is_large)
-        table = CellTable(self.cells)
+        table, adds = CellTable(self.cells), not self.IDEMPOTENT
         parts, lengths = [], np.zeros(len(entries), np.int64)
         if len(small):
             some, theirs = additions.select(small), stored.select(small)
             touched = np.empty(entries[small].max() + 1, np.int64)
             out = np.empty(np.minimum(12 * entries[small] + 1, self.max_bytes).sum(), np.uint8)
-            added: Any = *self.changes(some), some.offsets
+            added: Any = *self.cell_updates(some), some.offsets
             held: Any = *theirs.slices, theirs.offsets
             scratch: Any = touched, out
-            offsets = kernels.fold_small_groups(table.cells, self.ADDS, *added, *held, *scratch)
+            offsets = kernels.fold_small_groups(table.cells, adds, *added, *held, *scratch)
             parts.append(out[: offsets[-1]])
             lengths[: len(small)] = np.diff(offsets)
         hashes = additions.hashes
@@ -91,7 +95,7 @@ class CellLayout(Layout):
             rows = slice(*additions.offsets[group : group + 2])
             self.insert(table.cells, hashes[rows], additions.weights[rows])
             for row in range(*stored.offsets[group : group + 2]):
-                table.absorb(stored.slices.at(row), self.ADDS)
+                table.absorb(stored.slices.at(row), adds)
             parts.append(payload := table.smallest_payload())
             lengths[place] = len(payload)
             if payload is table.dense:
@@ -101,9 +105,17 @@ class CellLayout(Layout):
         data = parts[0] if len(parts) == 1 else np.concatenate(parts)
         return Slices.packed(data, offsets_of(lengths)).take(np.argsort(np.concatenate([small, large])))
 
-    def cells_of(self, payloads: Slices, indexes: NDArray[np.uint32]) -> Words:
-        """Return the cells at each row's indexes in that row's payload, without decoding it."""
-        return kernels.look_up(*payloads, self.cells, indexes)
+    def contains(self, whole: Bytes, part: Bytes) -> bool:
+        larger, smaller = CellTable(self.cells), CellTable(self.cells)
+        larger.absorb(whole, adds=False)
+        smaller.absorb(part, adds=False)
+        most = larger.cells & smaller.cells if self.IDEMPOTENT else larger.cells
+        return bool((most >= smaller.cells).all())
+
+    def cells_of(self, payloads: Slices, hashes: pa.Array) -> tuple[Words, Words]:
+        """Return each row's key's cells in that row's payload, and the values that the key would add."""
+        indexes, updates = self.cell_updates(Additions(hashes, NO_WEIGHTS, NO_WEIGHTS))
+        return kernels.look_up(*payloads, self.cells, indexes), updates
 
 
 T = TypeVar("T", bound=CellLayout)
@@ -118,7 +130,7 @@ class CellSketch(Sketch[T]):
         self.layout.insert(self._table.cells, additions.hashes, additions.weights)
 
     def _absorb(self, payload: Bytes) -> None:
-        self._table.absorb(payload, self.layout.ADDS)
+        self._table.absorb(payload, not self.layout.IDEMPOTENT)
 
     def _payload(self) -> Bytes:
         return self._table.smallest_payload() if self.key_type else np.empty(0, np.uint8)

@@ -41,7 +41,7 @@ def entry(data: Bytes, start: int, width: int, count: int, is_dense: bool, numbe
 
 
 @kernel
-def are_sound(data: Bytes, starts: Longs, ends: Longs, cells: int) -> bool:
+def are_valid(data: Bytes, starts: Longs, ends: Longs, cells: int) -> bool:
     for row in range(len(starts)):
         start, size = starts[row], ends[row] - starts[row]
         width, count, is_dense = form(data, start, ends[row], cells)
@@ -63,7 +63,7 @@ def are_sound(data: Bytes, starts: Longs, ends: Longs, cells: int) -> bool:
 def absorb(table: Words, data: Bytes, start: int, end: int, adds: bool) -> None:
     """Add a payload to the table, or else OR it in."""
     width, count, is_dense = form(data, start, end, len(table))
-    if is_dense and width == 8 and not adds:  # apart, so that it is vectorized
+    if is_dense and width == 8 and not adds:  # a loop of its own, which LLVM vectorizes
         for index in range(count):
             table[index] |= load64(data, start + 1 + 8 * index)
         return
@@ -124,7 +124,7 @@ def fold_small_groups(
     touched: Longs,
     out: Bytes,
 ) -> Longs:
-    """Write each group's payload in time that follows its entries and not the table, which stays zero."""
+    """Write each group's payload in time linear in its entries. `table` is a sparse accumulator."""
     offsets = np.zeros(len(row_offsets), np.int64)
     for group in range(len(row_offsets) - 1):
         used = 0

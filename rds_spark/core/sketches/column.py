@@ -13,10 +13,9 @@ from rds_spark.core.buffers import Slices, binary_array, frozen, offsets_of, run
 from rds_spark.core.hashing import hash_bytes
 from rds_spark.core.intrinsics import copy_bytes, load64, store64
 from rds_spark.core.jit import kernel
-from rds_spark.core.sketches import sketch_class
-from rds_spark.core.sketches.base import Sketch
-from rds_spark.core.sketches.layout import Additions, Header, Payloads
-from rds_spark.errors import ParameterError
+from rds_spark.core.sketches.base import Sketch, restore
+from rds_spark.core.sketches.layout import Additions, Header, Payloads, read_sketch
+from rds_spark.errors import IncompatibleError, ParameterError
 
 NULL = -1
 _CHECKSUM = envelope.CHECKSUM_BYTES
@@ -24,7 +23,7 @@ _CHECKSUM = envelope.CHECKSUM_BYTES
 
 @dataclass(frozen=True)
 class SketchColumn:
-    """Sound payloads, and for each the number of its header among `headers`, or NULL."""
+    """Valid payloads, and for each the number of its header among `headers`, or NULL."""
 
     headers: list[Header]
     numbers: Longs
@@ -41,7 +40,7 @@ class SketchColumn:
         numbers, starts = np.full(len(array), NULL, np.int64), stored.ends.copy()
         headers: list[Header] = []
         waiting = np.arange(len(array)) if valid is None else np.flatnonzero(valid)
-        while len(waiting):  # a damaged row matches no header, so it comes first at last, and raises here
+        while len(waiting):  # a damaged row matches no header, so it is eventually the first, and raises
             first = stored.at(waiting[0]).data
             header, _ = Header.read(*envelope.unseal(first))
             opening = frozen(np.frombuffer(first, np.uint8, len(header.to_bytes())))
@@ -52,7 +51,7 @@ class SketchColumn:
         ends = np.where(numbers == NULL, starts, stored.ends - _CHECKSUM)
         column = cls(headers, numbers, Slices.of(stored.data, starts, ends))
         for number, header in enumerate(headers):
-            header.require_sound(column.payloads.take(numbers == number))
+            header.require_valid(column.payloads.take(numbers == number))
         return column
 
     @classmethod
@@ -73,32 +72,33 @@ def seal_column(header: Header, payloads: Slices) -> pa.Array:
     return binary_array(out, offsets)
 
 
+def fold_column(header: Header, additions: Additions, stored: Payloads, *, final: bool = True) -> pa.Array:
+    """Return the stored form of each group's sketch of its keys and its payloads."""
+    payloads = header.layout.fold(additions, stored)
+    header.layout.require_within_bounds(payloads, additions, final=final)
+    return seal_column(header, payloads)
+
+
 def build_groups(
     header: Header, additions: Additions, stored: pa.Array, offsets: Longs, *, final: bool
 ) -> pa.Array:
     """Return each group's sketch of its keys and of its stored sketches, which all have this layout."""
-    payloads = header.layout.fold(additions, Payloads(SketchColumn.open(stored).payloads, offsets))
-    header.layout.require_within_bounds(payloads, additions, final=final)
-    return seal_column(header, payloads)
+    return fold_column(header, additions, Payloads(SketchColumn.open(stored).payloads, offsets), final=final)
 
 
 def merge_groups(stored: pa.Array, offsets: Longs, *, final: bool) -> pa.Array:
     """Return the union of each run of stored sketches: null for a run of nulls. Runs may differ in kind."""
     column, groups = SketchColumn.open(stored), len(offsets) - 1
-    held = np.array(
-        [run_sums(column.numbers == n, offsets) > 0 for n in range(len(column.headers))], np.int64
-    )
+    held = [run_sums(column.numbers == number, offsets) > 0 for number in range(len(column.headers))]
 
     def merge(rows: Longs, present: list[int]) -> pa.Array:
         headers = [header for header, is_held in zip(column.headers, present, strict=True) if is_held]
         if not headers:
             return pa.nulls(len(rows), pa.large_binary())
-        header, nothing = joined(headers), Additions.none(len(rows))
-        payloads = header.layout.fold(nothing, Payloads(column.payloads, frozen(offsets)).select(rows))
-        header.layout.require_within_bounds(payloads, nothing, final=final)
-        return seal_column(header, payloads)
+        payloads = Payloads(column.payloads, frozen(offsets)).select(rows)
+        return fold_column(Header.merged(*headers), Additions.none(len(rows)), payloads, final=final)
 
-    return _for_each_alike(held.reshape(-1, groups), merge)
+    return _for_each_alike(np.array(held, np.int64).reshape(-1, groups), merge)
 
 
 def row_wise(
@@ -117,7 +117,8 @@ def row_wise(
         headers = [column.headers[n] for column, n in zip(columns, numbers, strict=True) if n != NULL]
         if len(headers) < (1 if skip_nulls else len(columns)):
             return pa.nulls(len(rows), result_type)
-        return compute(joined(headers), rows, *(x.payloads.take(rows) for x in columns)).cast(result_type)
+        payloads = (column.payloads.take(rows) for column in columns)
+        return compute(Header.merged(*headers), rows, *payloads).cast(result_type)
 
     traits = np.stack([column.numbers for column in columns])
     return _for_each_alike(traits, compute_alike) if traits.size else pa.array([], result_type)
@@ -125,19 +126,22 @@ def row_wise(
 
 def sketch_from_bytes(data: memoryview) -> Sketch[Any]:
     """Read one stored sketch, and refuse a model."""
-    kind, body = envelope.unseal(data.cast("B"))
-    return sketch_class(kind)._from_body(body)
+    return restore(*read_sketch(*envelope.unseal(data.cast("B"))))
 
 
-def joined(headers: Sequence[Header]) -> Header:
-    result = headers[0]
-    for header in headers[1:]:
-        result = result.joined(header)
-    return result
+def contains(whole: bytes | None, part: bytes | None) -> bool:
+    """`Layout.contains` for stored sketches. None is a sketch of no rows."""
+    if part is None or whole is None or whole == part:
+        return part is None or whole is not None
+    (header, larger), (other, smaller) = (read_sketch(*envelope.unseal(it)) for it in (whole, part))
+    try:
+        return header.merged(other).layout.contains(larger, smaller)
+    except IncompatibleError:
+        return False
 
 
 def _for_each_alike(traits: Longs, compute: Callable[[Longs, list[int]], pa.Array]) -> pa.Array:
-    """Call `compute` once for all rows that share their traits (a column each), and restore their order."""
+    """Group the rows by their column of `traits`, call `compute` once a group, and restore the row order."""
     waiting, chosen, results = np.arange(traits.shape[1]), [], []
     while len(waiting):
         wanted = traits[:, waiting[0]]

@@ -1,4 +1,4 @@
-"""The Count-Min sketch: how often did this key occur?"""
+"""The Count-Min sketch (Cormode and Muthukrishnan, 2005): frequencies of keys, and join sizes."""
 
 import math
 import struct
@@ -14,9 +14,9 @@ from rds_spark.core.buffers import Slices, run_sums, validity, values
 from rds_spark.core.envelope import Kind
 from rds_spark.core.estimate import Estimate
 from rds_spark.core.parameters import fraction, random_seed, whole_number
-from rds_spark.core.sketches import count_min_kernels
+from rds_spark.core.sketches import count_min_kernels as kernels
 from rds_spark.core.sketches.cell_table import CellLayout, CellSketch
-from rds_spark.core.sketches.layout import MAX_BYTES, NO_WEIGHTS, Additions, Payloads, require_countable
+from rds_spark.core.sketches.layout import MAX_BYTES, Additions, Payloads, require_countable
 from rds_spark.errors import DataError, LimitError, ParameterError
 
 MIN_DELTA = 1e-15
@@ -25,7 +25,7 @@ MAX_DEPTH = 40
 
 @dataclass(frozen=True)
 class CountMinLayout(CellLayout):
-    KIND, NAME, FIELDS, ADDS = Kind.COUNT_MIN, "Count-Min sketch", struct.Struct("<IddIB"), True
+    KIND, NAME, FIELDS, IDEMPOTENT = Kind.COUNT_MIN, "Count-Min sketch", struct.Struct("<IddIB"), False
 
     seed: int
     eps: float
@@ -35,9 +35,11 @@ class CountMinLayout(CellLayout):
 
     @classmethod
     def sized(cls, eps: float, delta: float, seed: int) -> "CountMinLayout":
-        """Each row, independently, errs by over eps * total with probability at most 1 / (eps * width).
+        """Choose width = delta ** (-1 / depth) / eps, with the least depth that costs no memory.
 
-        Each row costs a cache miss, so take the fewest whose table is no larger than the textbook's.
+        By Markov's inequality a row errs by over eps * total with probability at most 1 / (eps * width), and
+        rows are independent. Each row is a cache miss, so take the fewest whose table is no larger than the
+        paper's, of e / eps by ln(1 / delta) counters.
         """
         eps, delta = fraction("eps", eps), fraction("delta", delta)
         if delta < MIN_DELTA:
@@ -51,10 +53,8 @@ class CountMinLayout(CellLayout):
     def __post_init__(self) -> None:
         fraction("eps", self.eps)
         fraction("delta", self.delta)
-        if (
-            8 * whole_number("width", self.width) * whole_number("depth", self.depth, 1, MAX_DEPTH)
-            > MAX_BYTES
-        ):
+        whole_number("width", self.width)
+        if 8 * self.width * whole_number("depth", self.depth, 1, MAX_DEPTH) > MAX_BYTES:
             raise LimitError(
                 f"A Count-Min sketch with eps={self.eps:g} and delta={self.delta:g} takes "
                 f"{8 * self.cells / 2**30:,.2f} GiB, and the limit is 1 GiB. Raise eps."
@@ -68,14 +68,18 @@ class CountMinLayout(CellLayout):
     def cells_per_key(self) -> int:
         return self.depth
 
+    @property
+    def typical_bytes(self) -> int:
+        return self.max_bytes // 4  # most counters are stored in two bytes or one
+
     def insert(self, table: Words, hashes: Words, weights: Longs) -> None:
-        count_min_kernels.insert(table, hashes, weights, count_min_kernels.multipliers(self.seed, self.depth))
+        kernels.insert(table, hashes, weights, kernels.multipliers(self.seed, self.depth))
 
     def positions(self, hashes: pa.Array) -> NDArray[np.uint32]:
-        factors = count_min_kernels.multipliers(self.seed, self.depth)
-        return count_min_kernels.positions(values(hashes, np.uint64), factors, self.width)
+        factors = kernels.multipliers(self.seed, self.depth)
+        return kernels.positions(values(hashes, np.uint64), factors, self.width)
 
-    def changes(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
+    def cell_updates(self, additions: Additions) -> tuple[NDArray[np.uint32], Words]:
         indexes = np.ascontiguousarray(self.positions(additions.keys).T)
         amounts = np.ones(indexes.shape, np.uint64)
         if len(additions.weights):
@@ -83,21 +87,19 @@ class CountMinLayout(CellLayout):
         return indexes, amounts
 
     def totals(self, payloads: Slices) -> Longs:
-        return count_min_kernels.totals(*payloads, self.width, self.depth)
+        return kernels.totals(*payloads, self.width, self.depth)
 
-    def is_sound(self, payloads: Slices) -> bool:
-        return super().is_sound(payloads) and bool((self.totals(payloads) >= (payloads.lengths > 0)).all())
+    def is_valid(self, payloads: Slices) -> bool:
+        return super().is_valid(payloads) and bool((self.totals(payloads) >= (payloads.lengths > 0)).all())
 
     def fold(self, additions: Additions, stored: Payloads) -> Slices:
-        require_countable(
-            additions.totals() + run_sums(self.totals(stored.slices), stored.offsets, np.float64)
-        )
+        held = run_sums(self.totals(stored.slices), stored.offsets, np.float64)
+        require_countable(additions.totals() + held)
         return super().fold(additions, stored)
 
     def estimates(self, payloads: Slices, hashes: pa.Array) -> Longs:
         """Return how often each row's key occurred, according to that row's sketch."""
-        indexes, _ = self.changes(Additions(hashes, NO_WEIGHTS, NO_WEIGHTS))
-        return self.cells_of(payloads, indexes).min(axis=1).astype(np.int64)
+        return self.cells_of(payloads, hashes)[0].min(axis=1).astype(np.int64)
 
 
 class CountMinSketch(CellSketch[CountMinLayout]):
@@ -152,7 +154,7 @@ class CountMinSketch(CellSketch[CountMinLayout]):
         >>> orders.inner_product(clicks).value
         6.0
         """
-        self._joined(other)
+        self._merged_header(other)
         ours, theirs = (sketch._rows.astype(np.float64) for sketch in (self, other))
         size = float(np.einsum("ij,ij->i", ours, theirs).min())
         return Estimate(size, float(max(0, math.ceil(size - self.error_bound * other.total))), size)
@@ -165,7 +167,7 @@ class CountMinSketch(CellSketch[CountMinLayout]):
         >>> week.subtract(monday).estimate(["a"]).tolist()
         [1]
         """
-        key_type = self._joined(other).key_type
+        key_type = self._merged_header(other).key_type
         if (self._table.cells < other._table.cells).any():
             raise DataError(
                 "Cannot subtract a Count-Min sketch of rows that were never added: a count turns negative."
@@ -198,7 +200,6 @@ class CountMinSketch(CellSketch[CountMinLayout]):
     def _facts(self) -> dict[str, str]:
         layout, used = self.layout, np.count_nonzero(self._table.cells) / self.layout.cells
         return {
-            "parameters": f"eps={self.eps:g}, delta={self.delta:g}, seed={layout.seed}",
             "fill": f"total {self.total:,}; {used:.0%} of {layout.depth} x {layout.width:,} counters used",
             "bound": f"never too low; at most {self.error_bound:,.1f} too high, "
             f"with probability {1 - self.delta:.10g}",

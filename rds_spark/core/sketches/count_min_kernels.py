@@ -1,6 +1,6 @@
 """The compiled loops of Count-Min.
 
-Rows hash as those of Spark's ``count_min_sketch`` do, so that over the keys' hashes the JVM builds the very
+Rows hash as those of Spark's ``count_min_sketch`` do, so that over the keys' hashes the JVM builds the
 same table, and no row has to reach Python.
 """
 
@@ -32,7 +32,7 @@ def multipliers(seed: int, depth: int) -> Words:
 
 @kernel
 def _place(hashes: Words, multiplier: u64, width: int, row: int, indexes: NDArray[np.uint32]) -> None:
-    """Find each key's cell in one row. The remainder comes from a multiplication, exact below 2^31."""
+    """Find each key's cell in one row. The modulo is by a precomputed reciprocal, exact below 2^31."""
     shift = u64(31)
     while 1 << (np.int64(shift) - 31) < width:
         shift += u64(1)
@@ -69,7 +69,7 @@ def positions(hashes: Words, factors: Words, width: int) -> NDArray[np.uint32]:
 
 @kernel
 def totals(data: Bytes, starts: Longs, ends: Longs, width: int, depth: int) -> Longs:
-    """Return each payload's total weight, which is the sum of any row; -1 if the rows cannot be right."""
+    """Return each payload's total weight, which is the sum of any row; -1 if rows differ or overflow."""
     result = np.zeros(len(starts), np.int64)
     for stored in range(len(starts)):
         cell_width, count, is_dense = form(data, starts[stored], ends[stored], width * depth)

@@ -1,4 +1,4 @@
-"""Heavy hitters: which keys occur most, and how often?"""
+"""Heavy hitters: the Misra-Gries summary (1982), with weights and the merge of Agarwal et al. (2012)."""
 
 import math
 import struct
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
+from rds_spark.core.arrays import Bytes
 from rds_spark.core.buffers import Slices, run_sums, slices
 from rds_spark.core.envelope import Kind
 from rds_spark.core.estimate import Estimate
@@ -26,6 +26,8 @@ _TYPICAL_ENTRY_BYTES = 64
 @dataclass(frozen=True)
 class FrequentLayout(Layout):
     KIND, NAME, FIELDS = Kind.FREQUENT_ITEMS, "frequent-items sketch", struct.Struct("<d")
+    IDEMPOTENT = False
+    encode = staticmethod(encode_items)
 
     eps: float
 
@@ -45,10 +47,7 @@ class FrequentLayout(Layout):
     def max_bytes(self) -> int:
         return _TYPICAL_ENTRY_BYTES * self.k
 
-    def encode(self, keys: Keys) -> pa.Array:
-        return encode_items(keys)
-
-    def is_sound(self, payloads: Slices) -> bool:
+    def is_valid(self, payloads: Slices) -> bool:
         return bool((kernels.index_entries(*payloads, self.k)[2] >= 0).all())
 
     def fold(self, additions: Additions, stored: Payloads) -> Slices:
@@ -61,6 +60,21 @@ class FrequentLayout(Layout):
         added = items, item_offsets, additions.weights, additions.offsets
         held = stored.slices.data, places, place_offsets[stored.offsets], openings
         return Slices.packed(out, kernels.fold_groups(self.k, *added, *held, out))
+
+    def contains(self, whole: Bytes, part: Bytes) -> bool:
+        """No lower bound of `part` may exceed the upper bound of `whole`."""
+        counts, (total, slack) = self.counts(whole), _opening(whole)
+        return total >= _opening(part)[0] and all(
+            counts.get(item, 0) + slack >= count for item, count in self.counts(part).items()
+        )
+
+    def counts(self, payload: Bytes) -> dict[bytes, int]:
+        """Return each entry's item and count, which is a lower bound."""
+        data, counts = payload.tobytes(), {}
+        for at in kernels.index_entries(*Slices.single(data), self.k)[0].tolist():
+            count, size = struct.unpack_from("<qI", data, at)
+            counts[data[at + kernels.ENTRY : at + kernels.ENTRY + size]] = count
+        return counts
 
 
 class FrequentItems(PayloadSketch[FrequentLayout]):
@@ -75,7 +89,7 @@ class FrequentItems(PayloadSketch[FrequentLayout]):
     """
 
     LAYOUT = FrequentLayout
-    _PATIENCE = 8 << 20
+    _BUFFER_BYTES = 8 << 20
 
     def __init__(self, eps: float = 1e-4) -> None:
         self._reset(FrequentLayout.sized(eps))
@@ -87,12 +101,12 @@ class FrequentItems(PayloadSketch[FrequentLayout]):
     @property
     def total(self) -> int:
         """The sum of all weights, exactly."""
-        return int.from_bytes(self._payload()[:8], "little")
+        return _opening(self._payload())[0]
 
     @property
     def error_bound(self) -> int:
         """The width of each count's interval, and the most that an absent key has: below eps * total."""
-        return int.from_bytes(self._payload()[8:16], "little")
+        return _opening(self._payload())[1]
 
     def update(self, keys: Any, weights: Any = None) -> None:
         """Count keys, each once or by its weight, a whole number that is not negative. Nulls are skipped."""
@@ -103,11 +117,8 @@ class FrequentItems(PayloadSketch[FrequentLayout]):
 
         A count's value is its upper bound, which is exact for a key that has been heavy all along.
         """
-        payload, slack = self._payload().tobytes(), self.error_bound
-        entries = []
-        for at in kernels.index_entries(*Slices.single(payload), self.layout.k)[0].tolist():
-            count, size = struct.unpack_from("<qI", payload, at)
-            entries.append((-count, payload[at + kernels.ENTRY : at + kernels.ENTRY + size]))
+        slack = self.error_bound
+        entries = [(-count, item) for item, count in self.layout.counts(self._payload()).items()]
         heaviest = sorted(entries)[: None if n is None else whole_number("n", n, 0)]
         return [
             (decode_item(item, self.key_type), Estimate(slack - negated, -negated, slack - negated))
@@ -115,13 +126,17 @@ class FrequentItems(PayloadSketch[FrequentLayout]):
         ]
 
     def _finish(self, added: Keys | None = None) -> None:
-        self._payload()  # waiting keys may be a view of the caller's array
+        self._payload()  # buffered keys may be a view of the caller's array
 
     def _facts(self) -> dict[str, str]:
         held = len(kernels.index_entries(*Slices.single(self._payload()), self.layout.k)[0])
         return {
-            "parameters": f"eps={self.eps:g}",
             "fill": f"total {self.total:,}; {held:,} of {self.layout.k:,} items",
             "bound": f"holds every key that counts over {self.error_bound:,}; no count is off by more",
             "top": ", ".join(f"{item!r:.40}: {count.value:,}" for item, count in self.top(3)),
         }
+
+
+def _opening(payload: Bytes) -> tuple[int, ...]:
+    """Return the total and the slack."""
+    return struct.unpack_from("<qq", payload.data) if len(payload) else (0, 0)

@@ -20,7 +20,7 @@ OPENING, ENTRY = 16, 12
 def index_entries(data: Bytes, starts: Longs, ends: Longs, k: int) -> tuple[Longs, Longs, Longs]:
     """Return where entries start, the offsets of each payload's among them, and (total, slack) pairs.
 
-    A payload that is not sound gets a total of -1.
+    A payload that is not valid gets a total of -1.
     """
     room = 0
     for row in range(len(starts)):
@@ -46,9 +46,10 @@ def index_entries(data: Bytes, starts: Longs, ends: Longs, k: int) -> tuple[Long
 
 
 @kernel(inline="always")
-def _slot_of(slots: Ints, mask: int, names: Longs, name: int) -> int:
-    slot = name & mask
-    while slots[slot] and names[slots[slot] - 1] != name:
+def _slot_of(slots: Ints, mask: int, hashes: Longs, key: int) -> int:
+    """Linear probing. A slot holds its entry's number plus one."""
+    slot = key & mask
+    while slots[slot] and hashes[slots[slot] - 1] != key:
         slot = (slot + 1) & mask
     return slot
 
@@ -63,9 +64,9 @@ def _exceeding(counts: Longs, level: int) -> int:
 
 @kernel
 def _purge(
-    slots: Ints, mask: int, names: Longs, counts: Longs, sources: Longs, used: int, k: int
+    slots: Ints, mask: int, hashes: Longs, counts: Longs, sources: Longs, used: int, k: int
 ) -> tuple[int, int]:
-    """Take the (k + 1)-th largest count from all, and drop the spent. Return how many stay, and it."""
+    """Subtract the (k + 1)-th largest count from all. Return how many stay positive, and that count."""
     low, cut = 0, 1
     while _exceeding(counts[:used], cut) > k:
         low, cut = cut, 2 * cut
@@ -74,11 +75,11 @@ def _purge(
         low, cut = (middle, cut) if _exceeding(counts[:used], middle) > k else (low, middle)
     kept = 0
     for entry in range(used):
-        names[kept], counts[kept], sources[kept] = names[entry], counts[entry] - cut, sources[entry]
+        hashes[kept], counts[kept], sources[kept] = hashes[entry], counts[entry] - cut, sources[entry]
         kept += counts[kept] > 0
     slots[: mask + 1] = 0
     for entry in range(kept):
-        slots[_slot_of(slots, mask, names, names[entry])] = entry + 1
+        slots[_slot_of(slots, mask, hashes, hashes[entry])] = entry + 1
     return kept, cut
 
 
@@ -98,11 +99,9 @@ def fold_groups(
     """Write each group's summary. `place_offsets` and `openings` are those of each group's stored entries."""
     groups, room = len(row_offsets) - 1, 1
     for group in range(groups):
-        offered = (
-            row_offsets[group + 1] - row_offsets[group] + place_offsets[group + 1] - place_offsets[group]
-        )
-        room = max(room, min(offered, 2 * k + 1))
-    names, counts, sources = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
+        rows = row_offsets[group + 1] - row_offsets[group]
+        room = max(room, min(rows + place_offsets[group + 1] - place_offsets[group], 2 * k + 1))
+    hashes, counts, sources = np.empty(room, np.int64), np.empty(room, np.int64), np.empty(room, np.int64)
     slots, offsets = np.zeros(8 * room, np.int32), np.zeros(groups + 1, np.int64)
     for group in range(groups):
         stored, first_row = place_offsets[group + 1] - place_offsets[group], row_offsets[group]
@@ -120,26 +119,26 @@ def fold_groups(
                 weight = weights[source] if len(weights) else 1
                 hashed = hash_bytes(items, item_offsets[source], item_offsets[source + 1])
                 total += weight
-            name = signed(hashed >> u64(1))
-            slot = _slot_of(slots, mask, names, name)
+            key = signed(hashed >> u64(1))
+            slot = _slot_of(slots, mask, hashes, key)
             if slots[slot]:
                 counts[slots[slot] - 1] += weight
             else:
-                names[used], counts[used], sources[used] = name, weight, source
+                hashes[used], counts[used], sources[used] = key, weight, source
                 used += 1
                 slots[slot] = used
             if used > (k if number == offered - 1 else 2 * k):
-                used, cut = _purge(slots, mask, names, counts, sources, used, k)
+                used, cut = _purge(slots, mask, hashes, counts, sources, used, k)
                 slack += cut
         at = offsets[group]
         if total:
             store64(out, at, total)
             store64(out, at + 8, slack)
             at += OPENING
-        in_order = names[:used].copy()
+        in_order = hashes[:used].copy()
         sort_in_place(in_order)
-        for name in in_order:
-            entry = slots[_slot_of(slots, mask, names, name)] - 1
+        for key in in_order:
+            entry = slots[_slot_of(slots, mask, hashes, key)] - 1
             source = sources[entry]
             if source < 0:
                 size = signed(load32(data, ~source + 8))

@@ -45,9 +45,8 @@ def encode_items(keys: Keys) -> pa.Array:
         if pa.types.is_dictionary(only.type):
             return encode_items(Keys.of(only.dictionary_decode()))
         part = canonical_bytes(only)
-        return binary_array(
-            part.data, np.append(part.starts, part.ends[-1:] if len(only) else 0), validity(only)
-        )
+        offsets = np.append(part.starts, part.ends[-1:] if len(only) else 0)
+        return binary_array(part.data, offsets, validity(only))
     parts = [canonical_bytes(column) for column in keys.columns]
     present = [column.is_valid().to_numpy(zero_copy_only=False) for column in keys.columns]
     offsets = offsets_of((4 + np.array([part.lengths for part in parts]) * present).sum(axis=0))

@@ -1,8 +1,10 @@
 """A sketch's parameters, and the header that stores them (docs/formats.md)."""
 
 import dataclasses
+import inspect
 import struct
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,14 +14,15 @@ from numpy.typing import NDArray
 
 from rds_spark.core import envelope
 from rds_spark.core.arrays import Bytes, Floats, Longs, Words
-from rds_spark.core.buffers import Slices, frozen, offsets_of, rows_of, run_sums, validity, values
+from rds_spark.core.buffers import Slices, frozen, offsets_of, one_run, rows_of, run_sums, validity, values
 from rds_spark.core.envelope import Kind
+from rds_spark.core.hashing import GOLDEN_GAMMA
 from rds_spark.core.keys import TYPE_NAMES, Keys, KeyType, type_name, unify
 from rds_spark.core.sketches import sketch_class
 from rds_spark.errors import DataError, FormatError, IncompatibleError, LimitError, ParameterError
 
 MAX_BYTES = 2**30
-MAX_TOTAL = 9.2e18  # just below 2^63, so that a sum in floating point can vouch for the exact one
+MAX_TOTAL = 9.2e18  # just below 2^63, with room for the rounding of a floating-point sum
 NO_WEIGHTS: Longs = frozen(np.empty(0, np.int64))
 
 
@@ -33,7 +36,7 @@ class Additions(NamedTuple):
     @classmethod
     def of(cls, keys: pa.Array, weights: pa.Array | None = None, *, offsets: Any = None) -> "Additions":
         """Drop the rows that add nothing: those with a null key, or a null or zero weight."""
-        offsets = np.array([0, len(keys)], np.int64) if offsets is None else offsets
+        offsets = one_run(len(keys)) if offsets is None else offsets
         keep, counts = validity(keys), NO_WEIGHTS
         if weights is not None:
             counts = _whole_weights(weights)
@@ -52,7 +55,7 @@ class Additions(NamedTuple):
         return values(self.keys, np.uint64)
 
     def totals(self) -> Floats:
-        """Return each group's total weight, roughly."""
+        """Return each group's total weight, in floating point."""
         if len(self.weights):
             return run_sums(self.weights, self.offsets, np.float64)
         return np.diff(self.offsets).astype(np.float64)
@@ -74,7 +77,7 @@ class Payloads(NamedTuple):
     @classmethod
     def one_group(cls, *payloads: Bytes) -> "Payloads":
         joined = Slices.packed(np.concatenate(payloads), offsets_of(np.array([len(x) for x in payloads])))
-        return cls(joined, offsets_of(np.array([len(payloads)])))
+        return cls(joined, one_run(len(payloads)))
 
     def sizes(self) -> Longs:
         return run_sums(self.slices.lengths, self.offsets)
@@ -95,30 +98,49 @@ class Layout(ABC):
     KIND: ClassVar[Kind]
     NAME: ClassVar[str]
     FIELDS: ClassVar[struct.Struct]
+    """How the header stores the dataclass's fields."""
+    IDEMPOTENT: ClassVar[bool]
+    """Whether a repeated key changes nothing: a sketch of a set, and not of counts."""
+    sized: ClassVar[Callable[..., Any]]
+    """A class method that checks the user's options, which are fields, and derives the other fields."""
 
     @property
     @abstractmethod
     def max_bytes(self) -> int:
         """About the most that a payload takes."""
 
+    @property
+    def typical_bytes(self) -> int:
+        """About what the payload of many keys takes."""
+        return self.max_bytes
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in inspect.signature(type(self).sized).parameters}
+
+    @staticmethod
     @abstractmethod
-    def is_sound(self, payloads: Slices) -> bool:
+    def encode(keys: Keys, /) -> pa.Array:
+        """Return the sketch's input. Set it to `Keys.hashed`, and Spark computes that in the JVM."""
+
+    @abstractmethod
+    def is_valid(self, payloads: Slices) -> bool:
         """Say whether kernels can read all these payloads safely."""
 
     @abstractmethod
     def fold(self, additions: Additions, stored: Payloads) -> Slices:
         """Return, for each group, the payload of its keys merged with its stored payloads."""
 
+    @abstractmethod
+    def contains(self, whole: Bytes, part: Bytes) -> bool:
+        """Return False if the payloads prove that the rows of `part` are not all among those of `whole`."""
+
     def new(self) -> Any:
         """Return an empty sketch."""
         return sketch_class(self.KIND)._empty(self)
 
-    def encode(self, keys: Keys) -> pa.Array:
-        """Return what the sketch needs to know of each key."""
-        return keys.hashed()
-
     def require_within_bounds(self, payloads: Slices, additions: Additions, *, final: bool = True) -> None:
-        """Raise if a sketch no longer keeps its promise. Only a Bloom filter can fail to."""
+        """Raise if a sketch has outgrown its error bound, as only a Bloom filter can."""
         return
 
     def require_same(self, other: "Layout") -> None:
@@ -160,20 +182,30 @@ class Header(NamedTuple):
             raise FormatError(f"The stored {layout.NAME} has an impossible parameter: {error}") from None
         return cls(parameters, tuple(TYPE_NAMES[code] for code in codes)), body[end:]
 
-    def joined(self, other: "Header") -> "Header":
-        """Return the header of a sketch made of both, or say why there can be none."""
-        self.layout.require_same(other.layout)
-        return Header(self.layout, unify(self.key_type, other.key_type))
+    def merged(self, *others: "Header") -> "Header":
+        """Return the header of the merged sketches, or raise `IncompatibleError`."""
+        key_type = self.key_type
+        for other in others:
+            self.layout.require_same(other.layout)
+            key_type = unify(key_type, other.key_type)
+        return Header(self.layout, key_type)
 
-    def require_sound(self, payloads: Slices) -> None:
+    def require_valid(self, payloads: Slices) -> None:
         has_keys = payloads.lengths > 0
-        if (has_keys != bool(self.key_type)).any() or not self.layout.is_sound(payloads):
+        if (has_keys != bool(self.key_type)).any() or not self.layout.is_valid(payloads):
             raise FormatError(f"The payload of a stored {self.layout.NAME} does not fit its header.")
+
+
+def read_sketch(kind: Kind, body: memoryview) -> tuple[Header, Bytes]:
+    """Split an envelope's body into the header and the payload, and check both."""
+    header, payload = Header.read(kind, body)
+    header.require_valid(Slices.single(payload))
+    return header, np.frombuffer(payload, np.uint8)
 
 
 def salt(seed: int) -> np.uint64:
     """Return the word that a sketch with this seed mixes into every hash."""
-    return np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % 2**64)
+    return np.uint64((seed + 1) * int(GOLDEN_GAMMA) % 2**64)
 
 
 def require_countable(totals: Floats | float) -> None:

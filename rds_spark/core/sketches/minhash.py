@@ -1,16 +1,17 @@
-"""The bottom-k MinHash sketch: how many distinct keys, and how do two sets overlap?"""
+"""Bottom-k MinHash, also known as the KMV or theta sketch: distinct counts and set operations."""
 
 import struct
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from rds_spark.core.arrays import Bytes
 from rds_spark.core.buffers import Slices, long_array
 from rds_spark.core.envelope import Kind
 from rds_spark.core.estimate import Estimate
-from rds_spark.core.intervals import Bounded, poisson_interval, share_interval
+from rds_spark.core.intervals import Bounded, binomial_interval, poisson_interval
+from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.core.sketches import minhash_kernels as kernels
 from rds_spark.core.sketches.base import PayloadSketch, restore
@@ -18,12 +19,14 @@ from rds_spark.core.sketches.layout import Additions, Layout, Payloads, salt
 
 MAX_K = 2**24
 CONFIDENCE = 0.99
-_SLICE = 1 << 16  # keys between two looks at the threshold, which falls fast at first
+_SLICE = 1 << 16  # keys filtered by one threshold, which falls fast at first
 
 
 @dataclass(frozen=True)
 class MinHashLayout(Layout):
     KIND, NAME, FIELDS = Kind.MINHASH, "MinHash sketch", struct.Struct("<II")
+    IDEMPOTENT = True
+    encode = staticmethod(Keys.hashed)
 
     seed: int
     k: int
@@ -39,23 +42,19 @@ class MinHashLayout(Layout):
     def max_bytes(self) -> int:
         return 8 * (self.k + 1)
 
-    def is_sound(self, payloads: Slices) -> bool:
-        return kernels.are_sound(*payloads, self.k)
+    def is_valid(self, payloads: Slices) -> bool:
+        return kernels.are_valid(*payloads, self.k)
 
     def fold(self, additions: Additions, stored: Payloads) -> Slices:
         entries = np.diff(additions.offsets) + stored.sizes() // 8
         out = np.empty(8 * (np.minimum(entries, self.k) + 1).sum(), np.uint8)
-        offsets = kernels.fold_groups(
-            self.k,
-            salt(self.seed),
-            additions.hashes,
-            additions.offsets,
-            *stored.slices,
-            stored.offsets,
-            entries,
-            out,
-        )
-        return Slices.packed(out, offsets)
+        added: Any = additions.hashes, additions.offsets
+        held: Any = *stored.slices, stored.offsets
+        scratch: Any = entries, out
+        return Slices.packed(out, kernels.fold_groups(self.k, salt(self.seed), *added, *held, *scratch))
+
+    def contains(self, whole: Bytes, part: Bytes) -> bool:
+        return np.array_equal(self.fold(Additions.none(1), Payloads.one_group(whole, part)).at(0), whole)
 
 
 def intersections(left: Slices, right: Slices) -> Slices:
@@ -67,8 +66,11 @@ def differences(left: Slices, right: Slices) -> Slices:
 
 
 def distinct_counts(payloads: Slices, confidence: float | None) -> Bounded:
-    """A sketch holds a sample of its keys, taken at a known rate. Without `confidence`, skip the bounds."""
-    sampled, rate = np.maximum(payloads.lengths // 8 - 1, 0), kernels.thresholds(*payloads) / kernels.ALL
+    """Estimate hashes held / theta, the sampling rate. Without `confidence`, skip the bounds."""
+    sampled, rate = (
+        np.maximum(payloads.lengths // 8 - 1, 0),
+        kernels.thresholds(*payloads) / kernels.MAX_THETA,
+    )
     value = sampled / rate
     lower, upper, inexact = value.copy(), value.copy(), rate < 1
     if confidence is not None and inexact.any():
@@ -96,14 +98,14 @@ def _shares(left: Slices, right: Slices, confidence: float | None, *, of_left: b
     only_left, both, only_right = kernels.compare(*left, *right, kernels.KEEP_NONE, np.empty(0, np.uint8))[0]
     trials = only_left + both + (0 if of_left else only_right)
     is_left_empty, is_right_empty = left.lengths == 0, right.lengths == 0
-    is_whole = np.minimum(kernels.thresholds(*left), kernels.thresholds(*right)) == kernels.ALL
+    is_whole = np.minimum(kernels.thresholds(*left), kernels.thresholds(*right)) == kernels.MAX_THETA
     inexact = ~(is_whole | is_left_empty | is_right_empty)
     # With no sample there is no best guess, unless the sets are known: an empty set equals and is in itself.
     unsampled = np.where(inexact, np.nan, is_left_empty & (of_left | is_right_empty))
     value = np.where(trials > 0, both / np.maximum(trials, 1), unsampled)
     lower, upper = value.copy(), value.copy()
     if confidence is not None and inexact.any():
-        lower[inexact], upper[inexact] = share_interval(both[inexact], trials[inexact], confidence)
+        lower[inexact], upper[inexact] = binomial_interval(both[inexact], trials[inexact], confidence)
     return value, lower, upper
 
 
@@ -121,7 +123,7 @@ class MinHash(PayloadSketch[MinHashLayout]):
     """
 
     LAYOUT = MinHashLayout
-    _PATIENCE = 128 << 10
+    _BUFFER_BYTES = 128 << 10
 
     def __init__(self, k: int = 4096, *, seed: int = 0) -> None:
         self._reset(MinHashLayout.sized(k, seed))
@@ -136,7 +138,7 @@ class MinHash(PayloadSketch[MinHashLayout]):
 
     def jaccard(self, other: "MinHash", *, confidence: float = CONFIDENCE) -> Estimate:
         """Estimate the share of all keys that are in both sets. Two empty sets give 1."""
-        self._joined(other)
+        self._merged_header(other)
         return _only(jaccards(self._slices, other._slices, fraction("confidence", confidence)))
 
     def containment(self, other: "MinHash", *, confidence: float = CONFIDENCE) -> Estimate:
@@ -144,17 +146,15 @@ class MinHash(PayloadSketch[MinHashLayout]):
 
         If `other` is so much larger that its sample tells nothing of this set, the value is NaN, in [0, 1].
         """
-        self._joined(other)
+        self._merged_header(other)
         return _only(containments(self._slices, other._slices, fraction("confidence", confidence)))
 
     def intersection_count(self, other: "MinHash", *, confidence: float = CONFIDENCE) -> Estimate:
         """Estimate the number of keys in both sets."""
         count = self.intersection(other).distinct_count(confidence=confidence)
-        # Neither set is smaller than the intersection. This bound fails too rarely to spend confidence on.
-        most = max(
-            min(side.distinct_count(confidence=1 - 1e-12).upper for side in (self, other)), count.lower
-        )
-        return Estimate(*(min(number, most) for number in count))
+        # Neither set is smaller than the intersection. This bound adds only 2e-12 to the failure rate.
+        smaller = min(side.distinct_count(confidence=1 - 1e-12).upper for side in (self, other))
+        return Estimate(*(min(number, max(smaller, count.lower)) for number in count))
 
     def union(self, other: "MinHash") -> "MinHash":
         """Return the sketch of the keys in either set. The same as `merge`."""
@@ -162,30 +162,27 @@ class MinHash(PayloadSketch[MinHashLayout]):
 
     def intersection(self, other: "MinHash") -> "MinHash":
         """Return the sketch of the keys in both sets."""
-        return restore(self._joined(other), intersections(self._slices, other._slices).at(0))
+        return restore(self._merged_header(other), intersections(self._slices, other._slices).at(0))
 
     def difference(self, other: "MinHash") -> "MinHash":
         """Return the sketch of this set's keys that are not in `other`."""
-        return restore(self._joined(other), differences(self._slices, other._slices).at(0))
+        return restore(self._merged_header(other), differences(self._slices, other._slices).at(0))
 
     @property
     def _slices(self) -> Slices:
         return Slices.single(self._payload())
 
     def _insert(self, additions: Additions) -> None:
-        hashes = additions.hashes
+        hashes, word = additions.hashes, salt(self.layout.seed)
         for start in range(0, len(hashes), _SLICE):
-            threshold = int.from_bytes(self._folded[:8], "little") or kernels.ALL
-            passed: NDArray[Any] = kernels.candidates(
-                hashes[start : start + _SLICE], salt(self.layout.seed), threshold
-            )
+            threshold = int.from_bytes(self._folded[:8], "little") or kernels.MAX_THETA
+            passed = kernels.candidates(hashes[start : start + _SLICE], word, threshold)
             if len(passed):
                 super()._insert(Additions.of(long_array(passed)))
 
     def _facts(self) -> dict[str, str]:
         count = self.distinct_count()
         return {
-            "parameters": f"k={self.k}, seed={self.layout.seed}",
             "fill": f"{max(len(self._payload()) // 8 - 1, 0):,} of {self.k:,} hashes",
             "bound": f"distinct keys: {count}"
             + ("" if count.lower == count.upper else f", {CONFIDENCE:.0%} sure"),

@@ -9,7 +9,7 @@ from rds_spark.core.intrinsics import load64, signed, store64
 from rds_spark.core.jit import kernel
 from rds_spark.core.sorting import sort_in_place
 
-ALL = 2**62  # hashes have 62 bits, so this threshold keeps every one
+MAX_THETA = 2**62  # hashes have 62 bits, so this threshold keeps every one
 KEEP_NONE, KEEP_BOTH, KEEP_LEFT = 0, 1, 2
 
 
@@ -25,17 +25,17 @@ def _word(data: Bytes, at: int) -> int:
 
 @kernel(inline="always")
 def _threshold(data: Bytes, start: int, end: int) -> int:
-    return _word(data, start) if end > start else ALL
+    return _word(data, start) if end > start else MAX_THETA
 
 
 @kernel
-def are_sound(data: Bytes, starts: Longs, ends: Longs, k: int) -> bool:
+def are_valid(data: Bytes, starts: Longs, ends: Longs, k: int) -> bool:
     for row in range(len(starts)):
         size = ends[row] - starts[row]
         if size % 8 or size > 8 * (k + 1):
             return False
         threshold, previous = _threshold(data, starts[row], ends[row]), -1
-        if not 0 < threshold <= ALL or (size == 8 and threshold == ALL):
+        if not 0 < threshold <= MAX_THETA or (size == 8 and threshold == MAX_THETA):
             return False
         for at in range(starts[row] + 8, ends[row], 8):
             if not previous < _word(data, at) < threshold:
@@ -79,7 +79,7 @@ def fold_groups(
     entries: Longs,
     out: Bytes,
 ) -> Longs:
-    """Write each group's k smallest hashes, below the next smallest. `entries` bounds how many it offers."""
+    """Write each group's k smallest hashes, below the next smallest. `entries` bounds each group's input."""
     room = 2
     for offered in entries:
         room = max(room, min(offered, 2 * k) + 2)
@@ -90,7 +90,7 @@ def fold_groups(
         while mask < 4 * min(entries[group], room) - 1:
             mask = 2 * mask + 1
         first, last = payload_offsets[group], payload_offsets[group + 1]
-        threshold, count = ALL, 0
+        threshold, count = MAX_THETA, 0
         for stored in range(first, last):
             threshold = min(threshold, _threshold(data, starts[stored], ends[stored]))
         for stored in range(first, last + 1):  # the stored sketches, and after them the keys
@@ -122,7 +122,8 @@ def fold_groups(
 
 @kernel(inline="always")
 def _close(out: Bytes, start: int, threshold: int, count: int) -> int:
-    if count == 0 and threshold == ALL:
+    """Write the threshold before `count` hashes, and return the payload's end."""
+    if count == 0 and threshold == MAX_THETA:
         return start
     store64(out, start, threshold)
     return start + 8 + 8 * count
@@ -159,8 +160,8 @@ def compare(
         is_surely_empty = a == a_end or (keep == KEEP_BOTH and b == b_end)
         a, b, written = a + 8, b + 8, 0
         while True:
-            x = _word(left, a) if a < a_end else ALL
-            y = _word(right, b) if b < b_end else ALL
+            x = _word(left, a) if a < a_end else MAX_THETA
+            y = _word(right, b) if b < b_end else MAX_THETA
             if min(x, y) >= threshold:
                 break
             counts[1 + (x > y) - (x < y), row] += 1
@@ -169,5 +170,5 @@ def compare(
                 written += 1
             a, b = a + 8 * (x <= y), b + 8 * (y <= x)
         if keep != KEEP_NONE:
-            offsets[row + 1] = _close(out, offsets[row], ALL if is_surely_empty else threshold, written)
+            offsets[row + 1] = _close(out, offsets[row], MAX_THETA if is_surely_empty else threshold, written)
     return counts, offsets

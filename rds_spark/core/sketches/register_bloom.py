@@ -1,4 +1,4 @@
-"""A Bloom filter whose probe is one word and one mask, so that a SQL expression can compute it.
+"""A register-blocked Bloom filter with precomputed masks: a probe is simple enough for a SQL expression.
 
 `BloomFilter` is smaller, but its probe multiplies with wraparound, which ANSI SQL refuses.
 """
@@ -18,7 +18,7 @@ _BITS_PER_MASK = 6
 
 
 class RegisterBlockedBloom:
-    """The hashes in a batch's first column. One might be among them if its word has all bits of its mask."""
+    """A summary of the hashes in a batch's first column. A probe passes if word & mask == mask."""
 
     def __init__(self, words: int) -> None:
         self.words = np.zeros(words, np.int64)
@@ -41,6 +41,5 @@ def masks() -> Longs:
 @kernel
 def _insert(words: Longs, masks: Longs, hashes: Words) -> None:
     for value in hashes:
-        words[np.int64(value >> np.uint64(MASK_BITS)) % len(words)] |= masks[
-            np.int64(value) & (len(masks) - 1)
-        ]
+        mask = masks[np.int64(value) & (len(masks) - 1)]
+        words[np.int64(value >> np.uint64(MASK_BITS)) % len(words)] |= mask

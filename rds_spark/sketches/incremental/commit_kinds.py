@@ -1,13 +1,13 @@
-"""What a commit did to a table's rows, as far as its line in the history tells."""
+"""Classifying a Delta commit by its effect on the rows, from its entry in DESCRIBE HISTORY."""
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from rds_spark.engine import Commit
 
 
-class Effect(enum.Enum):
+class CommitKind(enum.Enum):
     NONE = enum.auto()
     APPEND = enum.auto()
     DELETE = enum.auto()
@@ -20,10 +20,10 @@ class Effect(enum.Enum):
     UNKNOWN = enum.auto()
 
 
-REMOVING = {Effect.DELETE, Effect.REPLACE_WHERE, Effect.OVERWRITE, Effect.UPDATE_AND_DELETE}
-ADDING = {Effect.NONE, Effect.APPEND}
-PERHAPS_ADDING = ADDING | {Effect.REPLACE_WHERE, Effect.OVERWRITE, Effect.UNKNOWN}
-"""The history does not say whether these removed files. A stream does, by failing."""
+REMOVING = {CommitKind.DELETE, CommitKind.REPLACE_WHERE, CommitKind.OVERWRITE, CommitKind.UPDATE_AND_DELETE}
+ADDING = {CommitKind.NONE, CommitKind.APPEND}
+PERHAPS_ADDING = ADDING | {CommitKind.REPLACE_WHERE, CommitKind.OVERWRITE, CommitKind.UNKNOWN}
+"""The history does not show whether these removed files. If they did, a stream over them fails."""
 
 _BY_OPERATION = {
     **dict.fromkeys(
@@ -37,36 +37,50 @@ _BY_OPERATION = {
             *("ROW TRACKING UNBACKFILL", "DOMAIN METADATA CLEANUP"),
             *("ADD COLUMNS", "CHANGE COLUMN", "CHANGE COLUMNS", "UPDATE COLUMN METADATA"),
         ),
-        Effect.NONE,  # types are compared apart
+        CommitKind.NONE,  # types are compared apart
     ),
-    **dict.fromkeys(("RENAME COLUMN", "DROP COLUMNS", "REPLACE COLUMNS"), Effect.RESHAPE),
-    **dict.fromkeys(("RESTORE", "CLONE"), Effect.RESTORE),
-    "COPY INTO": Effect.APPEND,
-    **dict.fromkeys(("TRUNCATE", "FSCK"), Effect.DELETE),
+    **dict.fromkeys(("RENAME COLUMN", "DROP COLUMNS", "REPLACE COLUMNS"), CommitKind.RESHAPE),
+    **dict.fromkeys(("RESTORE", "CLONE"), CommitKind.RESTORE),
+    "COPY INTO": CommitKind.APPEND,
+    **dict.fromkeys(("TRUNCATE", "FSCK"), CommitKind.DELETE),
 }
 
 
-def effect_of(commit: Commit) -> Effect:
+def commit_kind(commit: Commit) -> CommitKind:
     """Where a metric is missing, as from other writers, assume that it is not zero."""
     operation, parameters = commit.operation, commit.parameters
     if operation in _BY_OPERATION:
         return _BY_OPERATION[operation]
     if "REPLACE TABLE" in operation:
-        return Effect.OVERWRITE
+        return CommitKind.OVERWRITE
     if operation == "DELETE":
-        return Effect.NONE if _are_zero(commit, "numRemovedFiles", "numDeletedRows") else Effect.DELETE
+        return (
+            CommitKind.NONE if _are_zero(commit, "numRemovedFiles", "numDeletedRows") else CommitKind.DELETE
+        )
     if operation == "UPDATE":
-        return Effect.NONE if _are_zero(commit, "numRemovedFiles", "numUpdatedRows") else Effect.UPDATE
+        return (
+            CommitKind.NONE if _are_zero(commit, "numRemovedFiles", "numUpdatedRows") else CommitKind.UPDATE
+        )
     if operation == "MERGE":
         return _of_merge(commit)
     mode = parameters.get("mode") or parameters.get("outputMode")
     if mode == "Append" or (commit.is_blind_append and mode != "Overwrite"):
-        return Effect.APPEND
+        return CommitKind.APPEND
     if replaced_where(commit):
         return _of_replace_where(commit)
     if parameters.get("isDynamicPartitionOverwrite") == "true":
-        return Effect.REPLACE_WHERE
-    return Effect.OVERWRITE if mode in ("Overwrite", "Complete") else Effect.UNKNOWN
+        return CommitKind.REPLACE_WHERE
+    return CommitKind.OVERWRITE if mode in ("Overwrite", "Complete") else CommitKind.UNKNOWN
+
+
+def row_changes(commits: Iterable[Commit]) -> Iterator[Commit]:
+    return (commit for commit in commits if commit_kind(commit) is not CommitKind.NONE)
+
+
+def restored_version(commit: Commit) -> int | None:
+    """Return the version of a RESTORE, unless it was by timestamp."""
+    version = commit.parameters.get("version") or ""
+    return int(version) if commit.operation == "RESTORE" and version.isdigit() else None
 
 
 def replaced_where(commit: Commit) -> str | None:
@@ -75,25 +89,31 @@ def replaced_where(commit: Commit) -> str | None:
     return condition if commit.parameters.get("mode") == "Overwrite" and condition != "[]" else None
 
 
-def _of_replace_where(commit: Commit) -> Effect:
+def _of_replace_where(commit: Commit) -> CommitKind:
     if _are_zero(commit, "numRemovedFiles", "numDeletedRows"):
-        return Effect.APPEND
+        return CommitKind.APPEND
     written, copied = (commit.metrics.get(name) for name in ("numOutputRows", "numCopiedRows"))
     wrote_none = _are_zero(commit, "numFiles") or (written is not None and written == copied)
-    return Effect.DELETE if wrote_none else Effect.REPLACE_WHERE
+    return CommitKind.DELETE if wrote_none else CommitKind.REPLACE_WHERE
 
 
-def _of_merge(commit: Commit) -> Effect:
+def _of_merge(commit: Commit) -> CommitKind:
     if "numTargetRowsDeleted" not in commit.metrics:
-        return Effect.UNKNOWN
+        return CommitKind.UNKNOWN
     deletes, updates, inserts = (
         not _are_zero(commit, f"numTargetRows{done}") for done in ("Deleted", "Updated", "Inserted")
     )
     if deletes:
-        return Effect.UPDATE_AND_DELETE if updates else Effect.OVERWRITE if inserts else Effect.DELETE
+        return (
+            CommitKind.UPDATE_AND_DELETE
+            if updates
+            else CommitKind.OVERWRITE
+            if inserts
+            else CommitKind.DELETE
+        )
     if updates or not _are_zero(commit, "numTargetFilesRemoved"):  # a stream skips such a commit's inserts
-        return Effect.UPDATE
-    return Effect.APPEND if inserts else Effect.NONE
+        return CommitKind.UPDATE
+    return CommitKind.APPEND if inserts else CommitKind.NONE
 
 
 def _are_zero(commit: Commit, *metrics: str) -> bool:
@@ -106,9 +126,6 @@ def not_undone(commits: Sequence[Commit]) -> list[Commit]:
     for commit in reversed(commits):
         if commit.version <= newest:
             standing.append(commit)
-            if (
-                commit.operation == "RESTORE"
-                and (version := commit.parameters.get("version") or "").isdigit()
-            ):
-                newest = int(version)
+            if (version := restored_version(commit)) is not None:
+                newest = version
     return standing[::-1]

@@ -1,4 +1,4 @@
-"""What a table's sketches are of. It is all text, so that it can be stored and compared."""
+"""A sketch table's definition: its groups, filter and specs, all as text that can be stored and compared."""
 
 import dataclasses
 import re
@@ -18,10 +18,9 @@ from rds_spark.sketches.build import aggregate
 
 GROUP = "__rds_group"
 _KINDS = {specs.MergedSpec: "merged", specs.CountSpec: "count", specs.SumSpec: "sum"}
-_CHOSEN = ("capacity", "fpp", "eps", "delta", "k", "seed")  # the other parameters follow from these
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
 _ALL_COLUMNS = re.compile(r"(?:^|[(,])\s*\*")
-# Spark calls these deterministic, since they hold still during one query.
+# Spark calls these deterministic, since they are constant within a query.
 _BEYOND_THE_ROW = re.compile(
     r"(?<![\w.])(?:current_(?:date|time|timestamp|user)\b|session_user\b|localtimestamp\b|_metadata\b"
     r"|(?:now|curdate|getdate|unix_timestamp)\s*\(\s*\))|\(\s*(?:select|with|from|table)\s",
@@ -75,11 +74,8 @@ class Definition:
         expressions = " ".join(text for text in self._texts if text.lower() not in names).lower()
         instants = [name for name, kind in rows.dtypes if re.search(r"\btimestamp\b", kind)]
         is_named = any(name.lower() in expressions for name in instants)
-        return (
-            session_zone(rows)
-            if is_named or re.search("unix|timestamp|zone|hour|date_trunc|date_format|window", expressions)
-            else None
-        )
+        is_zoned = re.search("unix|timestamp|zone|hour|date_trunc|date_format|window", expressions)
+        return session_zone(rows) if is_named or is_zoned else None
 
     def require_repeatable(self, rows: DataFrame) -> None:
         """Refuse an expression whose value for a row may differ from one run to the next."""
@@ -88,7 +84,7 @@ class Definition:
             if text.lower() in names or (text.isidentifier() and text != self.where):
                 continue
             words = {word.lower() for word in _BEYOND_THE_ROW.findall(_QUOTED.sub("''", text))}
-            if words - names or _MOVING_LITERAL.search(text) or _spark_objects(rows, text):
+            if words - names or _MOVING_LITERAL.search(text) or _is_random_or_window(rows, text):
                 raise ParameterError(
                     f"{text!r} depends on more than its row, so updates would not add up to a rebuild. "
                     "Store its value in the source, or write it with constants."
@@ -107,15 +103,15 @@ class Definition:
         return aggregate(self._chosen(rows), [_resolved(rows, text) for text in self.by], **wanted)
 
     def merge(self, sketches: DataFrame) -> DataFrame:
-        """Return one row for each group out of several."""
+        """Merge the rows of each group into one."""
         inputs = {f"input {at}": name for at, name in enumerate(self.sketches)}
         aggregators: dict[str, SpecAggregator] = {}
         for read, name in inputs.items():
             kind = sketches.schema[name].dataType
-            is_sketch = kind.typeName() == "binary"
-            aggregators[name] = (
-                MergeAggregator([read], name, None) if is_sketch else SumAggregator([read], name, kind)
-            )
+            if kind.typeName() == "binary":
+                aggregators[name] = MergeAggregator([read], None, name)
+            else:
+                aggregators[name] = SumAggregator([read], name, kind)
         return engine.fold_by(sketches, self.groups_of(sketches), inputs, aggregators)
 
     def groups_of(self, sketches: DataFrame) -> list[str]:
@@ -124,6 +120,10 @@ class Definition:
     def keyed(self, sketches: DataFrame) -> DataFrame:
         """Add the group as one column, GROUP, which joins even where a part of it is null."""
         return _with_group(sketches, [F.col(engine.quoted(name)) for name in self.groups_of(sketches)])
+
+    def among(self, sketches: DataFrame, groups: DataFrame, how: str = "left_semi") -> DataFrame:
+        """Return the rows whose GROUP is in `groups`, or with "left_anti" the others."""
+        return self.keyed(sketches).join(groups, GROUP, how).drop(GROUP)
 
     def contributions(self, rows: DataFrame) -> DataFrame:
         """Return GROUP, and all else of each row that its group's sketches depend on."""
@@ -179,14 +179,13 @@ def _mentioned(rows: DataFrame, text: str) -> list[str]:
 
 
 def _inputs(spec: specs.Spec) -> list[Any]:
-    weight = getattr(spec, "weight", None)
-    return [*spec.columns, *([] if weight is None else [weight])]
+    return [*spec.columns, *([] if spec.weight is None else [spec.weight])]
 
 
 def _described(spec: specs.Spec) -> dict[str, Any]:
     if not isinstance(spec, specs.KeySpec):
         return {"kind": _KINDS[type(spec)], "column": list(spec.columns)}
-    parameters = {name: value for name, value in vars(spec.layout).items() if name in _CHOSEN}
+    parameters = {name: value for name, value in vars(spec.layout).items() if name in spec.layout.options}
     weight = {} if spec.weight is None else {"weight": spec.weight}
     return {"kind": spec.layout.KIND.name.lower(), "column": list(spec.columns), **parameters, **weight}
 
@@ -201,10 +200,8 @@ def _column(rows: DataFrame, text: str) -> Column:
 
 
 def _resolved_spec(rows: DataFrame, spec: specs.Spec) -> specs.Spec:
-    spec = dataclasses.replace(spec, columns=tuple(_resolved(rows, text) for text in spec.columns))
-    if isinstance(spec, specs.KeySpec) and spec.weight is not None:
-        return dataclasses.replace(spec, weight=_resolved(rows, spec.weight))
-    return spec
+    weight = None if spec.weight is None else _resolved(rows, spec.weight)
+    return dataclasses.replace(spec, columns=tuple(_resolved(rows, it) for it in spec.columns), weight=weight)
 
 
 def _with_group(df: DataFrame, parts: Sequence[Column]) -> DataFrame:
@@ -213,12 +210,10 @@ def _with_group(df: DataFrame, parts: Sequence[Column]) -> DataFrame:
     return widened.withColumn(GROUP, F.struct(*named)).drop(*named)
 
 
-def _spark_objects(rows: DataFrame, text: str) -> bool:
-    """Spark allows neither chance nor a window inside an aggregate. Other faults are reported later."""
+def _is_random_or_window(rows: DataFrame, text: str) -> bool:
+    """Ask the analyzer, which refuses both inside an aggregate. Other errors are reported later."""
     try:
         _ = rows.agg(F.count(F.expr(text))).schema
     except AnalysisException as error:
-        return (
-            re.search("non-?deterministic|window function", str(error).partition("\n")[0], re.I) is not None
-        )
+        return bool(re.search("non-?deterministic|window function", str(error).partition("\n")[0], re.I))
     return False

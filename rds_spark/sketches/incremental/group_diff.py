@@ -1,4 +1,7 @@
-"""Which groups can be built anew from the source without losing rows that only their sketches remember."""
+"""Which groups gained or lost rows: from a diff of two source versions, or from the sketches alone.
+
+A group may be recomputed from the source only if its sketches hold no deleted rows.
+"""
 
 import functools
 import itertools
@@ -8,42 +11,39 @@ from collections.abc import Sequence
 from pyspark.sql import Column, DataFrame, Row, Window
 from pyspark.sql import functions as F
 
-from rds_spark.core.sketches.bloom import BloomLayout
-from rds_spark.core.sketches.containment import contains
-from rds_spark.core.sketches.minhash import MinHashLayout
+from rds_spark.core.sketches.column import contains
 from rds_spark.engine import Commit, DeltaTable, quoted
 from rds_spark.sketches import specs
-from rds_spark.sketches.incremental.commit_kinds import Effect, effect_of, replaced_where
+from rds_spark.sketches.incremental.commit_kinds import CommitKind, commit_kind, replaced_where, row_changes
 from rds_spark.sketches.incremental.definition import GROUP, Definition
 from rds_spark.sketches.incremental.source import CannotUpdate
 
-_MOST_STRETCHES = 24  # each costs two scans of the source
+_MOST_DIFFS = 24  # each costs two scans of the source
 _ROUNDING = 1e-9
-# For each effect: when a group must be built anew, and when its sketches hold rows that were removed.
-_VERDICTS = {
-    Effect.UPDATE: ("gained OR lost", "false"),
-    Effect.DELETE: ("gained", "lost"),
-    Effect.REPLACE_WHERE: ("(gained OR lost) AND NOT expired", "expired"),
-    Effect.OVERWRITE: ("gained", "lost"),
-    Effect.UPDATE_AND_DELETE: ("gained OR lost", "lost"),  # a lost row may have moved, or gone
+# For each kind of commit: when a group must be recomputed, and when its sketches hold deleted rows.
+_RULES = {
+    CommitKind.UPDATE: ("gained OR lost", "false"),
+    CommitKind.DELETE: ("gained", "lost"),
+    CommitKind.REPLACE_WHERE: ("(gained OR lost) AND NOT expired", "expired"),
+    CommitKind.OVERWRITE: ("gained", "lost"),
+    CommitKind.UPDATE_AND_DELETE: ("gained OR lost", "lost"),  # a lost row may have moved, or gone
 }
-EXPLAINED = set(_VERDICTS)
+DIFFABLE = set(_RULES)
 
 
 def changed_groups(definition: Definition, source: DeltaTable, commits: Sequence[Commit]) -> DataFrame:
     """Return each GROUP that `commits` have `rewritten`, or `removed` rows of, or both."""
-    changes = [commit for commit in commits if effect_of(commit) is not Effect.NONE]
-    runs = itertools.groupby(changes, functools.partial(_effect, source))
-    stretches = [(effect, list(run)) for effect, run in runs if effect in _VERDICTS]
-    if len(stretches) > _MOST_STRETCHES:
-        raise CannotUpdate(f"rows were rewritten {len(stretches)} times")
-    verdicts = [
+    runs = itertools.groupby(row_changes(commits), functools.partial(_refined_kind, source))
+    diffed = [(kind, list(run)) for kind, run in runs if kind in _RULES]
+    if len(diffed) > _MOST_DIFFS:
+        raise CannotUpdate(f"rows were rewritten {len(diffed)} times")
+    diffs = [
         _difference(definition, source, run)
-        .selectExpr(GROUP, *_VERDICTS[effect])
+        .selectExpr(GROUP, *_RULES[kind])
         .toDF(GROUP, "rewritten", "removed")
-        for effect, run in stretches
+        for kind, run in diffed
     ]
-    groups = functools.reduce(lambda left, right: left.union(right), verdicts).groupBy(GROUP)
+    groups = functools.reduce(lambda left, right: left.union(right), diffs).groupBy(GROUP)
     return groups.agg(*(F.max(it).alias(it) for it in ("rewritten", "removed"))).where("rewritten OR removed")
 
 
@@ -54,7 +54,7 @@ def replaced_groups(definition: Definition, stored: DataFrame, commits: Sequence
     return functools.reduce(lambda left, right: left.union(right), found) if found else None
 
 
-def shortfalls(definition: Definition, stored: DataFrame, fresh: DataFrame) -> DataFrame:
+def uncontained_groups(definition: Definition, stored: DataFrame, fresh: DataFrame) -> DataFrame:
     """Return each stored GROUP that may hold rows which `fresh` lacks.
 
     It `lacks` them for certain if `fresh` does not contain it, and is `gone` if `fresh` has no such group.
@@ -79,23 +79,22 @@ def shortfalls(definition: Definition, stored: DataFrame, fresh: DataFrame) -> D
 
 
 def has_keys(definition: Definition) -> bool:
-    """Say whether a removed row can leave a trace that added rows do not cover, as it cannot in a total."""
+    """Say whether there is a sketch of keys. In a count or a sum, added rows can hide removed ones."""
     return not all(isinstance(it, specs.CountSpec | specs.SumSpec) for it in definition.sketches.values())
 
 
 def named(row: Row, definition: Definition) -> str:
-    return (
-        f"the group ({', '.join(f'{part!s:.60}' for part in row[GROUP])})" if definition.by else "the table"
-    )
+    parts = ", ".join(f"{part!s:.60}" for part in row[GROUP])
+    return f"the group ({parts})" if definition.by else "the table"
 
 
-def _effect(source: DeltaTable, commit: Commit) -> Effect:
+def _refined_kind(source: DeltaTable, commit: Commit) -> CommitKind:
     """Older Delta records a dynamic overwrite as a whole one. Only the former leaves files in place."""
-    effect = effect_of(commit)
-    if effect is Effect.OVERWRITE and commit.operation == "WRITE":
+    kind = commit_kind(commit)
+    if kind is CommitKind.OVERWRITE and commit.operation == "WRITE":
         before, after = (source.read(commit.version - back).inputFiles() for back in (1, 0))
-        return effect if set(before).isdisjoint(after) else Effect.REPLACE_WHERE
-    return effect
+        return kind if set(before).isdisjoint(after) else CommitKind.REPLACE_WHERE
+    return kind
 
 
 def _difference(definition: Definition, source: DeltaTable, run: Sequence[Commit]) -> DataFrame:
@@ -123,7 +122,7 @@ def _difference(definition: Definition, source: DeltaTable, run: Sequence[Commit
 
 def _is_idempotent(spec: specs.Spec) -> bool:
     """A sketch of a set that contains the stored one equals their union, so to replace it loses nothing."""
-    return isinstance(spec, specs.KeySpec) and isinstance(spec.layout, BloomLayout | MinHashLayout)
+    return isinstance(spec, specs.KeySpec) and spec.layout.IDEMPOTENT
 
 
 def _covers(spec: specs.Spec, new: Column, old: Column) -> Column:

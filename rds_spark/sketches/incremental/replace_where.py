@@ -1,4 +1,4 @@
-"""A SQL condition that holds for some groups and for few others: the part of a table to rewrite."""
+"""The `replaceWhere` predicate that covers the touched groups, so that Delta rewrites only their files."""
 
 import datetime
 import re
@@ -23,7 +23,7 @@ _FORMS = {
 }
 
 
-def covering(groups: DataFrame) -> str | None:
+def covering_predicate(groups: DataFrame) -> str | None:
     """Return a condition that every row of `groups` meets, or None if no column narrows the table down.
 
     Each column is limited to its values or, if they are many, to their range.
@@ -40,9 +40,8 @@ def covering(groups: DataFrame) -> str | None:
 
 def _of_column(values: DataFrame, field: T.StructField) -> str | None:
     name, kind = quoted(field.name), field.dataType
-    texts = [
-        row[0] for row in values.distinct().limit(_MOST_LISTED + 1).select(_text("value", kind)).collect()
-    ]
+    some = values.distinct().limit(_MOST_LISTED + 1)
+    texts = [row[0] for row in some.select(_text("value", kind)).collect()]
     is_listed, has_null = len(texts) <= _MOST_LISTED, None in texts
     if not is_listed:
         ends = values.agg(F.min("value").alias("low"), F.max("value").alias("high"), F.max(F.isnull("value")))
@@ -60,14 +59,14 @@ def _of_column(values: DataFrame, field: T.StructField) -> str | None:
 
 
 def _text(name: str, kind: T.DataType) -> Column:
-    """Return a form that survives the way to Python, whatever the zone or the encoding."""
+    """Return the value as text that depends on neither time zone nor encoding."""
     if isinstance(kind, T.StringType):
         return F.hex(F.substring(F.col(name).cast("binary"), 1, _LONGEST_STRING + 1))
     return (F.unix_micros(name) if isinstance(kind, T.TimestampType) else F.col(name)).cast("string")
 
 
 def _literal(text: str, kind: T.DataType) -> str:
-    """Raise `OverflowError` for a value that is too large to spell."""
+    """Raise `OverflowError` for a value that is too large for a literal."""
     if isinstance(kind, T.TimestampType):
         return f"TIMESTAMP_LTZ'{_EPOCH + datetime.timedelta(microseconds=int(text))}'"
     if isinstance(kind, T.StringType):

@@ -1,4 +1,4 @@
-"""The Structured Streaming sink."""
+"""An exactly-once Structured Streaming sink: `foreachBatch`, with the batch number as Delta's txnVersion."""
 
 import os
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def stream_sketches(
         raise ParameterError(f"checkpoint must be the path of a folder, not {checkpoint!r}.")
     spark, definition = stream.sparkSession, Definition.of(by, None, specs)
     delta, folder = DeltaTable(spark, target, "target"), engine.locate(spark, checkpoint).name
-    # What fails here fails with its own error, and before a checkpoint is made.
+    # Check the definition and the target now, before a checkpoint exists.
     definition.aggregate(spark.createDataFrame([], stream.schema))
     delta.until_committed(lambda: _require_usable(SketchTable(delta, definition)))
     fold = _Sink(definition, delta.place, folder, scratch).fold
@@ -75,9 +75,8 @@ class _Sink:
     def fold(self, batch: DataFrame, number: int) -> None:
         spark = batch.sparkSession
         delta = DeltaTable(spark, self.target, "target")
-        query = (
-            spark.read.schema("id string").json(glob_escape(f"{self.checkpoint}/metadata")).collect()[0].id
-        )
+        metadata = spark.read.schema("id string").json(glob_escape(f"{self.checkpoint}/metadata"))
+        query = metadata.collect()[0].id
         with engine.scratch(self.scratch):
             delta.until_committed(
                 lambda: self._attempt(SketchTable(delta, self.definition, query), batch, number)
@@ -110,7 +109,7 @@ class _Sink:
                 f"The stream's types are not those of {table}. Cast them, or {_START_AGAIN}."
             ) from None
         except CommitConflict as conflict:
-            # With the notes expired, only Delta remembers the last batch, and it skips a repeat.
+            # Once the log has expired, only txnVersion has the last batch, and Delta skips a repeat.
             if last is not None or conflict.__cause__:
                 raise
 

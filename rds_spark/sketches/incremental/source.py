@@ -14,12 +14,12 @@ from rds_spark import engine
 from rds_spark.engine import Commit, CommitConflict, DeltaTable, is_connect, setting
 from rds_spark.errors import RdsError, StorageError
 from rds_spark.io import glob_escape
-from rds_spark.sketches.incremental.commit_kinds import ADDING, Effect, effect_of
+from rds_spark.sketches.incremental.commit_kinds import ADDING, CommitKind, commit_kind
 from rds_spark.sketches.incremental.table import Position
 
 RETYPED = "the type of a column changed"
 _ONE_BATCH = 2**31 - 1
-_OBSTACLES = {
+_CAUSES = {
     "DELTA_SOURCE_IGNORE_DELETE|DELTA_SOURCE_TABLE_IGNORE_CHANGES": "rows were removed",
     r"DELTA_SCHEMA_CHANGED|DELTA_STREAMING_\w*(SCHEMA|COLUMN_MAPPING|TYPE_WIDENING)": "columns changed",
     "FileNotFoundException|FILE_NOT_EXIST|DELTA_FILE_NOT_FOUND": "files were vacuumed before they were read",
@@ -29,10 +29,10 @@ _OBSTACLES = {
 
 
 class CannotUpdate(Exception):
-    """Says why the change since a position cannot be read."""
+    """The change since a position cannot be read incrementally. The message gives the cause."""
 
 
-class Addition(NamedTuple):
+class AppendedRows(NamedTuple):
     """The rows that `commits` appended, which are all the commits since a position."""
 
     rows: DataFrame
@@ -40,14 +40,14 @@ class Addition(NamedTuple):
 
 
 @contextlib.contextmanager
-def naming_obstacles() -> Iterator[None]:
-    """Turn the failures that no retry would mend into `CannotUpdate`."""
+def _raising_cannot_update() -> Iterator[None]:
+    """Turn the failures that no retry would fix into `CannotUpdate`."""
     try:
         yield
     except RdsError:
         raise
     except Exception as error:
-        for pattern, cause in _OBSTACLES.items():
+        for pattern, cause in _CAUSES.items():
             if re.search(pattern, str(error)):
                 raise CannotUpdate(cause) from error
         raise
@@ -100,35 +100,30 @@ class SourceTable:
         narrow: Callable[[DataFrame], DataFrame],
         *,
         strict: bool,
-    ) -> Iterator[Addition]:
+    ) -> Iterator[AppendedRows]:
         """Read the files of `commits` alone. A commit that removed files fails if `strict`, or is skipped."""
         ignores = setting(self.delta.spark, "spark.sql.files.ignoreMissingFiles", "false").lower() == "true"
-        if ignores and any(effect_of(commit) is not Effect.APPEND for commit in commits):
+        if ignores and any(commit_kind(commit) is not CommitKind.APPEND for commit in commits):
             raise CannotUpdate("spark.sql.files.ignoreMissingFiles would hide vacuumed files")
-        with naming_obstacles(), contextlib.ExitStack() as cleanup:
-            stream = self.delta.stream(
-                startingVersion=commits[0].version,
-                maxFilesPerTrigger=_ONE_BATCH,
-                skipChangeCommits=not strict,
-            )
-            stream = narrow(stream)
+        with _raising_cannot_update(), contextlib.ExitStack() as cleanup:
+            options = {"maxFilesPerTrigger": _ONE_BATCH, "skipChangeCommits": not strict}
+            stream = narrow(self.delta.stream(startingVersion=commits[0].version, **options))
             if _digest(sorted(stream.dtypes)) != position["source"]["columns"]:
                 raise CannotUpdate(RETYPED)
             rows, offset = (_copied if engine.has_scratch() else _captured)(stream, cleanup)
             if offset["reservoirId"] != self.id or offset["index"] >= 0:
                 raise CommitConflict
             last = offset["reservoirVersion"] - 1
-            if last != commits[-1].version:  # a stream cannot be told where to stop
+            if last != commits[-1].version:  # a stream has no ending version
                 seen, commits = commits, [it for it in self.commits_after(position) if it.version <= last]
-                if len(commits) < len(seen) or any(
-                    effect_of(it) not in ADDING for it in commits[len(seen) :]
-                ):
+                later = commits[len(seen) :]
+                if len(commits) < len(seen) or any(commit_kind(it) not in ADDING for it in later):
                     raise CommitConflict
-            yield Addition(rows, commits)
+            yield AppendedRows(rows, commits)
 
 
 def _captured(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFrame, dict[str, Any]]:
-    """Return the stream's one batch unread, and its end, which Spark tells only after the batch."""
+    """Return the stream's one batch, unread, and its end offset, which is known only after the batch."""
     spark, view, batches = stream.sparkSession, f"rds_spark_{uuid.uuid4().hex}", []
     if not is_connect(spark):
         offset = _drain(stream.writeStream.foreachBatch(lambda batch, _: batches.append(batch)))
@@ -145,11 +140,8 @@ def _copied(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFrame
     folder = engine.ScratchFolder(stream.sparkSession)
     cleanup.callback(folder.delete)
     path = f"{folder.location.name}/rows"
-    offset = _drain(
-        stream.writeStream.options(path=path, checkpointLocation=f"{folder.location.name}/checkpoint").format(
-            "parquet"
-        )
-    )
+    writer = stream.writeStream.format("parquet").option("path", path)
+    offset = _drain(writer.option("checkpointLocation", f"{folder.location.name}/checkpoint"))
     return stream.sparkSession.read.schema(stream.schema).parquet(glob_escape(path)), offset
 
 

@@ -1,7 +1,7 @@
-"""The table of sketches: what it says of itself, and commits that succeed only on the state they read.
+"""The target table: its stored definition and position, and optimistic commits.
 
-Its definition is in a column's metadata, which lasts. Its position is the note of each commit, and so is
-atomic with the sketches.
+The definition is in a column's metadata, which outlives the log. The position in the source is the
+`userMetadata` of each commit, and so is atomic with the sketches.
 """
 
 import itertools
@@ -17,9 +17,9 @@ from rds_spark import engine
 from rds_spark.engine import Commit, CommitConflict, DeltaTable
 from rds_spark.errors import FormatError, ParameterError, StorageError
 from rds_spark.sketches.aggregators import HEADER_KEY
-from rds_spark.sketches.incremental.commit_kinds import Effect, effect_of
+from rds_spark.sketches.incremental.commit_kinds import restored_version, row_changes
 from rds_spark.sketches.incremental.definition import GROUP, Definition, session_zone
-from rds_spark.sketches.incremental.replace_where import NOTHING, covering
+from rds_spark.sketches.incremental.replace_where import NOTHING, covering_predicate
 
 Position: TypeAlias = Mapping[str, Any]
 
@@ -39,7 +39,7 @@ class SketchTable:
         self.position: Position | None = None
         self.stored: dict[str, Any] | None = None
         self.last_change: Commit | None = None
-        self._intrusion: Commit | None = None
+        self._foreign_write: Commit | None = None
         if self._detail is None:
             _require_vacant(delta)
             return
@@ -47,11 +47,11 @@ class SketchTable:
         newest = next(history)
         self.rows = delta.read(newest.version)
         self.stored = _stored_definition(self.rows, delta)
-        changes = (it for it in itertools.chain([newest], history) if effect_of(it) is not Effect.NONE)
+        changes = row_changes(itertools.chain([newest], history))
         self.last_change = next(changes, None)
-        self._turn = (self.last_change or newest).version + 1
+        self._txn_version = (self.last_change or newest).version + 1
         if self.stored and self.last_change:
-            self.position, self._intrusion = _trace(self.last_change, changes, delta)
+            self.position, self._foreign_write = _position_at(self.last_change, changes, delta)
 
     def __str__(self) -> str:
         return str(self._delta)
@@ -77,10 +77,10 @@ class SketchTable:
             raise ParameterError(
                 f"{self} was built with {name} = {before!r}, not {now!r}. Keep to that, or {start_again}."
             )
-        if self._intrusion and self._intrusion.version > 0:  # a clone begins with rows, and no notes
+        if self._foreign_write and self._foreign_write.version > 0:  # a clone begins with rows, and no notes
             raise StorageError(
-                f"Something else wrote to {self} ({self._intrusion}). RESTORE it to the version before, or "
-                f"{start_again}."
+                f"Something else wrote to {self} ({self._foreign_write}). RESTORE it to the version before, "
+                f"or {start_again}."
             )
 
     def fits(self, sketches: DataFrame) -> bool:
@@ -89,16 +89,11 @@ class SketchTable:
 
     def replace(self, sketches: DataFrame, position: Position, time_zone: str | None) -> None:
         """Commit `sketches` as the whole table."""
-        stored = {
-            "format": FORMAT,
-            **self._definition.described(),
-            "time_zone": time_zone,
-            "query": self.query,
-        }
+        described = self._definition.described()
+        stored = {"format": FORMAT, **described, "time_zone": time_zone, "query": self.query}
         last = sketches.schema[-1]
-        noted = F.col(engine.quoted(last.name)).alias(
-            last.name, metadata={**last.metadata, KEY: json.dumps(stored)}
-        )
+        metadata = {**last.metadata, KEY: json.dumps(stored)}
+        noted = F.col(engine.quoted(last.name)).alias(last.name, metadata=metadata)
         rows = sketches.select(*map(engine.quoted, sketches.columns[:-1]), noted)
         if self._detail is None:  # Delta drops the note of a plain CREATE TABLE
             self._commit(rows, position, "error" if self._delta.is_path else "overwrite")
@@ -119,8 +114,8 @@ class SketchTable:
             old = self.rows
             if replacing is not None:
                 touched = touched.union(replacing.select(f"{GROUP}.*")) if definition.by else touched
-                old = definition.keyed(old).join(replacing, GROUP, "left_anti").drop(GROUP)
-            condition = covering(touched)
+                old = definition.among(old, replacing, "left_anti")
+            condition = covering_predicate(touched)
             if condition == NOTHING:
                 self._commit(self.rows.limit(0), position, "append")
                 return
@@ -128,46 +123,47 @@ class SketchTable:
             self._commit(merged, position, "overwrite", **({"replaceWhere": condition} if condition else {}))
 
     def _commit(self, rows: DataFrame, position: Position, mode: str, **options: Any) -> None:
-        """The transaction follows from the state that was read, so only one commit can build on that."""
+        """Compare and swap: the transaction id derives from the state read, so one commit at most follows."""
         run = uuid.uuid4().hex
         if self.query:
-            application, turn = f"{KEY}:{self.query}", position["batch"]
+            application, version = f"{KEY}:{self.query}", position["batch"]
         else:
-            application, turn = (KEY, 0) if self._detail is None else (f"{KEY}:{self.id}", self._turn)
+            application, version = (
+                (KEY, 0) if self._detail is None else (f"{KEY}:{self.id}", self._txn_version)
+            )
         note = json.dumps({KEY: FORMAT, "run": run, "after": None, **position})
         own, earlier = self._delta.commit_once(
-            rows, mode, transaction=(application, turn), note=note, **options
+            rows, mode, transaction=(application, version), note=note, **options
         )
-        changes = (it for it in earlier if effect_of(it) is not Effect.NONE)
-        if intrusion := _trace(own, changes, self._delta)[1]:
+        if foreign := _position_at(own, row_changes(earlier), self._delta)[1]:
             raise StorageError(
-                f"Something else wrote to {self} meanwhile ({intrusion}). RESTORE it to the version before."
+                f"Something else wrote to {self} meanwhile ({foreign}). RESTORE it to the version before."
             )
 
 
-def _trace(
+def _position_at(
     commit: Commit, earlier: Iterator[Commit], table: DeltaTable
 ) -> tuple[Position | None, Commit | None]:
-    """Return the position after `commit`, or the commit that spoils it, or neither if the log has forgotten.
+    """Return the position after `commit`, or else a foreign write, or neither if the log has expired.
 
     `earlier` are the commits before it that changed rows, newest first.
     """
-    origin, position = _origin(commit, earlier, table)
+    origin, position = _follow_restores(commit, earlier, table)
     if position is None:
         return None, origin
     if position["after"] and (previous := next(earlier, None)):
-        origin, before = _origin(previous, earlier, table)
+        origin, before = _follow_restores(previous, earlier, table)
         if origin and (before is None or before["run"] != position["after"]):
             return None, previous
     return position, None
 
 
-def _origin(
+def _follow_restores(
     commit: Commit, earlier: Iterator[Commit], table: DeltaTable
 ) -> tuple[Commit | None, Position | None]:
     """Follow RESTOREs to the commit that wrote the rows, and return it with its position."""
-    while commit.operation == "RESTORE" and (version := commit.parameters.get("version") or "").isdigit():
-        restored = next((it for it in earlier if it.version <= int(version)), None)
+    while (version := restored_version(commit)) is not None:
+        restored = next((it for it in earlier if it.version <= version), None)
         if restored is None:
             return None, None
         commit = restored
@@ -211,7 +207,7 @@ def _types(sketches: DataFrame) -> dict[str, tuple[str, str | None]]:
 
 
 def _require_vacant(delta: DeltaTable) -> None:
-    """A first run that is killed before it tells the catalog leaves a table, which the next adopts."""
+    """A first run that is killed before it reaches the catalog leaves a table, which the next adopts."""
     if delta.is_occupied():
         if delta.detail() is not None:
             raise CommitConflict

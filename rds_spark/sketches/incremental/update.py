@@ -13,17 +13,17 @@ from rds_spark.core.parameters import one_of
 from rds_spark.engine import Commit, DeltaTable
 from rds_spark.errors import DataError, ParameterError, StorageError
 from rds_spark.io import PathLike
-from rds_spark.sketches.incremental import group_diff as losses
+from rds_spark.sketches.incremental import group_diff
 from rds_spark.sketches.incremental.commit_kinds import (
     ADDING,
     PERHAPS_ADDING,
     REMOVING,
-    Effect,
-    effect_of,
+    CommitKind,
+    commit_kind,
     not_undone,
 )
 from rds_spark.sketches.incremental.definition import GROUP, Definition
-from rds_spark.sketches.incremental.source import RETYPED, Addition, CannotUpdate, SourceTable
+from rds_spark.sketches.incremental.source import RETYPED, AppendedRows, CannotUpdate, SourceTable
 from rds_spark.sketches.incremental.table import Position, SketchTable, TypesChanged
 from rds_spark.sketches.specs import Spec
 
@@ -122,33 +122,33 @@ class _Run:
             return self._rebuild_unless_lossy(f"the log of {self.table} no longer says what it holds")
         try:
             commits = self.source.commits_after(position)
-        except CannotUpdate as obstacle:
-            return self._rebuild_unless_lossy(str(obstacle))
+        except CannotUpdate as cause:
+            return self._rebuild_unless_lossy(str(cause))
         if position["kept"] and self.on_delete == "rebuild":
             return self.rebuild("rebuilt", "the sketches held deleted rows")
         if not commits:
             return SketchUpdate("unchanged", position["source"]["version"], position["kept"])
-        effects = set(map(effect_of, commits))
+        kinds = set(map(commit_kind, commits))
         if self.on_delete == "keep" or position["kept"]:
             self._require_no_refill(position, not_undone(commits))
-        reason = next((f"the source had {it}" for it in commits if effect_of(it) not in ADDING), None)
-        if effects <= PERHAPS_ADDING:
+        reason = next((f"the source had {it}" for it in commits if commit_kind(it) not in ADDING), None)
+        if kinds <= PERHAPS_ADDING:
             try:
                 return self._fold(position, commits, keeping=False)
-            except CannotUpdate as obstacle:
-                reason = reason or str(obstacle)
+            except CannotUpdate as cause:
+                reason = reason or str(cause)
         assert reason is not None
-        removal = next((commit for commit in commits if effect_of(commit) in REMOVING), None)
+        removal = next((commit for commit in commits if commit_kind(commit) in REMOVING), None)
         if removal and self.on_delete is None:
             raise DataError(f"Rows were removed from {self.source} ({removal}). {_CHOICE}")
-        is_plain = not (removal or position["kept"] or effects & {Effect.RESTORE, Effect.UNKNOWN})
+        is_plain = not (removal or position["kept"] or kinds & {CommitKind.RESTORE, CommitKind.UNKNOWN})
         if is_plain or self.on_delete == "rebuild":
             return self.rebuild("rebuilt", reason, commits[-1])  # a later commit might be a delete
-        if effects - ADDING and effects <= ADDING | losses.EXPLAINED:
+        if kinds - ADDING and kinds <= ADDING | group_diff.DIFFABLE:
             try:
                 return self._fold(position, commits, keeping=True)
-            except CannotUpdate as obstacle:
-                reason = str(obstacle)
+            except CannotUpdate as cause:
+                reason = str(cause)
         return self._rebuild_unless_lossy(reason, commits)
 
     def rebuild(self, action: Action, reason: str | None = None, at: Commit | None = None) -> SketchUpdate:
@@ -171,48 +171,46 @@ class _Run:
 
     def _fold(self, position: Position, commits: list[Commit], *, keeping: bool) -> SketchUpdate:
         """Add the appended rows. If `keeping`, pass over deletes, and build rewritten groups anew."""
-        definition, effects = self.definition, set(map(effect_of, commits))
-        kept = position["kept"] or (keeping and Effect.DELETE in effects)
+        definition, kinds = self.definition, set(map(commit_kind, commits))
+        kept = position["kept"] or (keeping and CommitKind.DELETE in kinds)
         with self.source.appended(position, commits, definition.narrowed, strict=not keeping) as added:
             newest, reason = added.commits[-1], None
             reached = self.source.position(newest, added.rows, kept=kept)
             try:
-                if keeping and effects - ADDING - {Effect.DELETE}:
+                if keeping and kinds - ADDING - {CommitKind.DELETE}:
                     reason = "rows were rewritten, so their groups were built anew"
-                    kept = self._mend(position, added, reached)
+                    kept = self._recompute_groups(position, added, reached)
                 else:
                     self.table.add(definition.aggregate(added.rows), reached)
             except TypesChanged:
                 raise CannotUpdate(RETYPED) from None
         return SketchUpdate("updated", newest.version, kept, reason)
 
-    def _mend(self, position: Position, added: Addition, reached: Position) -> bool:
+    def _recompute_groups(self, position: Position, added: AppendedRows, reached: Position) -> bool:
         """Build the rewritten groups anew, and return whether deleted rows are kept."""
         definition, source = self.definition, self.source.delta
-
-        def among(sketches: DataFrame, groups: DataFrame, how: str = "left_semi") -> DataFrame:
-            return definition.keyed(sketches).join(groups, GROUP, how).drop(GROUP)
-
         appended = definition.aggregate(added.rows)
         if not self.table.fits(appended):
             raise TypesChanged
-        changes = losses.changed_groups(definition, source, added.commits)
+        changes = group_diff.changed_groups(definition, source, added.commits)
         with engine.materialize(changes, eager=False) as changed:
             groups = changed.where("rewritten")
             lossy = groups.where("removed").select(GROUP)
             if position["kept"]:
                 before = definition.aggregate(source.read(position["source"]["version"]))
-                short = losses.shortfalls(definition, among(self.table.rows, groups), before)
+                short = group_diff.uncontained_groups(
+                    definition, definition.among(self.table.rows, groups), before
+                )
                 lossy = lossy.union(short.select(GROUP))
             self._require_none(lossy, "rows were rewritten")
             now = definition.aggregate(source.read(added.commits[-1].version))
-            sketches = among(appended, groups, "left_anti").union(among(now, groups))
+            sketches = definition.among(appended, groups, "left_anti").union(definition.among(now, groups))
             kept = reached["kept"] or not changed.where("removed").isEmpty()
             self.table.add(sketches, {**reached, "kept": kept}, replacing=groups.select(GROUP))
         return kept
 
     def _rebuild_unless_lossy(self, reason: str, commits: Sequence[Commit] = ()) -> SketchUpdate:
-        """Where `commits` are unknown or cannot be read, the sketches tell whether rows were removed."""
+        """Where `commits` are unknown or cannot be read, compare the sketches to detect removed rows."""
         if self.on_delete == "rebuild":
             return self.rebuild("rebuilt", reason)
         definition, table = self.definition, self.table
@@ -225,27 +223,28 @@ class _Run:
             )
         with (
             engine.materialize(sketches, eager=False) as fresh,
-            engine.materialize(losses.shortfalls(definition, table.rows, fresh), eager=False) as short,
+            engine.materialize(
+                group_diff.uncontained_groups(definition, table.rows, fresh), eager=False
+            ) as short,
         ):
             first = short.orderBy(F.desc("lacks"), "gone").first()
             if first and self.on_delete is None:
+                group, verb = group_diff.named(first, definition), "are" if first.lacks else "may be"
                 raise DataError(
-                    f"Rows of {losses.named(first, definition)} {'are' if first.lacks else 'may be'} missing "
-                    f"from {self.source}, which was read whole since {reason}. {_CHOICE}"
+                    f"Rows of {group} {verb} missing from {self.source}, which was read whole since "
+                    f"{reason}. {_CHOICE}"
                 )
             gone = short.where("gone").select(GROUP)
             if first:
-                lossy = short.where("lacks" if losses.has_keys(definition) else "true")
+                lossy = short.where("lacks" if group_diff.has_keys(definition) else "true")
                 self._require_none(lossy.where("NOT gone"), reason)
-                writes = [it for it in not_undone(commits) if effect_of(it) is Effect.REPLACE_WHERE]
-                replaced = losses.replaced_groups(definition, table.rows, writes)
+                writes = [it for it in not_undone(commits) if commit_kind(it) is CommitKind.REPLACE_WHERE]
+                replaced = group_diff.replaced_groups(definition, table.rows, writes)
                 if replaced is not None:  # its rows may have moved to another group
                     self._require_none(gone.join(replaced, GROUP, "left_semi"), reason)
             kept = bool(first) and not gone.isEmpty()
             if kept:
-                fresh = fresh.unionByName(
-                    definition.keyed(table.rows).join(gone, GROUP, "left_semi").drop(GROUP)
-                )
+                fresh = fresh.unionByName(definition.among(table.rows, gone))
             reached = self.source.position(newest, definition.narrowed(rows), kept=kept)
             table.replace(fresh, reached, definition.time_zone(rows))
         return SketchUpdate("rebuilt", newest.version, kept, reason)
@@ -253,19 +252,20 @@ class _Run:
     def _require_no_refill(self, position: Position, commits: list[Commit]) -> None:
         """A `replaceWhere` that finds no rows only appends, so those that are kept would count twice."""
         if not position["kept"]:
-            commits = list(itertools.dropwhile(lambda it: effect_of(it) not in REMOVING, commits))
+            commits = list(itertools.dropwhile(lambda it: commit_kind(it) not in REMOVING, commits))
         refills = [
-            it for it in commits if effect_of(it) is Effect.APPEND and it.metrics.get("numFiles") != "0"
+            it for it in commits if commit_kind(it) is CommitKind.APPEND and it.metrics.get("numFiles") != "0"
         ]
-        replaced = losses.replaced_groups(self.definition, self.table.rows, refills)
+        replaced = group_diff.replaced_groups(self.definition, self.table.rows, refills)
         if replaced is not None:
             self._require_none(replaced, "replaceWhere wrote where rows had been deleted")
 
     def _require_none(self, lossy: DataFrame, reason: str) -> None:
         if first := lossy.first():
+            group = group_diff.named(first, self.definition)
             raise DataError(
-                f"Since {reason}, {losses.named(first, self.definition)} of {self.table} must be built anew, "
-                'and would lose its deleted rows. Copy what you need of it, then pass on_delete="rebuild".'
+                f"Since {reason}, {group} of {self.table} must be built anew, and would lose its deleted "
+                'rows. Copy what you need of it, then pass on_delete="rebuild".'
             )
 
     def _snapshot(self, at: Commit | None) -> tuple[Commit, DataFrame]:

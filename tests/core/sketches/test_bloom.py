@@ -66,7 +66,7 @@ def test_a_merge_or_many_small_updates_overfill_too_but_repeats_do_not():
 def test_all_of_2_to_the_33_bits_are_reachable_and_more_are_refused():
     largest = BloomLayout(seed=0, capacity=8 * 10**8, fpp=0.01, blocks=2**24, rounds=1)
     hashes = pa.array(np.random.default_rng(0).integers(-(2**63), 2**63, 10**5))
-    words, masks = largest.changes(Additions.of(hashes))
+    words, masks = largest.cell_updates(Additions.of(hashes))
     assert stats.kstest(words[:, 0] / 2**27, "uniform").pvalue > FAILURE
     assert np.bitwise_or.reduce(masks[words > 2**27 - 2**21]) == 2**64 - 1
     with pytest.raises(rds.LimitError, match="1 GiB"):

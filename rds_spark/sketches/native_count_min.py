@@ -18,22 +18,20 @@ _MAX_BYTES = 8 << 20  # one task merges the tables of all partitions
 _SPARK_HEADER = struct.Struct(">iqii")  # version, total, depth, width
 
 
-def native_count_mins(df: DataFrame, specs: Sequence[Spec]) -> list[CountMinSketch] | None:
-    """Return the sketches, or None unless Spark can build every one of them."""
+def native_count_mins(df: DataFrame, specs: Sequence[Spec]) -> list[CountMinSketch]:
+    """Return the sketches, or none unless Spark can build every one of them."""
     wanted = []
     for spec in specs:
-        if not (
-            isinstance(spec, KeySpec) and isinstance(spec.layout, CountMinLayout) and spec.weight is None
-        ):
-            return None
+        if not isinstance(spec, KeySpec) or not isinstance(spec.layout, CountMinLayout):
+            return []
         key = Key.of(df, spec.columns)
-        if not key.hashes_natively or spec.layout.max_bytes > _MAX_BYTES:
-            return None
+        if spec.weight is not None or not key.hashes_natively or spec.layout.max_bytes > _MAX_BYTES:
+            return []
         wanted.append((key, spec.layout))
     hashes = df.select(*(key.native_hash().alias(f"h{at}") for at, (key, _) in enumerate(wanted)))
     (tables,) = hashes.agg(*(_aggregate(f"h{at}", layout) for at, (_, layout) in enumerate(wanted))).collect()
-    sketches = [_adopt(table, key, layout) for table, (key, layout) in zip(tables, wanted, strict=True)]
-    return [sketch for sketch in sketches if sketch is not None] if all(sketches) else None
+    sketches = [_from_spark(table, key, layout) for table, (key, layout) in zip(tables, wanted, strict=True)]
+    return [sketch for sketch in sketches if sketch is not None] if all(sketches) else []
 
 
 def _aggregate(name: str, layout: CountMinLayout) -> Column:
@@ -43,7 +41,7 @@ def _aggregate(name: str, layout: CountMinLayout) -> Column:
     return F.expr(f"count_min_sketch({name}, {eps!r}D, {confidence!r}D, cast({seed} as int))")
 
 
-def _adopt(stored: bytes, key: Key, layout: CountMinLayout) -> CountMinSketch | None:
+def _from_spark(stored: bytes, key: Key, layout: CountMinLayout) -> CountMinSketch | None:
     """Convert Spark's bytes, unless some release of it lays out or seeds its table otherwise."""
     version, total, depth, width = _SPARK_HEADER.unpack_from(stored)
     words = np.frombuffer(stored, ">u8", offset=_SPARK_HEADER.size).astype("<u8")

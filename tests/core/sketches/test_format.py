@@ -17,7 +17,7 @@ import rds_spark as rds
 from rds_spark.core.buffers import offsets_of
 from rds_spark.core.sketches.column import merge_groups
 
-GOLDEN = Path(__file__).parent.parent / "golden"
+GOLDEN = Path(__file__).parents[2] / "golden"
 KINDS = {
     "bloom": lambda: rds.BloomFilter(400, 1e-5, seed=3),
     "count_min": lambda: rds.CountMinSketch(0.05, seed=3),
@@ -95,6 +95,16 @@ def test_saving_replaces_nothing_unasked(tmp_path):
     assert [file.read_bytes() for file in path.parent.iterdir()] == [second.to_bytes()]
     with pytest.raises(rds.StorageError, match="absent"):
         rds.load(tmp_path / "absent")
+
+
+def test_loading_a_sketch_imports_no_other_kind():
+    program = "import sys, rds_spark as rds; rds.load(sys.argv[1]); print(*sys.modules)"
+    printed = subprocess.check_output(
+        [sys.executable, "-c", program, GOLDEN / "v1-bloom-dense.rds"], text=True
+    )
+    last_parts = {name.rpartition(".")[2] for name in printed.split() if name.startswith("rds_spark.")}
+    assert "bloom" in last_parts
+    assert not last_parts & {"minhash", "count_min", "least_squares", "online", "engine"}
 
 
 def test_another_process_without_spark_gives_the_same_bytes_and_answers(tmp_path):

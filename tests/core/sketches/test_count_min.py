@@ -16,7 +16,7 @@ def test_the_bound_holds_on_its_worst_case_over_many_seeds(eps, delta):
         counts = rds.CountMinSketch(eps, delta, seed=seed)
         counts.update(keys + 1000 * seed, weights=10)
         assert (counts.estimate(keys + 1000 * seed) >= 10).all()
-        too_high += (counts.estimate(absent) > counts.error_bound).sum()
+        too_high += (counts.estimate(absent) > eps * 10 * len(keys)).sum()
     assert too_high <= stats.binom.isf(FAILURE, seeds * len(absent), delta)
 
 

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 import rds_spark as rds
 from rds_spark.core.buffers import offsets_of
 from rds_spark.core.keys import as_keys
-from rds_spark.core.sketches.column import build_groups, merge_groups
+from rds_spark.core.sketches.column import build_groups, contains, merge_groups
 from rds_spark.core.sketches.layout import Additions, Header
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
 key_lists = st.lists(st.one_of(st.none(), st.integers(0, 150)), max_size=80)
 
-# Frequent items obey the laws to the byte while they are exact; test_frequent.py covers the rest.
+# Frequent items obey the laws to the byte while they are exact; test_frequent_items.py covers the rest.
 KINDS = {
     "bloom": lambda **options: rds.BloomFilter(300, 1e-4, **options),
     "count_min": lambda **options: rds.CountMinSketch(0.05, **options),
@@ -116,3 +116,28 @@ def test_a_sketch_shows_itself_and_keeps_its_keys_text(make):
         assert all(word in shown for word in (type(sketch).__name__, "parameters", "size", "fill", "bound"))
     assert f"{len(sketch.to_bytes())} bytes" in repr(sketch)
     assert "<script>" not in sketch._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "new",
+    [
+        lambda: rds.BloomFilter(999),
+        lambda: rds.CountMinSketch(0.01),
+        lambda: rds.MinHash(16),
+        lambda: rds.FrequentItems(0.1),
+    ],
+)
+def test_a_sketch_contains_those_of_its_parts_alone(new):
+    def of(keys):
+        sketch = new()
+        sketch.update(keys)
+        return sketch.to_bytes()
+
+    part, others = [*range(100)] + [7] * 100, [*range(100, 400)]
+    assert contains(of(others + part), of(part))
+    assert contains(of(part), of([]))
+    assert not contains(of(others), of(part))
+    assert not contains(of(["a"] * 500), of(part))
+    assert not contains(None, of(part))
+    assert not contains(of([]), of(part))
+    assert contains(of(part), of(part + part)) == isinstance(new(), rds.BloomFilter | rds.MinHash)

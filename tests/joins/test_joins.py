@@ -4,7 +4,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark.joins.prefilter import Prefilter
+from rds_spark.joins.bloom import RuntimeFilter
 
 
 def same_rows(ours, theirs):
@@ -56,7 +56,7 @@ def test_bloom_join_filters_before_the_shuffle(tables, shuffled_joins, how):
 
 def test_the_prefilter_passes_every_key_and_few_others(spark):
     key_hash = F.xxhash64("id")
-    keys = Prefilter(spark.range(50_000), key_hash, 50_000)
+    keys = RuntimeFilter(spark.range(50_000), key_hash, 50_000)
     passed = spark.range(250_000).join(keys.row, keys.might_match(key_hash), "semi")
     counts = dict(passed.groupBy(F.col("id") < 50_000).count().collect())
     assert counts[True] == 50_000
@@ -99,13 +99,3 @@ def test_bad_joins_are_refused(tables):
         rds.bloom_join(*tables, "k", "full")
     with pytest.raises(rds.ParameterError, match="no column 'a'"):
         rds.balanced_join(*tables, "a")
-
-
-def test_population_from_collisions_and_from_overlap(spark):
-    first, second = (
-        spark.range(5000).select(F.pmod(F.xxhash64("id", F.lit(n)), F.lit(10**5)).alias("k")) for n in (1, 2)
-    )
-    for found in (rds.estimate_population(first, "k"), rds.estimate_population(first, "k", other=second)):
-        assert 10**5 / 2 < found.lower <= 10**5 <= found.upper < 2 * 10**5
-    with pytest.raises(rds.DataError, match="no key"):
-        rds.estimate_population(first.where("k < 0"), "k")
