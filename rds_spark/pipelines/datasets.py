@@ -1,9 +1,6 @@
 """What a job's input or output names: a catalog table, or a path and its format."""
 
 import fnmatch
-import glob
-import itertools
-import os
 import posixpath
 import re
 from dataclasses import dataclass
@@ -15,7 +12,6 @@ from rds_spark.errors import StorageError
 InputFormat: TypeAlias = Literal["delta", "parquet", "orc", "json", "csv", "libsvm"]
 OutputFormat: TypeAlias = Literal["delta", "parquet", "orc", "json", "csv"]
 
-_SMALL_BYTES = 2 << 20
 _COMPRESSION = re.compile(r"\.(gz|bz2|zst|deflate|lz4|snappy)$")
 _FORMAT_OF_EXTENSION = {
     ".delta": "delta",
@@ -33,32 +29,26 @@ _FORMAT_OF_EXTENSION = {
 
 @dataclass(frozen=True)
 class Dataset:
-    """`name` is a path, or with the format "table" a name in the catalog.
+    """A path, or with the format "table" a name in the catalog. A path may be a glob."""
 
-    `files` is None where nothing can look at the path: under Spark Connect.
-    """
-
-    name: str
+    place: io.Location | str
     format: str
-    files: io.FileSystem | None = None
-    is_literal: bool = True
-
-    @classmethod
-    def at(cls, path: io.Location, format: str, *, is_literal: bool = True) -> "Dataset":
-        return cls(path.name, format, path.files, is_literal)
+    is_glob: bool = False
 
     @property
-    def path(self) -> io.Location:
-        return io.Location(self.name, self.files)
+    def name(self) -> str:
+        return self.place if isinstance(self.place, str) else self.place.name
+
+    @property
+    def path(self) -> io.Location | None:
+        """The path, if it can be looked at without Spark: not a table, and not under Spark Connect."""
+        return self.place if isinstance(self.place, io.Location) and self.place.files else None
 
     def __str__(self) -> str:
         return io.TABLE_PREFIX + self.name if self.format == "table" else self.name
 
     def overlaps(self, other: "Dataset") -> bool:
-        """Say whether the names show that both are one place, or one inside the other.
-
-        This one may be a pattern.
-        """
+        """Say whether, by their names, both are one place or one holds the other. This may be a glob."""
         if "table" in (self.format, other.format):
             short, long = sorted((it.name.lower().replace("`", "") for it in (self, other)), key=len)
             return self.format == other.format and long in (short, f"default.{short}")
@@ -69,20 +59,7 @@ class Dataset:
     @property
     def pattern(self) -> str:
         """The path for Spark's file readers, to which a bracket in a real name would be a pattern."""
-        return self.path.pattern if self.is_literal else self.name
-
-    @property
-    def is_small(self) -> bool:
-        """Whether it is known, without Spark, to hold 2 MB at most."""
-        local = self.path.local_path
-        if local is None or glob.has_magic(local):
-            return False
-        paths = itertools.chain([local], glob.iglob(f"{local}/**/*", recursive=True))
-        try:
-            sizes = (os.path.getsize(path) for path in paths if os.path.isfile(path))
-            return all(total <= _SMALL_BYTES for total in itertools.accumulate(sizes))
-        except OSError:  # a file was vacuumed meanwhile
-            return False
+        return self.name if self.is_glob else io.glob_escape(self.name)
 
     @property
     def is_transactional(self) -> bool:
@@ -92,13 +69,13 @@ class Dataset:
 def input_dataset(path: io.Location, given: InputFormat | None) -> Dataset:
     """Find the format of what `path` holds. A path that is not there may be a pattern."""
     if path.files is None:
-        return Dataset.at(path, given or format_by_extension(path.name) or "delta", is_literal=False)
+        return Dataset(path, given or format_by_extension(path.name) or "delta", is_glob=True)
     is_there = path.exists()
     if not is_there and not re.search(r"[*?\[{]", path.name):
         raise StorageError(f"The input {path} does not exist. For a catalog table, write table:NAME.")
     table = _delta_table_around(path)
     if table == path and given in (None, "delta"):
-        return Dataset.at(path, "delta")
+        return Dataset(path, "delta")
     if table is not None:
         raise StorageError(
             f"The files of the Delta table {table} hold deleted rows too. "
@@ -110,7 +87,7 @@ def input_dataset(path: io.Location, given: InputFormat | None) -> Dataset:
             f"Cannot tell the format of {path} from the names of its files. Pass --format with one of "
             "delta, parquet, orc, json, csv and libsvm."
         )
-    return Dataset.at(path, found, is_literal=is_there)
+    return Dataset(path, found, is_glob=not is_there)
 
 
 def output_dataset(path: io.Location, given: OutputFormat | None) -> Dataset:
@@ -125,7 +102,7 @@ def output_dataset(path: io.Location, given: OutputFormat | None) -> Dataset:
             f"Cannot write a {extension} file. End the output in .parquet, .orc, .jsonl or .csv, "
             "or leave the extension off for Delta."
         )
-    return Dataset.at(path, chosen or "delta")
+    return Dataset(path, chosen or "delta")
 
 
 def stored_format(path: io.Location) -> str | None:

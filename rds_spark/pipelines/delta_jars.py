@@ -4,6 +4,7 @@
 on the path of each Python worker, which then reads their tables of contents again for every task.
 """
 
+import logging
 import os
 import re
 import shutil
@@ -43,7 +44,7 @@ def delta_jars(settings: dict[str, str]) -> list[Path]:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "rds_spark", "jars")
     folder = cache / package.replace(":", "_")
     if not folder.is_dir():
-        print(f"Fetching {package}, which happens once.", file=sys.stderr)
+        logging.getLogger("rds_spark").warning("Fetching %s, which happens once.", package)
         try:
             cache.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=cache) as scratch:

@@ -201,9 +201,7 @@ def _members(hint: Any) -> list[Any]:
 
 def _in_one_line(message: str) -> str:
     """Keep what jsonargparse says of the cause and its place, without the trials of each type."""
-    if unknown := re.match(
-        r"(?i)unrecognized arguments: (.*)", message, re.DOTALL
-    ):  # a value may be a secret
+    if unknown := re.match(r"(?is)unrecognized arguments: (.*)", message):  # a value may be a secret
         flags = re.findall(r"(?<!\S)--[\w-]+", unknown[1])
         return f"There is no option {', '.join(flags)}" if flags else _STRAY_VALUE
     kept = [

@@ -13,10 +13,10 @@ from pyspark.errors import AnalysisException, PySparkException
 
 from rds_spark.engine import Explanation, JavaError, deliberate_cause
 from rds_spark.errors import ParameterError
+from rds_spark.io import mask_passwords
 from rds_spark.pipelines.session import SECRET
 
 _MOST_LINES = 40
-_PASSWORD_IN_URL = re.compile(r"(://[^\s/:@]*:)(?!\d+/)[^\s@]+(?=@)")
 _SECRET_SETTING = re.compile(rf"""((?:{SECRET.pattern})[\w.-]*(?:=|['"]: ['"]?))[^\s'"&;]+""", re.I)
 _SECRET_CONF = re.compile(  # also as in a properties file, with a space or a colon for the equals sign
     rf"""(\b(?:spark|fs)\.[\w.-]*(?:{SECRET.pattern}|\bkey\b|apikey)[\w.-]*['"]?[\s:=]+['"]?)[^\s'"]+""", re.I
@@ -50,9 +50,7 @@ def without_secrets(text: str) -> str:
     >>> without_secrets("s3a://AKIA:wJ/al@lake/t, sc://host:443/;token=dapi1;use_ssl=true")
     's3a://AKIA:***@lake/t, sc://host:443/;token=***;use_ssl=true'
     """
-    for pattern in (_PASSWORD_IN_URL, _SECRET_SETTING, _SECRET_CONF):
-        text = pattern.sub(r"\1***", text)
-    return text
+    return _SECRET_CONF.sub(r"\1***", _SECRET_SETTING.sub(r"\1***", mask_passwords(text)))
 
 
 def as_json(summary: Mapping[str, Any]) -> str:
@@ -79,7 +77,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]
 
 
 def foreseen_failure(error: Exception) -> str | None:
-    """Return the cause in one line, unless it is a fault of the code, which deserves its traceback."""
+    """Return the cause in one line, or None for a bug, which is shown with its traceback."""
     ours = deliberate_cause(error)
     if ours is not None:
         return _with_flags(str(ours))

@@ -1,4 +1,4 @@
-"""One run of a job: what every job is told, and its input, output and session, each opened when needed."""
+"""One run of a job: the common options, and its input, output and session, each opened when needed."""
 
 import contextlib
 import functools
@@ -76,7 +76,7 @@ class Run:
     def __post_init__(self) -> None:
         self._mode = writing.Mode(self.overwrite, self.append, self.replace_where)
         self._cleanup = contextlib.ExitStack()
-        self._needs_delta, self._few_rows = True, False
+        self._needs_delta = True
         self._index: str | None = None
         self.output_rows: int | None = None
         if self.other is None and (self.other_format or self.other_where or self.other_read):
@@ -94,9 +94,7 @@ class Run:
     def spark(self) -> SparkSession:
         places = (self.input, self.other, self.output, self._index)
         catalog = any(it and it.startswith(io.TABLE_PREFIX) for it in places)
-        session = job_session(
-            self.master, self.conf, delta=self._needs_delta, catalog=catalog, few_rows=self._few_rows
-        )
+        session = job_session(self.master, self.conf, delta=self._needs_delta, catalog=catalog)
         spark = self._cleanup.enter_context(session)
         self._cleanup.enter_context(engine.scratch(self.scratch))
         return spark
@@ -125,12 +123,11 @@ class Run:
             if source and target and source.overlaps(target):
                 raise StorageError(f"The output {target} overlaps the input {source}. Choose another output.")
         self._needs_delta = bool(self._index) or any(it.is_transactional for it in self._places)
-        self._few_rows = not self._index and all(it.is_small for it in self._places)
         if updates and self.overwrite:
             self._read(self.source, self.read, self.where, Uses())  # refuses an empty input
         if target and not updates:
             writing.check_path(target, self._mode)
-            if target.files is None:
+            if target.path is None:
                 writing.check_with_spark(self.spark, target, self._mode)
 
     def rows(
@@ -154,7 +151,10 @@ class Run:
             types |= {
                 name.removesuffix("_other"): it for name, it in types.items() if name.endswith("_other")
             }
-        return self._read(source, self.other_read, self.other_where, Uses(**uses, written=types))
+        try:
+            return self._read(source, self.other_read, self.other_where, Uses(**uses, written=types))
+        except DataError as error:
+            raise DataError(str(error).replace("--read ", "--other-read ")) from None
 
     def kept_rows(self) -> DataFrame | None:
         """Return the rows of a Delta output that this run adds to."""
@@ -170,7 +170,7 @@ class Run:
         self.output_rows = writing.write(df, self.target, self._mode, self.formula_guard)
 
     def use_index(self, name: str) -> str:
-        """Make room for a Delta table that the job keeps beside its output, and return its full name."""
+        """Declare a Delta table that the job keeps beside its output, and return its resolved name."""
         self._index = name
         index = self._locate(name, output_dataset, "delta")
         self._require_apart(index, "index")
@@ -190,7 +190,7 @@ class Run:
             folder = next(it for it in Path(place.local_path).parents if it.exists())
             if not folder.is_dir() or not os.access(folder, os.W_OK):
                 raise StorageError(f"Cannot save {path}, since {folder} is not a folder that can be written.")
-        self._require_apart(Dataset.at(place, "model"), "model")
+        self._require_apart(Dataset(place, "model"), "model")
 
     def load(self, path: str) -> Any:
         """Return the model that is saved at `path`."""
@@ -242,11 +242,9 @@ class Run:
         """Start Spark only if its settings matter. Under Connect, a model is a file of the client's."""
         if paths_are_local(self.master, self.conf) and not io.Location.has_scheme(path):
             return io.Location.resolve(path, None)
-        return (
-            engine.locate(self.spark, path)
-            if by_spark
-            else io.Location.resolve(path, engine.file_system(self.spark))
-        )
+        if by_spark:
+            return engine.locate(self.spark, path)
+        return io.Location.resolve(path, engine.file_system(self.spark))
 
 
 def _is_model(place: io.Location) -> bool:

@@ -2,15 +2,15 @@
 
 import contextlib
 import importlib.util
+import logging
 import os
 import re
 import subprocess
 import sys
 import tempfile
-import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import pyspark
 from pyspark.errors import AnalysisException, PySparkRuntimeError
@@ -24,11 +24,6 @@ from rds_spark.pipelines.java import require_java
 DELTA_SETTINGS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
-}
-# A job on a few rows ends before code that Spark generates, or that Java optimizes, has paid for itself.
-_FOR_FEW_ROWS = {
-    "spark.sql.codegen.wholeStage": "false",
-    "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1",
 }
 SECRET = re.compile(r"secret|password|token|credential|(?:access|account|private).?key|\b(?:sas|sig)\b", re.I)
 """Part of the name of a setting whose value must not be shown."""
@@ -81,11 +76,10 @@ def job_session(
     *,
     delta: bool = True,
     catalog: bool = False,
-    few_rows: bool = False,
 ) -> Iterator[SparkSession]:
     """Yield the session that a job runs in. One that a notebook or a platform owns is left running.
 
-    With `catalog`, a new session gets one that lasts: Spark's default forgets its tables.
+    With `catalog`, a new session gets a Hive metastore: Spark's default catalog is in memory.
     """
     settings = _as_text(conf)
     if _is_hosted():
@@ -96,8 +90,7 @@ def job_session(
     if master:
         settings["spark.remote" if master.startswith("sc://") else "spark.master"] = master
     defaults = {"spark.sql.catalogImplementation": "hive"} if catalog else {}
-    defaults |= _FOR_FEW_ROWS if few_rows else {}
-    with _log_kept_on_surprise() as log:
+    with _spark_log() as log:
         if is_submitted():
             given = engine.submitted_settings() | settings
             if delta and _is_local(given["spark.master"]) and "spark.sql.extensions" not in given:
@@ -110,8 +103,6 @@ def job_session(
         else:
             with_delta = {**DELTA_SETTINGS, "spark.jars.packages": delta_package()} if delta else {}
             spark = _launch(defaults | with_delta | settings, log)
-        if few_rows:
-            threading.Thread(target=_start_a_worker, args=[spark], daemon=True).start()
         try:
             yield spark
         finally:
@@ -155,17 +146,6 @@ def _is_local(master: str) -> bool:
     return master.partition("[")[0] == "local"
 
 
-def _start_a_worker(spark: SparkSession) -> None:
-    """Have an idle core start a Python worker and Numba, while the driver opens the input."""
-
-    def warm(batches: Iterable[Any]) -> Iterator[Any]:
-        importlib.import_module("rds_spark").MinHash().update([0])
-        yield from batches
-
-    with contextlib.suppress(Exception):  # the job may end first, and meets any real fault by itself
-        spark.range(1, numPartitions=1).mapInArrow(warm, "id long").collect()
-
-
 def _attach_delta(settings: dict[str, str]) -> dict[str, str]:
     """Add Delta to the JVM that spark-submit started, as --jars does, and return the settings to use it.
 
@@ -184,8 +164,8 @@ def _launch(settings: dict[str, str], log: IO[str] | int | None) -> SparkSession
 
 
 @contextlib.contextmanager
-def _log_kept_on_surprise() -> Iterator[IO[str]]:
-    """Yield a file for Spark's log. It is deleted unless something that nobody foresaw goes wrong."""
+def _spark_log() -> Iterator[IO[str]]:
+    """Yield a file for Spark's log. It is deleted unless the job fails with an unexpected error."""
     descriptor, path = tempfile.mkstemp(prefix="rds-spark-", suffix=".log")
     keep = False
     try:
@@ -194,7 +174,7 @@ def _log_kept_on_surprise() -> Iterator[IO[str]]:
     except Exception as error:
         keep = not isinstance(error, RdsError | AnalysisException) and os.path.getsize(path) > 0
         if keep:
-            print(f"Spark's log is in {path}", file=sys.stderr)
+            logging.getLogger("rds_spark").warning("Spark's log is in %s", path)
         raise
     finally:
         if not keep:

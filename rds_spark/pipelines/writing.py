@@ -1,16 +1,16 @@
 """Writing a job's output: whole or not at all, and over old data only when asked."""
 
-import re
 import uuid
 from dataclasses import dataclass
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, SparkSession
 
+from rds_spark import io
+from rds_spark.engine import DeltaTable
 from rds_spark.errors import ParameterError, StorageError
 from rds_spark.pipelines.datasets import Dataset, holds_data, stored_format
 from rds_spark.pipelines.file_output import as_written, count_rows, file_writer
-from rds_spark.pipelines.reading import read
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def check_path(target: Dataset, mode: Mode) -> None:
         raise ParameterError(
             f"append and replace_where need a Delta output, and {target} is {target.format}."
         )
-    if target.files is None:
+    if target.path is None:
         if mode.overwrite and not target.is_transactional:
             raise StorageError(
                 f"Over Spark Connect, only a Delta output can be replaced safely, and {target} is "
@@ -54,13 +54,12 @@ def check_path(target: Dataset, mode: Mode) -> None:
 
 def check_with_spark(spark: SparkSession, target: Dataset, mode: Mode) -> None:
     """Finish `check_path` for a table, and for a path that only Spark can see."""
-    if target.format == "table":
-        if spark.catalog.tableExists(target.name):
-            _require_permission(target, mode)
-    elif target.format == "delta" and old_rows(spark, target) is not None:
+    if target.format == "delta" and old_rows(spark, target) is not None:
         _require_permission(target, mode)
-    elif _holds_files(spark, target.pattern):  # Delta would hide them, and then vacuum them away
-        raise StorageError(f"The output {target} holds files already. Choose another.")
+    elif DeltaTable(spark, str(target), "output").is_occupied():
+        if target.format != "table":  # Delta would hide the files, and then vacuum them away
+            raise StorageError(f"The output {target} holds files already. Choose another.")
+        _require_permission(target, mode)
 
 
 def shares_files(df: DataFrame, target: Dataset) -> bool:
@@ -77,10 +76,10 @@ def write(df: DataFrame, target: Dataset, mode: Mode, formula_guard: bool = True
     df = as_written(df)
     if target.is_transactional:
         _write_delta(df, target, mode)
-    elif target.files is None:
+    elif target.path is None:
         file_writer(df, target, False, formula_guard).save(target.name)
     else:
-        _write_aside(df, target, mode, formula_guard)
+        _write_aside(df, target, target.path, mode, formula_guard)
     return count_rows(df.sparkSession, target)
 
 
@@ -91,41 +90,27 @@ def _require_permission(target: Dataset, mode: Mode) -> None:
 
 
 def _write_delta(df: DataFrame, target: Dataset, mode: Mode) -> None:
-    writer = df.write.format("delta")
-    if any(re.search(r"[ ,;{}()\n\t=]", name) for name in df.columns):  # Parquet's names cannot hold these
-        writer = writer.option("delta.columnMapping.mode", "name")
-    if mode.append:
-        writer = writer.mode("append")
-    elif mode.replace_where is not None:
-        writer = writer.mode("overwrite").option("replaceWhere", mode.replace_where)
+    table = DeltaTable(df.sparkSession, str(target), "output")
+    if mode.replace_where is not None:
+        table.write(df, "overwrite", replaceWhere=mode.replace_where)
     elif mode.overwrite:
-        writer = writer.mode("overwrite").option("partitionOverwriteMode", "static")
         old = old_rows(df.sparkSession, target)
-        if old is not None and sorted(old.dtypes) != sorted(df.dtypes):
-            writer = writer.option("overwriteSchema", "true")  # only then: it also resets the partitioning
-    if target.format == "table":
-        writer.saveAsTable(target.name)
+        is_retyped = old is not None and sorted(old.dtypes) != sorted(df.dtypes)
+        table.write(df, "overwrite", overwriteSchema=is_retyped)  # it also resets the partitioning
     else:
-        writer.save(target.name)
+        table.write(df, "append" if mode.append else "errorifexists")
 
 
 def old_rows(spark: SparkSession, target: Dataset) -> DataFrame | None:
+    """Return the rows of a table or a Delta path, if it exists."""
     try:
-        old = read(spark, target, {})
+        old = DeltaTable(spark, str(target), "output").read()
         return old if old.columns else None
     except AnalysisException:  # there is no table yet
         return None
 
 
-def _holds_files(spark: SparkSession, path: str) -> bool:
-    try:
-        return not spark.read.load(path, "binaryFile", recursiveFileLookup=True).select("path").isEmpty()
-    except AnalysisException:
-        return False
-
-
-def _write_aside(df: DataFrame, target: Dataset, mode: Mode, formula_guard: bool) -> None:
-    path = target.path
+def _write_aside(df: DataFrame, target: Dataset, path: io.Location, mode: Mode, formula_guard: bool) -> None:
     draft, retired = (path.parent / f".{path.base_name}.{uuid.uuid4().hex}.{it}" for it in ("new", "old"))
     is_one_file = target.format in ("csv", "json") and path.local_path is not None
     try:

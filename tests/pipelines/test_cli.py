@@ -245,7 +245,7 @@ def test_spark_submit_writes_delta_with_the_local_properties(spark, tmp_path):
     assert rds.from_bytes(stored.sketch).distinct_count().value == 3
 
 
-def test_jars_that_cannot_be_fetched_fail_with_ivys_reason(tmp_path, monkeypatch):
+def test_jars_that_cannot_be_fetched_fail_with_ivys_reason(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     (tmp_path / "ivy.xml").write_text(  # a repository that is an empty folder
         '<ivysettings><settings defaultResolver="empty"/><resolvers><filesystem name="empty">'
@@ -256,6 +256,7 @@ def test_jars_that_cannot_be_fetched_fail_with_ivys_reason(tmp_path, monkeypatch
     ):
         delta_jars({"spark.jars.ivySettings": f"{tmp_path}/ivy.xml", "spark.jars.ivy": f"{tmp_path}/ivy"})
     assert list((tmp_path / "rds_spark" / "jars").iterdir()) == []
+    assert [it.name for it in caplog.records if "Fetching io.delta" in it.message] == ["rds_spark"]
 
 
 def test_the_cluster_properties_name_the_locked_delta():

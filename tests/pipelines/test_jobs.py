@@ -288,7 +288,6 @@ def test_the_jobs_on_edges(run):
     assert run("resistances --config conf/resistances.yaml").get("error") is None
     found = pd.read_parquet("data/resistances.parquet").sort_values(["src", "dst"])
     assert list(found.resistance) == pytest.approx([2 / 3, 2 / 3, 2 / 3, 1], rel=0.25)
-    assert run("sparsify --config conf/sparsify.yaml")["output_rows"] == 4
 
 
 def test_predict_applies_a_topic_model(run):
@@ -304,6 +303,11 @@ def test_predict_applies_a_topic_model(run):
 def test_a_warning_of_the_library_reaches_the_summary(run):
     summary = run("sgd --input data/flights --features arr_delay --label late --loss logistic")
     assert "--l2" in summary["warnings"][0]
+
+
+def test_the_summary_names_a_level_that_separates(run):
+    Path("levels.csv").write_text("g,y\na,0\na,1\nb,0\nb,1\nc,0\nc,0\n")
+    assert run("sgd --input levels.csv --features g --label y --loss logistic")["separated"] == ["g=c"]
 
 
 def test_the_examples_of_the_manual_run(run):

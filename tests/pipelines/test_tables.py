@@ -134,16 +134,6 @@ def test_overwrite_spares_a_folder_of_other_files_and_the_input(copy, tmp_path, 
             copy(tmp_path / output, overwrite=True, output_format=output_format)
 
 
-def test_only_a_few_local_rows_count_as_small(tmp_path):
-    lay_out(tmp_path, "t/day=1/part-0.parquet")
-    table = Dataset(str(tmp_path / "t"), "parquet", io.LocalFileSystem())
-    assert table.is_small
-    (tmp_path / "t/day=1/part-1.parquet").write_bytes(bytes(3 << 20))
-    assert not table.is_small
-    assert not Dataset(str(tmp_path / "t/*"), "parquet", io.LocalFileSystem()).is_small
-    assert not Dataset("t", "table").is_small
-
-
 def test_no_output_goes_into_a_delta_tables_own_files(tmp_path):
     lay_out(tmp_path, "t/_delta_log/0.json", "t/day=1/part-0.parquet")
     with pytest.raises(rds.StorageError, match="part of the Delta table"):
@@ -160,9 +150,11 @@ def test_the_input_is_not_replaced_under_another_name(spark, copy, tmp_path):
 
 def test_where_only_spark_sees_the_path_delta_is_not_laid_over_other_files(spark, copy, tmp_path):
     copy(tmp_path / "a[1]", output_format="parquet")
-    check_with_spark(spark, Dataset(str(tmp_path / "new"), "delta"), Mode())
+    check_with_spark(spark, Dataset(io.Location.on_server(tmp_path / "new"), "delta"), Mode())
     with pytest.raises(rds.StorageError, match="holds files"):
-        check_with_spark(spark, Dataset(str(tmp_path / "a[1]"), "delta"), Mode(overwrite=True))
+        check_with_spark(
+            spark, Dataset(io.Location.on_server(tmp_path / "a[1]"), "delta"), Mode(overwrite=True)
+        )
 
 
 def test_csv_is_one_file_in_which_text_stays_text(copy, tmp_path):

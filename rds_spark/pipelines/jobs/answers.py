@@ -70,8 +70,4 @@ def last(sketches: DataFrame) -> Column:
 
 
 def bounded(estimate: Column) -> list[Column]:
-    return [
-        estimate["value"].alias("estimate"),
-        estimate["lower"].alias("lower"),
-        estimate["upper"].alias("upper"),
-    ]
+    return [estimate["value"].alias("estimate"), *(estimate[it].alias(it) for it in ("lower", "upper"))]

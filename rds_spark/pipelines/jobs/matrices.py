@@ -16,7 +16,7 @@ from rds_spark.pipelines.run import Run
 
 @job(rds.leverage_scores)
 def leverage(run: Run, *, features: Names = FEATURES, keep: Names | None = None, **options: Any) -> Summary:
-    """Write the rows with their leverage: how hard each pulls on a least squares fit, from 0 to 1."""
+    """Write the rows with their leverage, from 0 to 1: the diagonal of least squares' hat matrix."""
     return _add_column(run, rds.leverage_scores, features, keep, **options)
 
 

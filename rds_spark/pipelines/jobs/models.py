@@ -31,7 +31,7 @@ _CONSTRAINTS = {
 
 @dataclasses.dataclass(kw_only=True)
 class _Fitting:
-    """What every job that fits a whole table is told.
+    """The options of every job that fits a whole table.
 
     Args:
         model: A file to save the model in, for the predict job.
@@ -148,7 +148,7 @@ def predict(run: Run, *, model: str, keep: Names | None = None, output_column: s
     if isinstance(fit, rds.TopicModel) and fit.column:
         df = run.rows(written=True)
     elif encoding := getattr(fit, "encoding", None):
-        # What the model knows, a file need not show: the highest index, or that 1 and 2 are categories.
+        # The file may lack the highest index, and its 1 and 2 may be categories: take both from the model.
         width = {"numFeatures": encoding.length} if run.source.format == "libsvm" else {}
         df = run.rows(features=encoding.columns, text=_categories(encoding), written=True, defaults=width)
     else:
@@ -161,7 +161,7 @@ def predict(run: Run, *, model: str, keep: Names | None = None, output_column: s
 
 
 def _fit(run: Run, function: Callable[..., Any], **options: Any) -> Summary:
-    """Fit, write the rows with what the model makes of them, save the model, and describe it."""
+    """Fit, write the rows with their predictions or scores, save the model, and describe it."""
     asked = _Fitting(**{name: options.pop(name) for name in _Fitting.__annotations__ if name in options})
     check_options(function, asked.features, **options)
     run.check_model(asked.model)
@@ -204,7 +204,7 @@ def _describe(fit: Any) -> Summary:
     """Return what the model has for each feature, by name, and each fact that is a single value."""
     facts = {name: it for name, it in inspect.getmembers(fit) if name[0] != "_" and name != "kind"}
     if isinstance(fit, LinearModel):
-        shape, shown = fit.coefficients.shape, ["intercept", "classes"]
+        shape, shown = fit.coefficients.shape, ["intercept", "classes", "separated"]
         arrays = [name for name, it in facts.items() if isinstance(it, np.ndarray) and it.shape == shape]
     else:
         arrays, shown = ["components"], ["singular_values", "explained_variance_ratio"]

@@ -100,11 +100,9 @@ def _require_mergeable(new: DataFrame, old: DataFrame, names: Container[str], re
     """Refuse sketches that could not be rolled up with those that stay in the output."""
     old = old.where(~F.expr(replaced).eqNullSafe(True)) if replaced else old
     stored = {name.lower() for name, data_type in old.dtypes if data_type == "binary"}
-    for name in (
-        name
-        for name, data_type in new.dtypes
-        if data_type == "binary" and name in names and name.lower() in stored
-    ):
+    for name, data_type in new.dtypes:
+        if data_type != "binary" or name not in names or name.lower() not in stored:
+            continue
         ours, theirs = (answers.example(it, name) for it in (new, old))
         if ours is None or theirs is None:
             continue
