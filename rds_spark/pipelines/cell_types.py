@@ -4,6 +4,7 @@ Spark's own inference reads the id 007 as 7 and a long id as a rounded double, k
 makes text of a column of numbers for one bad cell, which a fit would then take for categories.
 """
 
+import math
 import re
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any, NamedTuple
@@ -12,19 +13,22 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from rds_spark.errors import DataError, ParameterError
+from rds_spark.pipelines.job import Names
 from rds_spark.pipelines.uses import Role, Uses
 
 WRITTEN = "__rds_written_"
 """Before a column's name: the same cells as the output takes them. `as_written` swaps them in."""
 
 _WHOLE = r"[-+]?(0|[1-9]\d*)"
+_LONG = r"(0|[1-9]\d{0,17}|[1-8]\d{18}|9[01]\d{17})"
 _EXPONENT = r"[eE][-+]?\d+"
 _DAY, _MONTH, _LATE_DAY = r"(0?[1-9]|[12]\d|3[01])", r"(0?[1-9]|1[0-2])", r"(1[3-9]|2\d|3[01])"
 _MONTH_NAME = "(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
-_DATE = rf"\d{{4}}-(?=\d\d-\d\d){_MONTH}-{_DAY}"
+_ISO_CLOCK = r"([T ]\d\d:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?)?"
 _CLOCK = r"( \d\d?:\d\d(:\d\d)?( [AP]M)?)?"
 _KINDS = {  # the first that matches
-    "whole": r"[-+]?(0|[1-9]\d{0,17}|[1-8]\d{18}|9[01]\d{17})",
+    "whole": rf"-?{_LONG}",
+    "plus": rf"\+{_LONG}",  # as in a phone number
     "point": rf"{_WHOLE}\.(\d{{0,2}}|\d{{4,}})|[-+]?(0?|[1-9]\d{{3,}})\.\d+",
     "point or thousands": rf"{_WHOLE}\.\d{{3}}",
     "comma or thousands": r"[-+]?[1-9]\d{0,2},\d{3}",
@@ -34,8 +38,7 @@ _KINDS = {  # the first that matches
     "long id": r"[-+]?\d+",
     "missing": r"(?i)na|n/a|nan|null|#n/a|\\N",
     "boolean": r"(?i)true|false",
-    "date": _DATE,
-    "timestamp": rf"{_DATE}[T ]\d\d:\d\d(:\d\d(\.\d+)?)?( ?(Z|UTC|[-+]\d\d(:?\d\d)?))?",
+    "iso": rf"\d{{4}}-(?=\d\d-\d\d){_MONTH}-{_DAY}{_ISO_CLOCK}",
     "day_first": rf"({_DAY}\.{_MONTH}\.|{_LATE_DAY}[-/]{_MONTH}[-/])\d{{4}}{_CLOCK}",
     "month_first": rf"{_MONTH}[-/]{_LATE_DAY}[-/]\d{{4}}{_CLOCK}",
     "day or month first": rf"{_MONTH}[-/]{_MONTH}[-/]\d{{4}}{_CLOCK}",
@@ -52,8 +55,9 @@ _DATE_PATTERNS = {
     "month name": "d/MMM/yyyy",
 }
 _LOCAL_DATES = {*_DATE_PATTERNS, "day or month first"}
-_WITH_POINT = {"whole", "point", "point or thousands", "scientific"}
-_WITH_COMMA = {"whole", "comma", "comma or thousands", "scientific"}
+_WITH_POINT = {"whole", "plus", "point", "point or thousands", "scientific"}
+_WITH_COMMA = {"whole", "plus", "comma", "comma or thousands", "scientific"}
+_TYPES = ("bigint", "double", "boolean", "date", "timestamp")
 _NUMBER_LIKE = _WITH_POINT | _WITH_COMMA | {"padded", "long id", "dressed number"}
 _LONGEST_DATE = len("31 Jan 2024")
 # What a double or a timestamp would round: 16 digits before the mark, 18 in all, or nanoseconds.
@@ -65,9 +69,8 @@ class KindStats(NamedTuple):
 
     rows: int
     distinct: int
-    example: str
+    example: str  # a longest one
     shortest: int
-    longest: int
     rounded: str | None
 
 
@@ -82,23 +85,23 @@ def with_types(
     Without a `separator` they are from JSON, where `numbers` had no quotes and all others did.
     """
     titles = [name for name, data_type in df.dtypes if data_type == "string"]
-    as_text, unpadded, asked = (_named(key, options, df.columns) for key in ("text", "numbers", "typed"))
+    as_text, unpadded, asked = (named_columns(it, options, df.columns) for it in ("text", "numbers", "typed"))
     roles, asked = uses.roles(titles), asked | unpadded
     stored = {name.lower(): it for name, it in (uses.written or {}).items()}
     written = {it: stored.get(it.lower(), stored.get("*")) for it in titles}
-    is_kept = {it for it in numbers if uses.written is not None and written[it] != "string"}
-    wanted = {*roles, *asked, *is_kept, *(it for it in titles if written[it] not in (None, "string"))}
+    kept = {it for it in numbers if uses.written is not None and written[it] != "string"}
+    wanted = [it for it in titles if it in roles or it in asked or it in kept or written[it] in _TYPES]
     # The titles stay out of the SQL, in which Spark would fill in ${env:NAME} even inside quotes.
     raw = {title: f"c{at}" for at, title in enumerate(df.columns)}
     cells = df.toDF(*raw.values())
     clean = {it: f"nullif(btrim({raw[it]}, ' \t'), '')" if separator else raw[it] for it in titles}
-    found = _profile_columns(cells, {it: clean[it] for it in titles if it in wanted - as_text})
+    found = _profile_columns(cells, {it: clean[it] for it in wanted if it not in as_text})
     if separator not in ("", ",") and any("thousands" in kind for it in found.values() for kind in it):
         found = _profile_columns(cells, clean)  # any column may show the decimal mark
     mark = options.get("decimal") or _decimal_mark(found.values(), separator or ",")
 
     columns, twins = dict(raw), {}
-    for title in filter(wanted.__contains__, titles):
+    for title in wanted:
         used, profile = roles.get(title, set()), found.get(title, {})
         if separator:
             profile.pop("missing", None)
@@ -108,16 +111,14 @@ def with_types(
         if title in as_text or "text" in used:
             columns[title] = clean[title] if used else raw[title]
         elif title in numbers:  # one that is only written keeps its digits, as text
-            if not column.rounded("double", used or {"key"}) or used:
+            if used or not column.rounded({"key"}):
                 column.require_exact("double", used)
                 columns[title] = f"try_cast(replace({raw[title]}, '\"') AS double)"
         elif title in asked or (used and (separator or "feature" in used or "key" not in used)):
             columns[title] = column.converted(column.type_for(used), used)
-        elif "compared" in used:
-            column.type_for(used)
-        if uses.written is None or title in is_kept:
+        if uses.written is None or title in kept:
             continue
-        if written[title] not in (None, "string") and title not in as_text:
+        if written[title] in _TYPES and title not in as_text:
             twins[WRITTEN + title] = column.converted(str(written[title]), {"key"})
         elif written[title] or columns[title] == clean[title] or not (separator or title in asked):
             twins[WRITTEN + title] = raw[title]
@@ -125,6 +126,8 @@ def with_types(
 
 
 class _Column(NamedTuple):
+    """A column of text, and the SQL that converts it."""
+
     cells: DataFrame
     title: str
     sql: str
@@ -132,93 +135,96 @@ class _Column(NamedTuple):
     mark: str
     order: str | None
 
-    def kinds_of(self, data_type: str) -> set[str]:
-        """Where the file's decimal mark is in doubt, each column must show its own."""
-        if data_type == "double":
-            if self.mark == "," or (not self.mark and "comma" in self.profile):
-                return _WITH_COMMA
-            return _WITH_POINT if self.mark or "point" in self.profile else {"whole", "scientific"}
-        dates = {"date", data_type} if {"date", "timestamp"} & set(self.profile) else _LOCAL_DATES
-        return {"bigint": {"whole"}, "boolean": {"boolean"}}.get(data_type, dates)
+    def misfits(self, data_type: str) -> list[KindStats]:
+        """Return the cells that the type cannot hold. Without a known mark, the column must show its own."""
+        mark = self.mark or ("," if "comma" in self.profile else "." if "point" in self.profile else "")
+        kinds = {
+            "bigint": {"whole", "plus"},
+            "double": {",": _WITH_COMMA, ".": _WITH_POINT, "": _WITH_COMMA & _WITH_POINT}[mark],
+            "boolean": {"boolean"},
+        }.get(data_type, {"iso"} if "iso" in self.profile else _LOCAL_DATES)
+        longest = _LONGEST_DATE if data_type == "date" else math.inf
+        return [it for kind, it in self.profile.items() if kind not in kinds or len(it.example) > longest]
 
     def type_for(self, used: set[Role]) -> str:
-        """Return the type that holds every cell, or refuse text where it would give a wrong result."""
-        profile, kinds = self.profile, set(self.profile)
-        for data_type in ("bigint", "double", "boolean", "date", "timestamp"):
-            if kinds and kinds <= self.kinds_of(data_type):
-                has_clock = any(it.longest > _LONGEST_DATE for it in profile.values())
-                return "timestamp" if data_type == "date" and has_clock else data_type
-        if not kinds or not used & {"feature", "compared"}:
+        """Return the first type that holds every cell, or else text."""
+        kinds = set(self.profile)
+        if not kinds or (used == {"key"} and "plus" in kinds):
             return "string"
-        lengths = {length for it in profile.values() for length in (it.shortest, it.longest)}
-        is_code = "feature" not in used and len(lengths) == 1  # as zip codes do, these sort well as text
-        dates = _LOCAL_DATES | {"date", "timestamp", "other date"} if "compared" in used else set()
-        for data_type, alike in (("double", _NUMBER_LIKE), ("timestamp", dates)):
-            shares = [(2 * (kind in alike) - 1, it) for kind, it in profile.items()]
-            is_most = max(sum(s * it.rows for s, it in shares), sum(s * it.distinct for s, it in shares)) >= 0
-            if is_most and not (is_code and kinds <= _NUMBER_LIKE):
-                self.require_kinds(data_type)
-        return "string"
+        if fitting := next((it for it in _TYPES if not self.misfits(it)), None):
+            return fitting
+        lengths = {length for it in self.profile.values() for length in (it.shortest, len(it.example))}
+        is_code = "feature" not in used and len(lengths) == 1 and kinds <= _NUMBER_LIKE  # as zip codes
+        if is_code or not used & {"feature", "compared"}:
+            return "string"
+        # Text would be fitted as categories, and sort 10 before 9. So `converted` names the stray cell.
+        if self.is_mostly(_NUMBER_LIKE):
+            return "double"
+        is_dates = "compared" in used and self.is_mostly({*_LOCAL_DATES, "iso", "other date"})
+        return "timestamp" if is_dates else "string"
+
+    def is_mostly(self, kinds: set[str]) -> bool:
+        """Say whether these kinds make up half of the rows, or half of the distinct values."""
+        votes = [(1 if kind in kinds else -1, it) for kind, it in self.profile.items()]
+        return sum(v * it.rows for v, it in votes) >= 0 or sum(v * it.distinct for v, it in votes) >= 0
 
     def converted(self, data_type: str, used: set[Role]) -> str:
-        if data_type not in ("bigint", "double", "boolean", "date", "timestamp"):
+        """Return the SQL of the conversion, or name a cell that would not convert exactly."""
+        if data_type == "string":
             return self.sql
-        self.require_kinds(data_type)
+        self.require_fit(data_type)
         self.require_exact(data_type, used)
         text = self.sql
         if data_type == "double":
             return f"try_cast(nullif(lower(replace({text}, ',', '.')), 'nan') AS double)"
         if data_type in ("bigint", "boolean") or not self.profile:
             return f"try_cast({text} AS {data_type})"
-        if set(self.profile) <= _LOCAL_DATES:
+        if "iso" in self.profile:  # Spark knows no zone after a time without seconds
+            time = f"regexp_replace({text}, '^(.{{13}}:..)(?!:)', '$1:00')"
+        else:
             slashed = f"regexp_replace({text}, '^([^-./ ]+).([^-./ ]+).', '$1/$2/')"
             time = f"try_to_timestamp({slashed}, '{self.date_pattern()}[ h:mm[:ss] a][ H:mm[:ss]]')"
-        else:  # Spark knows no zone after a time without seconds
-            time = f"regexp_replace({text}, '^(.{{13}}:..)(?!:)', '$1:00')"
         sql = f"try_cast({time} AS {data_type})"
         if failed := self.cells.where(f"{sql} IS NULL AND {text} RLIKE '[0-9]'").selectExpr(text).first():
-            raise self.error(f"{failed[0]!r}, which is no date or time that exists", "Fix the cell")
+            raise self.error(f"{failed[0]!r}, which is no date or time that exists")
         return sql
 
     def date_pattern(self) -> str:
         shown = {it for it in self.profile if it in _DATE_PATTERNS} or {self.order or ""}
         if len(shown) > 1 or shown == {""}:
+            example = self.profile[min(self.profile)].example
             raise self.error(
-                f"dates such as {self.profile[min(self.profile)].example!r}, whose order of day and month is "
-                "in doubt",
+                f"dates such as {example!r}, whose order of day and month is in doubt",
                 "Write them in one form" if len(shown) > 1 else "Pass --read dates=day_first or month_first",
             )
         return _DATE_PATTERNS[shown.pop()]
 
-    def require_kinds(self, data_type: str) -> None:
-        strays = [it for kind, it in self.profile.items() if kind not in self.kinds_of(data_type)]
-        if not strays:
+    def require_fit(self, data_type: str) -> None:
+        if not (misfits := self.misfits(data_type)):
             return
-        stray, way_out = min(strays).example, "Fix the cells"
+        stray, way_out = min(misfits, key=lambda it: it.rows).example, "Fix the cells"
         if re.fullmatch(r"0\d+", stray):
             way_out = f"Drop the zeros with --read numbers={self.title}"
-        elif data_type == "double" and (found := re.fullmatch(r"[-+]?\d+([.,])\d+", stray)):
+        elif data_type == "double" and (mark := re.fullmatch(r"[-+]?\d+([.,])\d+", stray)):
             way_out = (
-                f"Remove thousands separators, pass --read decimal={found[1]} if that is the decimal mark"
+                f"Remove thousands separators, pass --read decimal={mark[1]} if that is the decimal mark"
             )
         kind = {"bigint": "whole number", "double": "number", "timestamp": "date"}.get(data_type, data_type)
         raise self.error(f"{stray!r}, which is not a plain {kind}", way_out)
 
-    def rounded(self, data_type: str, used: set[Role]) -> str | None:
+    def rounded(self, used: set[Role]) -> str | None:
         """Return a cell whose last digits would be lost and would matter: any of a key, or an integer's."""
-        cells = [it.rounded for it in self.profile.values() if it.rounded and data_type != "bigint"]
         matter = "" if "key" in used or not used else r"[-+]?\d{16}" if "compared" in used else "(?!)"
-        return next((it for it in cells if re.match(matter, it)), None)
+        cells = (it.rounded for it in self.profile.values())
+        return next((it for it in cells if it and re.match(matter, it)), None)
 
     def require_exact(self, data_type: str, used: set[Role]) -> None:
-        if cell := self.rounded(data_type, used):
+        if data_type != "bigint" and (cell := self.rounded(used)):
             others = [it.example for kind, it in self.profile.items() if kind != "whole"]
             beside = f" beside {others[0]!r}" if others and others[0] != cell else ""
-            raise self.error(
-                f"{cell!r}{beside}, and a {data_type} cannot hold all its digits", "Fix the cells"
-            )
+            raise self.error(f"{cell!r}{beside}, and a {data_type} cannot hold all its digits")
 
-    def error(self, cells: str, way_out: str) -> DataError:
+    def error(self, cells: str, way_out: str = "Fix the cells") -> DataError:
         return DataError(
             f"Column {self.title!r} has {cells}. {way_out}, or take the column as text, in a new output, "
             f"with --read text={self.title}."
@@ -233,8 +239,9 @@ def _profile_columns(cells: DataFrame, columns: Mapping[str, str]) -> dict[str, 
         return found
     for name, pattern in _KINDS.items():
         kind = kind.when(cell.rlike(rf"\A(?:{pattern})\z"), name)
-    start, length = F.substring(cell, 1, 80), F.length(cell)
-    facts = [F.count("*"), F.approx_count_distinct(start, 0.1), F.min(start), F.min(length), F.max(length)]
+    start = F.substring(cell, 1, 80)
+    length = F.length(start)
+    facts = [F.count("*"), F.approx_count_distinct(start, 0.1), F.max_by(start, length), F.min(length)]
     groups = (
         cells.selectExpr(f"posexplode(array({', '.join(columns.values())}))")
         .where(cell.isNotNull())
@@ -255,9 +262,9 @@ def _decimal_mark(columns: Iterable[ColumnProfile], separator: str) -> str:
     return "," if has_comma and not has_point else ""
 
 
-def _named(option: str, options: Mapping[str, Any], names: list[str]) -> set[str]:
-    spelled, given = {name.lower(): name for name in names}, options.get(option, ())
-    wanted = [str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)]
+def named_columns(option: str, options: Mapping[str, Any], names: list[str]) -> set[str]:
+    """Return the columns that a read option lists."""
+    spelled, wanted = {name.lower(): name for name in names}, Names.parse(options.get(option) or ())
     for name in wanted:
         if name.lower() not in spelled and name != "*":
             raise ParameterError(f"The read option {option} names {name!r}, which is not a column.")

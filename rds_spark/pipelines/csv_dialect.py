@@ -4,7 +4,7 @@ import csv
 import itertools
 import statistics
 from collections import Counter
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -14,21 +14,18 @@ from rds_spark.errors import DataError
 _MOST_TITLE_LINES = 20
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     separator: str
     names: list[str]
-    titles: int
-    """How many rows stand above the header, blank ones aside."""
+    titles: int  # the rows above the header, blank ones aside
     starts_with_header: bool
-    is_spaced: bool
-    """Whether spaces follow the separators: in the header, or before a quoted cell."""
+    is_spaced: bool  # spaces follow the separators: in the header, or before a quoted cell
 
 
 def sniff(lines: list[str], name: str, separator: str = "", titles: int | None = None) -> Dialect:
     """Return the dialect of the file that starts with `lines`. What the user gave is not guessed."""
     lines = [line.removeprefix("\ufeff") + "\n" for line in lines if line]
-    lines[1:] = [line for line in lines[1:] if '\\"' not in line]  # what that means is settled later
+    lines[1:] = [line for line in lines[1:] if '\\"' not in line]  # `quoting` decides what that means
     csv.field_size_limit(max(csv.field_size_limit(), sum(map(len, lines))))
     tables = {it: list(csv.reader(lines, delimiter=it, skipinitialspace=True)) for it in separator or ",\t;|"}
     filled = {it: [row for row in rows if "".join(row).strip()][titles or 0 :] for it, rows in tables.items()}
@@ -76,27 +73,18 @@ def _header_row(rows: list[list[str]]) -> int:
     return 0
 
 
-def quoting(lines: DataFrame, name: str, dialect: Dialect) -> tuple[str, bool]:
-    """Return what escapes a quote, and whether a cell spans lines. Refuse quotes that would swallow rows."""
-    cause, line, spans_lines = _check_quotes(lines, dialect, '"')
-    if cause and '\\"' in line and not (backslashed := _check_quotes(lines, dialect, "\\"))[0]:
-        return "\\", backslashed[2]
-    if cause:
-        raise DataError(
-            f"A quote in {name} {cause}, perhaps in the line {line[:80]!r}. Fix it or, if quotes are "
-            "ordinary text in this file, pass --read quote=none."
-        )
-    return '"', spans_lines
+def quoting(lines: DataFrame, name: str, dialect: Dialect, escape: str = '"') -> tuple[str, bool]:
+    """Return what escapes a quote, and whether a cell spans lines. Refuse quotes that would swallow rows.
 
-
-def _check_quotes(lines: DataFrame, dialect: Dialect, escape: str) -> tuple[str | None, str, bool]:
-    """Match each line against the grammar of RFC 4180, as if it began outside a quoted cell, and inside."""
+    Each line is matched against the grammar of RFC 4180 twice, as if it began outside a quoted cell and
+    inside one, so that tasks need not know what came before.
+    """
     sep, value = f"\\x{{{ord(dialect.separator):x}}}", F.col("value")
     line = F.regexp_replace(value, r"\\.", "x") if escape == "\\" else value
     spaces = " *+" if dialect.is_spaced else ""
-    opening = rf'^\uFEFF?+(?:CELL{sep})*+{spaces}"(?:[^"]++|"")*+\z'
     cell = rf'{spaces}(?:"(?:[^"]++|"")*+" *+|(?!")[^{sep}]*+)'
-    opening, whole = opening.replace("CELL", cell), rf"^\uFEFF?+(?:{cell}{sep})*+{cell}\z"
+    start = rf"^\uFEFF?+(?:{cell}{sep})*+"
+    whole, opening = rf"{start}{cell}\z", rf'{start}{spaces}"(?:[^"]++|"")*+\z'
     inside, has_quotes = F.concat(F.lit('"'), line), value.contains('"')
     opens, closes = has_quotes & line.rlike(opening), has_quotes & inside.rlike(whole)
     is_odd = has_quotes & (F.length(F.regexp_replace(line, '[^"]+', "")) % 2 == 1)
@@ -108,13 +96,20 @@ def _check_quotes(lines: DataFrame, dialect: Dialect, escape: str) -> tuple[str 
     ((stray, opener, ends, pieces),) = lines.agg(
         F.min(F.when(is_stray, F.substring(value, 1, 10_000))),
         F.min(F.when(opens, F.substring(value, 1, 10_000))),
-        F.count(F.when(is_odd & (opens | closes), 1)),
-        F.count(F.when(is_piece, 1)),
+        F.count_if(is_odd & (opens | closes)),
+        F.count_if(is_piece),
     ).collect()
     if stray:
-        return "ends before its cell does", stray, False
-    if opener and ends % 2:
-        return "is never closed", opener, True
-    if opener and pieces <= dialect.titles and len(dialect.names) > 1:
-        return "joins lines that each look like a row (--read quote=double accepts that)", opener, True
-    return None, "", bool(opener)
+        cause = "ends before its cell does"
+    elif opener and ends % 2:
+        cause = "is never closed"
+    elif opener and pieces <= dialect.titles and len(dialect.names) > 1:
+        cause = "joins lines that each look like a row (--read quote=double accepts that)"
+    else:
+        return escape, bool(opener)
+    if escape == '"' and '\\"' in (stray or opener):  # as Spark itself writes
+        return quoting(lines, name, dialect, "\\")
+    raise DataError(
+        f"A quote in {name} {cause}, perhaps in the line {(stray or opener)[:80]!r}. Fix it or, if quotes "
+        "are ordinary text in this file, pass --read quote=none."
+    )

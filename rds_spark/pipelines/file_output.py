@@ -4,16 +4,18 @@ import re
 
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import AtomicType, BinaryType, NullType, StringType
+from pyspark.sql.types import AtomicType, NullType, StringType
 
-from rds_spark.engine import quoted
+from rds_spark.engine import DeltaTable, quoted
 from rds_spark.errors import ParameterError
 from rds_spark.pipelines.cell_types import WRITTEN
 from rds_spark.pipelines.csv_input import FORMULA
 from rds_spark.pipelines.datasets import Dataset
-from rds_spark.pipelines.reading import read
 
 _MICROSECONDS = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"  # Spark's default ends at milliseconds
+_TIMES = {"timestampFormat": f"{_MICROSECONDS}XXX", "timestampNTZFormat": _MICROSECONDS}
+_UNTRIMMED = {"ignoreLeadingWhiteSpace": "false", "ignoreTrailingWhiteSpace": "false"}
+_CSV = {"header": "true", "escape": '"', **_UNTRIMMED, **_TIMES}
 
 
 def as_written(df: DataFrame) -> DataFrame:
@@ -21,13 +23,8 @@ def as_written(df: DataFrame) -> DataFrame:
     names = set(df.columns)
     if not any(name.startswith(WRITTEN) for name in names):
         return df
-    return df.select(
-        [
-            F.col(quoted(WRITTEN + name if WRITTEN + name in names else name)).alias(name)
-            for name in df.columns
-            if not name.startswith(WRITTEN)
-        ]
-    )
+    titles = [name for name in df.columns if not name.startswith(WRITTEN)]
+    return df.select([quoted(WRITTEN + it if WRITTEN + it in names else it) for it in titles]).toDF(*titles)
 
 
 def count_rows(spark: SparkSession, target: Dataset) -> int:
@@ -35,32 +32,22 @@ def count_rows(spark: SparkSession, target: Dataset) -> int:
         return spark.read.csv(target.pattern, header=True, multiLine=True, escape='"').count()
     if target.format == "json":
         return spark.read.text(target.pattern).count()
-    return read(spark, target, {}).count()
+    if target.is_transactional:
+        return DeltaTable(spark, str(target), "output").read().count()
+    return spark.read.load(target.pattern, target.format).count()
 
 
 def file_writer(df: DataFrame, target: Dataset, is_one_file: bool, formula_guard: bool) -> DataFrameWriter:
-    if target.format in ("csv", "json"):
-        for field in df.schema:
-            if isinstance(field.dataType, BinaryType):
-                raise ParameterError(
-                    f"Column {field.name!r} is binary, which {target.format} cannot hold. "
-                    "Write Delta or Parquet."
-                )
+    binary = [name for name, data_type in df.dtypes if data_type == "binary"]
+    if binary and target.format in ("csv", "json"):
+        raise ParameterError(
+            f"Column {binary[0]!r} is binary, which {target.format} cannot hold. Write Delta or Parquet."
+        )
     if target.format == "csv":
         df = _as_cells(df, formula_guard)
     writer = (df.coalesce(1) if is_one_file else df).write.format(target.format)
-    if target.format in ("csv", "json"):
-        writer = writer.options(timestampFormat=f"{_MICROSECONDS}XXX", timestampNTZFormat=_MICROSECONDS)
-    if target.format == "csv":
-        separator = "\t" if target.name.lower().endswith(".tsv") else ","
-        writer = writer.options(
-            header=True,
-            sep=separator,
-            escape='"',
-            ignoreLeadingWhiteSpace=False,
-            ignoreTrailingWhiteSpace=False,
-        )
-    return writer
+    separator = "\t" if target.name.lower().endswith(".tsv") else ","
+    return writer.options(**{"csv": {**_CSV, "sep": separator}, "json": _TIMES}.get(target.format, {}))
 
 
 def _as_cells(df: DataFrame, formula_guard: bool) -> DataFrame:

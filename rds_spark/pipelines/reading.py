@@ -8,8 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.core.parameters import one_of
 from rds_spark.errors import DataError, ParameterError
-from rds_spark.pipelines.cell_types import with_types
-from rds_spark.pipelines.csv_input import LISTING, charset, read_cells
+from rds_spark.pipelines.csv_input import LISTING, charset, read_csv
 from rds_spark.pipelines.datasets import Dataset
 from rds_spark.pipelines.json_input import read_json
 from rds_spark.pipelines.uses import Uses
@@ -53,11 +52,8 @@ def check_options(format: str, options: Mapping[str, Any]) -> None:
             advice = f"Did you mean {close[0]}?" if close else f"It has {', '.join(known)}."
             raise ParameterError(f"The format {format} has no read option {key!r}. {advice}")
         if key in _CHOICES:
-            one_of(
-                f"The read option {key}",
-                str(value).lower() if value in (True, False) else value,
-                _CHOICES[key],
-            )
+            spelled = str(value).lower() if isinstance(value, bool) else value
+            one_of(f"The read option {key}", spelled, _CHOICES[key])
     if not str(options.get("skip", 0)).isdecimal():
         raise ParameterError(f"The read option skip must be a number of lines, not {options['skip']!r}.")
     if len(str(options.get("sep", ",")).replace("\\t", "\t")) != 1:
@@ -66,22 +62,16 @@ def check_options(format: str, options: Mapping[str, Any]) -> None:
         charset(options.get("encoding", "utf-8"))
 
 
-def read(
-    spark: SparkSession, source: Dataset, options: Mapping[str, Any], uses: Uses | None = None
-) -> DataFrame:
+def read(spark: SparkSession, source: Dataset, options: Mapping[str, Any], uses: Uses) -> DataFrame:
     """Return the rows at `source`. In CSV and JSON, only the columns that `uses` names get a type."""
-    if source.format == "table":
-        return spark.read.options(**options).table(source.name)
-    if source.format == "delta":
-        return spark.read.options(**options).format("delta").load(source.name)
-    if uses and "recursivefilelookup" not in map(str.lower, options):
+    if source.is_transactional:
+        reader = spark.read.options(**options)
+        return reader.table(source.name) if source.format == "table" else reader.load(source.name, "delta")
+    if "recursivefilelookup" not in map(str.lower, options):
         _require_all_files(spark, source, options)
-    if source.format == "csv":
-        cells, separator = read_cells(spark, source.pattern, source.name, options)
-        return with_types(cells, uses or Uses(), options, separator)
-    if source.format == "json":
-        return read_json(spark, source.pattern, source.name, options, uses or Uses())
-    return spark.read.options(**options).format(source.format).load(source.pattern)
+    if source.format in ("csv", "json"):
+        return (read_csv if source.format == "csv" else read_json)(spark, source, options, uses)
+    return spark.read.options(**options).load(source.pattern, source.format)
 
 
 def _require_all_files(spark: SparkSession, source: Dataset, options: Mapping[str, Any]) -> None:

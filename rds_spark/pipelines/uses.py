@@ -4,18 +4,19 @@ import fnmatch
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
-Role: TypeAlias = Literal["text", "feature", "compared", "key"]
+Role: TypeAlias = Literal["key", "compared", "feature", "text"]
 Items: TypeAlias = Sequence[str | None]
 
 _NAME = r"(?:`(?:[^`]|``)+`|[^\W\d]\w*)"
+_PATH = rf"{_NAME}(?:\.{_NAME})*"
 _TEXT_FUNCTION = (
     r"substr\w*|left|right|lower|upper|\w?trim|\w*length|split\w*|regexp\w*|concat\w*|replace|\wpad"
     r"|\w+swith|contains|to_date|to_timestamp\w*|try_\w+|\w*hash\w*|md5|sha\d?"
 )
 _MENTION = re.compile(  # a string literal, or a name with what shows that SQL takes it as text
-    rf"""'(?:\\.|[^'\\])*'|"[^"]*"|(?:\b({_TEXT_FUNCTION})\s*\(\s*)?(?<!\w)({_NAME}(?:\.{_NAME})*|(?<=\()\*)"""
+    rf"""'(?:\\.|[^'\\])*'|"[^"]*"|(?:\b({_TEXT_FUNCTION})\s*\(\s*)?(?<!\w)({_PATH}|(?<=\()\*)"""
     r"""(?!\w|\s*\()(?=(\s*(?:(?:not\s+)?(?:[ri]?like|in\s*\(|[!=]?=|<=?>)\s*['"]|is\s|as\s(?!.*\))))?)""",
     re.IGNORECASE,
 )
@@ -36,6 +37,7 @@ class Uses:
     """If the rows are written: the SQL types that the output has for them. The name * stands for all."""
 
     def roles(self, columns: Sequence[str]) -> dict[str, set[Role]]:
+        """Return the roles of each column that an item names."""
         spelled = {name.lower(): name for name in columns}
         found: dict[str, set[Role]] = {}
 
@@ -45,19 +47,10 @@ class Uses:
                 if it == name or it.startswith(f"{name}.") or ("*" in name and fnmatch.fnmatchcase(it, name)):
                     found.setdefault(spelled[it], set()).add(role)
 
-        given: dict[Role, Items] = {
-            "key": self.keys,
-            "compared": self.compared,
-            "feature": self.features,
-            "text": self.text,
-        }
-        for role, items in given.items():
+        given = self.keys, self.compared, self.features, self.text
+        for role, items in zip(get_args(Role), given, strict=True):
             for item in map(str.lower, filter(None, items)):
-                if (
-                    role in ("feature", "text")
-                    or item in spelled
-                    or re.fullmatch(rf"{_NAME}(\.{_NAME})*", item)
-                ):
+                if role in ("feature", "text") or item in spelled or re.fullmatch(_PATH, item):
                     add(item, role)
                     continue
                 for function, name, operator in _MENTION.findall(item):

@@ -153,6 +153,28 @@ def test_a_folder_is_read_by_column_name(files):
         rows("t")
 
 
+def test_title_rows_and_totals_of_a_folder_are_no_data(files):
+    files({f"t/{it}.csv": f"Sales of {it},,\na,b,c\n{it},1,2\n" for it in ("jan", "feb", "mar")})
+    assert sorted(rows("t")) == [(it, "1", "2") for it in ("feb", "jan", "mar")]
+    files({f"u/{it}.csv": "id,zip_id\nx,1\ny,2\nTotal,3\n" for it in ("jan", "feb")})
+    with pytest.raises(rds.DataError, match="sum up"):
+        rows("u", {"text": "zip_id"})
+
+
+def test_a_phone_number_keeps_its_plus_sign(files):
+    files({"a.csv": "phone,change\n+4915100000000,+5\n+3361000000,-2\n"})
+    run = Run(input="a.csv", where="phone like '+49%' and change > 0")
+    assert list(map(tuple, run.rows().collect())) == [("+4915100000000", 5)]
+
+
+def test_advice_about_the_second_input_can_be_followed(files):
+    files({"a.csv": "k\n1\n", "b.csv": "k,v\n1,Zoë\n".encode("cp1252")})
+    join = "join --input a.csv --other b.csv --column k --output c.csv"
+    with pytest.raises(rds.DataError, match="--other-read encoding=cp1252"):
+        job(join)
+    assert job(f"{join} --other-read encoding=cp1252")["output_rows"] == 1
+
+
 def test_no_row_is_left_out_in_silence(files):
     files({"t/a.csv": "x\n1\n", "t/2024/b.csv": "x\n2\n", "a.jsonl": '{"x": "}{"}\n{"x": "1"}{"x": "2"}\n'})
     with pytest.raises(rds.DataError, match=r"2024/b\.csv"):
@@ -174,6 +196,9 @@ def test_appended_cells_take_the_types_of_the_table(files, spark):
     assert max(rows("t")) == (2, 3.0, datetime.date(2024, 1, 31), "1.10")
     with pytest.raises(rds.DataError, match=r"'2\.5', which is not a plain whole number"):
         Run(input="b.csv", output="t", append=True).rows(written=True)
+    files({"c.csv": "n,x,day,code\n2,3,30.01.2024,a\n2,3,31.01.2024 10:30,b\n"})
+    with pytest.raises(rds.DataError, match="10:30', which is not a plain date"):
+        Run(input="c.csv", output="t", append=True).rows(written=True)
 
 
 def test_only_sketches_that_merge_are_added_to_a_table(files):

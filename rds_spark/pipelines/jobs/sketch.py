@@ -12,7 +12,7 @@ from rds_spark import engine
 from rds_spark.core.parameters import one_of
 from rds_spark.engine import quoted
 from rds_spark.errors import IncompatibleError, ParameterError
-from rds_spark.pipelines import reading
+from rds_spark.pipelines.file_output import count_rows
 from rds_spark.pipelines.job import Names, Summary, job, require_known
 from rds_spark.pipelines.jobs import answers
 from rds_spark.pipelines.run import Run
@@ -126,7 +126,7 @@ def _update(run: Run, definition: Definition, on_delete: OnDelete | None) -> Sum
         if not place.is_transactional:
             raise ParameterError(f"--incremental needs Delta tables, and {place} is {place.format}.")
     done = update(run.spark, str(source), str(target), definition, on_delete, run.overwrite)
-    run.output_rows = reading.read(run.spark, target, {}).count()
+    run.output_rows = count_rows(run.spark, target)
     return dataclasses.asdict(done)
 
 
