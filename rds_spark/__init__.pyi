@@ -5,7 +5,7 @@ from rds_spark.core.optim.constraints import Box as Box
 from rds_spark.core.optim.constraints import L1Ball as L1Ball
 from rds_spark.core.optim.constraints import NonNegative as NonNegative
 from rds_spark.core.optim.constraints import Simplex as Simplex
-from rds_spark.core.optim.online import Regret as Regret
+from rds_spark.core.optim.regret import Regret as Regret
 from rds_spark.core.sketches.bloom import BloomFilter as BloomFilter
 from rds_spark.core.sketches.count_min import CountMinSketch as CountMinSketch
 from rds_spark.core.sketches.frequent_items import FrequentItems as FrequentItems

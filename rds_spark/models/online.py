@@ -16,8 +16,9 @@ from rds_spark.core.features.encoding import Encoding
 from rds_spark.core.optim.constraints import Constraint, as_constraint
 from rds_spark.core.optim.losses import Loss
 from rds_spark.core.optim.objective import coefficients_of
-from rds_spark.core.optim.online import OnlineGradientDescent, Regret
+from rds_spark.core.optim.online import OnlineGradientDescent
 from rds_spark.core.optim.projected_sgd import ProjectedSgd
+from rds_spark.core.optim.regret import Regret
 from rds_spark.core.optim.validation import as_finite, as_matrix
 from rds_spark.core.parameters import positive, whole_number
 from rds_spark.errors import ParameterError, StorageError
@@ -135,7 +136,7 @@ class OnlineLearner(storage.Stored):
     @property
     def radius(self) -> float:
         """R: as given, or else the far end of the constraint, or else as far as the learner has been."""
-        return self._learner.reach
+        return self._learner.effective_radius
 
     @property
     def regret_bound(self) -> float:
@@ -154,7 +155,7 @@ class OnlineLearner(storage.Stored):
         """Update on any convex loss, given a subgradient at `coefficients` and, to count it, the value."""
         checked, paid = as_finite("gradient", gradient), float(as_finite("loss", loss)[0])
         learner = self._learner.copy()
-        learner.follow(checked, paid)
+        learner.step(checked, paid)
         self._state.learner = learner
 
     def partial_fit(

@@ -1,12 +1,12 @@
-"""All that an online learner remembers: it changes by whole batches, and is stored as one record."""
+"""The state of an online learner. It changes by whole batches, and is stored as one record."""
 
 import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
 from rds_spark.core.features.encoding import Encoding
-from rds_spark.core.optim import ledger
-from rds_spark.core.optim.batches import BatchUpdate
+from rds_spark.core.optim import exactly_once
+from rds_spark.core.optim.exactly_once import BatchUpdate, StreamLedger
 from rds_spark.core.optim.online import OnlineGradientDescent
 from rds_spark.core.parameters import whole_number
 from rds_spark.errors import FormatError
@@ -16,14 +16,14 @@ from rds_spark.models.sequence import Source
 @dataclass
 class OnlineState:
     learner: OnlineGradientDescent
-    ledgers: dict[str, ledger.StreamLedger] = dataclasses.field(default_factory=dict)
+    ledgers: dict[str, StreamLedger] = dataclasses.field(default_factory=dict)
     encoding: Encoding | None = None  # of the DataFrames that it has seen
     version: str | None = None  # of the file that it was last read from or saved to; not stored
 
     def after(self, source: Source, batch_id: int | None, stream: str) -> "OnlineState":
         """Return the state that has learned the rows: this very one, if they are a retry."""
         number = None if batch_id is None else whole_number("batch_id", batch_id, 0)
-        known = self.ledgers.get(stream, ledger.StreamLedger())
+        known = self.ledgers.get(stream, StreamLedger())
         is_retry = number is not None and known.has_learned(stream, number)
         update = BatchUpdate(self.learner.copy(), is_batch=number is not None, is_replay=is_retry)
         update, encoding = source.feed(update, self.encoding)
@@ -36,7 +36,7 @@ class OnlineState:
     def to_record(self) -> dict[str, Any]:
         return {
             "learner": self.learner.to_record(),
-            "ledger": ledger.to_record(self.ledgers),
+            "ledger": exactly_once.to_record(self.ledgers),
             "encoding": self.encoding and dataclasses.asdict(self.encoding),
         }
 
@@ -46,7 +46,7 @@ class OnlineState:
             encoding = record["encoding"] and Encoding(**record["encoding"])
             return cls(
                 OnlineGradientDescent.from_record(record["learner"]),
-                ledger.from_record(record["ledger"]),
+                exactly_once.from_record(record["ledger"]),
                 encoding,
             )
         except (KeyError, TypeError, AttributeError) as error:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import Matrix, affine
 from rds_spark.core.features.encoding import Encoding
-from rds_spark.core.optim.losses import POISSON, Loss, probabilities
+from rds_spark.core.optim.losses import Loss, probabilities
 from rds_spark.errors import ParameterError
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Scorer:
         from pyspark.sql import functions as F
 
         if self.classes is None:
-            return [F.exp(margins) if self.loss.code == POISSON else margins]
+            return [F.exp(margins) if self.loss.traits.link == "log" else margins]
         labels = [F.lit(it).cast("long") if type(it) is int else F.lit(it) for it in self.classes]
         if self.coefficients.ndim == 1:
             return [F.when(margins > 0, labels[1]).when(margins <= 0, labels[0]), 1 / (1 + F.exp(-margins))]

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from rds_spark.core.blocks import Block
 from rds_spark.core.features.encoding import Encoding
-from rds_spark.core.optim.batches import BatchUpdate
-from rds_spark.core.optim.examples import LocalPasses
-from rds_spark.core.optim.online import OnlineGradientDescent, Regret
-from rds_spark.core.optim.regret import regret_of
+from rds_spark.core.optim.exactly_once import BatchUpdate
+from rds_spark.core.optim.local_passes import LocalPasses
+from rds_spark.core.optim.online import OnlineGradientDescent
+from rds_spark.core.optim.regret import Regret, regret_of
 from rds_spark.core.optim.validation import as_block
 from rds_spark.core.parameters import one_of
 from rds_spark.errors import IncompatibleError, ParameterError
@@ -45,7 +45,7 @@ class DataFrameSource:
     order_by: Any
 
     def feed(self, update: BatchUpdate, known: Encoding | None) -> tuple[BatchUpdate, Encoding | None]:
-        """Give the update the rows in order, in one task, since each step waits for the one before."""
+        """Feed the rows in order, in one task, since each step depends on the one before."""
         ordered = self._in_order()
         if self.df.isEmpty():
             return update, known

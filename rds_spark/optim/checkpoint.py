@@ -14,17 +14,13 @@ from rds_spark.models.sgd import SgdFit
 _MAY_CHANGE = ("tol", "max_passes")
 
 
-def load_if_present(path: str | os.PathLike[str]) -> Any:
-    """Return what is saved at `path`, or None if there is no file. One that cannot be read is an error."""
-    return loading.load(path) if Location.of(path).exists() else None
-
-
 class Checkpoint:
     def __init__(self, path: str | os.PathLike[str], options: dict[str, Any]) -> None:
         self._path = os.fspath(path)
         self.saved: SgdFit | None = None
-        if (saved := load_if_present(path)) is None:
+        if not Location.of(path).exists():
             return
+        saved = loading.load(path)
         if not isinstance(saved, SgdFit) or "rows" not in saved.state:
             raise StorageError(f"{self._path!r} exists and is not a checkpoint. Give another path.")
         self.saved = saved

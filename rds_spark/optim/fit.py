@@ -13,8 +13,9 @@ from rds_spark import engine
 from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.constraints import Constraint
 from rds_spark.core.optim.loop import Round, rounds
+from rds_spark.core.optim.losses import LossName
 from rds_spark.core.optim.objective import Objective
-from rds_spark.core.optim.options import SolverOptions
+from rds_spark.core.optim.options import Method, Sampling, SolverOptions
 from rds_spark.core.optim.problem import build_problem
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ConvergenceWarning, IncompatibleError, ParameterError, warn
@@ -39,7 +40,7 @@ def sgd(
     features: Features,
     label: ColumnLike,
     *,
-    loss: Literal["squared", "absolute", "huber", "poisson", "logistic", "hinge", "multinomial"] = "squared",
+    loss: LossName = "squared",
     intercept: bool = True,
     l2: float = 0.0,
     l1: float = 0.0,
@@ -49,13 +50,13 @@ def sgd(
     huber_delta: float = 1.0,
     tol: float | None = None,
     max_passes: int = 200,
-    method: Literal["auto", "gd", "constant", "averaged", "adagrad"] = "auto",
+    method: Method = "auto",
     step_size: float | None = None,
     steps: int | None = None,
     radius: float | None = None,
     lipschitz: float | None = None,
     batch_size: int | None = None,
-    sampling: Literal["uniform", "lipschitz", "leverage"] = "uniform",
+    sampling: Sampling = "uniform",
     start: LinearModel | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
     progress: bool | None = None,
@@ -130,7 +131,7 @@ def sgd(
     with engine.holding_in(scratch), table:
         problem = build_problem(table, options)
         objective = problem.objective
-        asked["tol"] = problem.tol
+        asked["tol"] = problem.tolerance
         if saving:
             saving.require_same_rows(problem, table.encoding.names)
         first = _point_of(resumed or start, objective, table)
@@ -153,7 +154,7 @@ def sgd(
                 gap=latest.gap,
                 status=latest.status,
                 separated=[terms[at] for at in latest.separated],
-                rank=None if latest.status == "running" else latest.method.gauge.rank,
+                rank=latest.rank,
                 history=history,
                 options=asked,
             )
@@ -161,13 +162,15 @@ def sgd(
         state = resumed.state if resumed else None
         for latest in rounds(table, problem, options, first, state, list(baselines.values())):
             is_last, passes = latest.status != "running", earlier_passes + table.passes
-            is_news = is_last or not history or passes > history[-1]["passes"]
-            history.append(latest.entry | {"passes": passes, "seconds": round(time.monotonic() - began, 3)})
-            table.report(f"objective {latest.objective:.6g}, gap {relative_gap(latest.entry):.0e} of it")
+            has_new_pass = is_last or not history or passes > history[-1]["passes"]
+            seconds = round(time.monotonic() - began, 3)
+            entry = {"objective": latest.objective, "gap": latest.gap, "move": latest.move}
+            history.append(entry | {"passes": passes, "seconds": seconds})
+            table.report(f"objective {latest.objective:.6g}, gap {relative_gap(entry):.0e} of it")
             if is_last:
                 table.progress.update(table.passes)
-            if saving and is_news:
-                saving.write(result(latest), problem, latest.method.state())
+            if saving and has_new_pass:
+                saving.write(result(latest), problem, latest.solver.state())
         fit = result(latest)
     if not fit.converged:
         warn(ConvergenceWarning(_warning(fit)))

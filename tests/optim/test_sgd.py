@@ -11,14 +11,13 @@ import pytest
 from pyspark.ml.linalg import Vectors
 from pyspark.sql import functions as F
 from scipy import special
-from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import LogisticRegression
 
 import rds_spark as rds
-from rds_spark.core.optim.gauge import Gauge
+from rds_spark.core.optim.oracle import Oracle
 from rds_spark.errors import ConvergenceWarning
 
-from . import support
+from ..core.optim import support
 
 NAMES = ["a", "b", "c", "d"]
 X, Y = support.problem("logistic", 3000, 4, condition=30, scales=100)
@@ -125,18 +124,6 @@ def test_hinge_and_poisson_predictions(table):
     np.testing.assert_allclose(found["rate"], np.exp(X @ poisson.coefficients + poisson.intercept))
 
 
-def test_a9a(shared_data):
-    x, y = load_svmlight_file(str(shared_data / "a9a.libsvm.gz"))
-    fit = support.fit(x, y, loss="logistic", l2=1 / len(y), sample=100_000)
-    peer = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
-    peer.coefficients, peer.intercept = peer.coef_[0], peer.intercept_
-    assert fit.objective == pytest.approx(
-        support.objective_of(peer, x, y, loss="logistic", l2=1 / len(y)), rel=1e-6
-    )
-    assert (fit.status, fit.rank) == ("converged", np.linalg.matrix_rank(np.c_[x.toarray(), np.ones(len(y))]))
-    assert fit.passes <= 7
-
-
 def test_an_unconverged_fit_warns_and_can_go_on(table, model, by_passes, capsys):
     with pytest.warns(ConvergenceWarning, match="ran out of passes"):
         short = rds.sgd(table, NAMES, "y", loss="logistic", max_passes=2)
@@ -161,15 +148,15 @@ def test_a_start_may_lack_a_category(spark):
 def test_a_killed_fit_resumes_from_its_checkpoint(table, tmp_path, by_passes, monkeypatch, options):
     monkeypatch.setattr("rds_spark.core.optim.classical._ROUND_ENTRIES", 8000)
     options = {"loss": "logistic", **options}
-    whole, measure, path = rds.sgd(table, NAMES, "y", **options), Gauge.measure, tmp_path / "fit.rds"
+    whole, evaluate, path = rds.sgd(table, NAMES, "y", **options), Oracle.evaluate, tmp_path / "fit.rds"
 
-    def die_in_the_third_round(gauge, *arguments, **keywords):
+    def die_in_the_third_round(oracle, *arguments, **keywords):
         if path.exists() and len(rds.load(path).history) == 2:
             raise KeyboardInterrupt
-        return measure(gauge, *arguments, **keywords)
+        return evaluate(oracle, *arguments, **keywords)
 
     with monkeypatch.context() as patch:
-        patch.setattr(Gauge, "measure", die_in_the_third_round)
+        patch.setattr(Oracle, "evaluate", die_in_the_third_round)
         with pytest.raises(KeyboardInterrupt):
             rds.sgd(table, NAMES, "y", checkpoint=path, **options)
     saved = rds.load(path)
@@ -237,3 +224,15 @@ print(learner.coefficients.tolist(), learner.steps, learner.cumulative_loss, "py
         [sys.executable, "-c", program], capture_output=True, text=True, check=True
     ).stdout
     assert printed.splitlines() == ["['yes', 'no'] [0.75, 0.25] []", "[1.0] 3 3002.0 False"]
+
+
+def test_separated_levels_are_named_in_the_fit_and_its_warning(spark, monkeypatch):
+    monkeypatch.setattr("rds_spark.core.optim.dataset_stats.SAMPLE_ENTRIES", 6000)
+    x, y, level = support.with_levels("logistic", 0)
+    rows = pd.DataFrame({"x": x[:, 0], "g": np.array(list("abcd"))[level], "y": y * (level != 3)})
+    with pytest.warns(ConvergenceWarning, match="for 'g=d', 'g=a'.* The rest has converged"):
+        model = rds.sgd(spark.createDataFrame(rows).coalesce(2), ["x", "g"], "y", loss="logistic")
+    assert (model.separable, model.converged) == (True, False)
+    assert rds.from_bytes(model.to_bytes()).separated == ["g=d", "g=a"]
+    kept = np.isin(level, [1, 2])
+    support.assert_fits_the_other_rows(model, "logistic", x[kept], y[kept])

@@ -1,1 +1,1 @@
-"""Fitting linear models on anything that can fold, and learning them online."""
+"""Convex optimization of linear models, by passes (`loop`) or online (`online`). Losses are in `losses`."""

@@ -1,7 +1,7 @@
-"""The classical methods: gradient descent and three kinds of SGD, in the user's units, from zero.
+"""Unpreconditioned gradient descent, and SGD with a constant step, with averaging, or with AdaGrad-Norm.
 
-Their guarantees are for one chain of steps on rows drawn from the whole table. So the pass that measures a
-model also draws the rows for the next round, a bounded number of them, and the driver takes the steps.
+Their guarantees hold for one sequence of steps on i.i.d. rows of the whole table. So the pass that evaluates
+a model also draws a bounded number of rows for the next round, and the driver takes the steps.
 """
 
 import dataclasses
@@ -13,75 +13,65 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Matrix
-from rds_spark.core.optim.gauge import Gauge
+from rds_spark.core.optim.hessian_state import HessianState
 from rds_spark.core.optim.importance_sampling import ImportanceScores, LipschitzConstants, PoissonDraws
-from rds_spark.core.optim.losses import POISSON, SQUARED
 from rds_spark.core.optim.options import SolverOptions
-from rds_spark.core.optim.oracle import Iterate, OracleResult
+from rds_spark.core.optim.oracle import Iterate, Oracle, OracleResult
+from rds_spark.core.optim.problem import OptimizationProblem
 from rds_spark.core.optim.projected_sgd import ADAPTIVE, FIXED, ProjectedSgd
+from rds_spark.core.optim.solver import Solver
+from rds_spark.core.optim.stopping import StoppingRule
 from rds_spark.core.optim.subproblem import proximal_newton_step
 from rds_spark.core.passes import Passes
 from rds_spark.errors import LimitError
 
 _ROUND_ENTRIES = 1 << 22  # what the driver receives in a round
 _LEAST_ROUND_STEPS = 1000
-_LOCAL_ROUNDS = 10  # where passes are cheap, a known number of steps is spread over so many, for the history
+_LOCAL_ROUNDS = 10  # in memory, a known number of steps is spread over this many, for the history
 _DIVERGED = 4  # times the objective at the start, for the noisy last iterate; an average may not rise
-_WIDE_CAUTION = 100  # a wide problem's metric knows little without secants
+_WIDE_SAFETY_FACTOR = 100  # on the decrement, since a wide Hessian is mostly diagonal without L-BFGS
 
 
-class ClassicalSolver:
-    """The same interface as `NewtonSolver`. A round that diverges is undone, and the step is cut."""
+class ClassicalSolver(Solver):
+    """A round that diverges is undone, and the step is cut. The Hessian serves only to estimate the gap."""
 
     def __init__(
         self,
         table: Passes,
-        gauge: Gauge,
+        problem: OptimizationProblem,
+        oracle: Oracle,
+        hessian: HessianState,
         options: SolverOptions,
         start: Floats | None,
         state: dict[str, Any] | None,
         *,
         is_local: bool,
     ) -> None:
-        self.gauge, self._options, objective = gauge, options, gauge.objective
-        self.gap, self.move, self.is_trusted = math.inf, "start", True
-        self.ending: str | None = None
-        self.current: Iterate
+        self._oracle, self._hessian, self._stopping = oracle, hessian, StoppingRule(problem)
+        self._options, self._is_local, self._is_wide = options, is_local, problem.is_wide
+        objective = self._objective = problem.objective
         first = objective.project(np.zeros(objective.size))
         first = first if start is None else objective.pack(*objective.to_model(objective.project(start)))
-        self._descent = ProjectedSgd(
-            loss=objective.loss,
-            l2=objective.l2,
-            l1=objective.l1,
-            constraint=objective.constraint,
-            intercept=objective.intercept,
-            shape=objective.shape,
-            schedule=ADAPTIVE if options.method == "adagrad" else FIXED,
-            scale=math.nan,
-            point=first,
-            **ProjectedSgd.blank(objective.size),
-        )
-        self._known: dict[str, Any] = {}  # the first round's constants, and the count of rounds
+        model = objective.loss, objective.l2, objective.l1, objective.constraint, objective.intercept
+        schedule = ADAPTIVE if options.method == "adagrad" else FIXED
+        self._sgd = ProjectedSgd(*model, objective.shape, schedule, math.nan, first, np.zeros(objective.size))
+        # Stored in checkpoints: the start, the first round's constants, and counts of rounds and descents.
+        self._known: dict[str, Any] = dict(state["known"]) if state else {"start": first.copy()}
         if state:
-            self._known = dict(state["known"])
-            self._descent = dataclasses.replace(self._descent, **state["descent"]).copy()
-            first = np.array(self._known["start"])
-        self._known["start"] = first.copy()
+            self._sgd = dataclasses.replace(self._sgd, **state["descent"]).copy()
         self._importance = ImportanceScores(
             options.sampling,
             objective.loss,
             objective.preprocessor,
             objective.intercept,
             objective.weight / objective.rows,
-            first.reshape(-1, objective.outputs).copy(),
+            np.array(self._known["start"]).reshape(-1, objective.outputs),
             _leverage(table, objective.intercept, options.seed) if options.sampling == "leverage" else None,
         )
         self._row_entries = objective.entries / objective.rows + 4
-        # An L1 term or a projection touches all coefficients; by default a batch does as much.
-        even = (
-            1 if objective.is_smooth else min(math.ceil(objective.size / self._row_entries), objective.rows)
-        )
-        self._batch = options.batch_size or even
+        # A proximal step touches every coefficient, so by default its batch has as many entries.
+        balanced = min(math.ceil(objective.size / self._row_entries), objective.rows)
+        self._batch = options.batch_size or (balanced if objective.is_composite else 1)
         if self._batch * self._row_entries > 4 * _ROUND_ENTRIES:
             most = int(4 * _ROUND_ENTRIES / self._row_entries)
             raise LimitError(
@@ -89,120 +79,109 @@ class ClassicalSolver:
                 'rows that the driver takes at once. Lower it, or pass method="gd".'
             )
         self._draws: PoissonDraws | None = None
-        self._is_local, self._is_measured, self._has_new_width = is_local, False, False
+        self._has_begun = self._has_new_mu = False
 
     @property
-    def done(self) -> float:
-        """The fraction of the steps that has been taken."""
-        return self._taken / self._options.steps if self._options.steps else 0.0
+    def steps(self) -> int:
+        return self._known.get("descents", 0) + self._sgd.steps
 
     def state(self) -> dict[str, Any]:
-        kept = {name: getattr(self._descent, name) for name in ("scale", "point", "total", "tallies")}
+        kept = {name: getattr(self._sgd, name) for name in ("scale", "point", "total", "tallies")}
         known = self._known | {"round": max(self._known.get("round", 0) - 1, 0)}  # to draw these rows again
-        return {"width": self.gauge.width, "known": known, "descent": kept}
+        return {"width": self._oracle.mu, "known": known, "descent": kept}
 
     def advance(self) -> None:
-        before, gauge = self._descent.copy(), self.gauge
-        if self._is_measured:
+        before, hessian, options = self._sgd.copy(), self._hessian, self._options
+        if self._has_begun:
             with np.errstate(all="ignore"):
                 self._take_steps()
-        found = self._measure()
-        reached = found.points[0]
-        if self._is_measured and self._has_diverged(reached):
+        found = self._evaluate()
+        (reached,) = found.iterates
+        if self._has_begun and self._has_diverged(reached):
             cut = 2 if reached.objective < 10 * self._known["objective"] else 8
-            self._descent = dataclasses.replace(before, scale=before.scale / cut)
-            self.move = "backed off"
+            self._sgd, self.move = dataclasses.replace(before, scale=before.scale / cut), "backed off"
             return
-        self.current, self.move = reached, self._options.method if self._is_measured else "start"
+        self.current, self.move = reached, options.method if self._has_begun else "start"
         if not math.isfinite(reached.objective):
             return
-        gauge.adopt(found)
-        goal, fall = proximal_newton_step(gauge.objective, gauge.metric(), reached.point, reached.gradient)
-        doubt = gauge.grip(goal - reached.point) * (_WIDE_CAUTION if gauge.is_wide else 1)
-        self.gap = min(fall * doubt + max(reached.smoothing_gap, 0.0), reached.objective)
-        self._has_new_width = gauge.sharpen(reached, fall)
-        if isinstance(found.rider, LipschitzConstants):
-            self._known |= found.rider.summary() | {"objective": reached.objective, "descents": 0}
-            self._descent.scale = self._first_scale(goal)
-        elif self._options.method == "gd" and self._is_measured:
+        hessian.update(found.hessian)
+        goal, decrement = proximal_newton_step(
+            self._objective, hessian.approximation(), reached.point, reached.gradient
+        )
+        safety = hessian.outlier_curvature_ratio(goal - reached.point, self._oracle.mu)
+        safety *= _WIDE_SAFETY_FACTOR if self._is_wide else 1
+        self.gap = min(decrement * safety + max(reached.smoothing_gap, 0.0), reached.objective)
+        factor = self._stopping.mu_factor(reached, decrement)
+        self._oracle.mu, self._has_new_mu = self._oracle.mu * factor, factor < 1
+        if isinstance(found.summary, LipschitzConstants):
+            self._known |= found.summary.result() | {"objective": reached.objective, "descents": 0}
+            self._sgd.scale = self._first_scale(goal)
+        elif options.method == "gd" and self._has_begun:
             self._known["descents"] += 1
-            self._descent.scale *= 1.0 if self._options.step_size else 1.25
-        self._is_measured = True
-        self.ending = "steps" if self.done >= 1 else None
+            self._sgd.scale *= 1.0 if options.step_size else 1.25
+        self._has_begun = True
+        self.ending = "steps" if options.steps and self.steps >= options.steps else None
 
-    @property
-    def _taken(self) -> int:
-        return self._known.get("descents", 0) + self._descent.steps
-
-    def _measure(self) -> OracleResult:
-        """Measure the model, and draw rows for the next round; the first round learns the constants."""
-        objective, options, descent, importance = (
-            self.gauge.objective,
+    def _evaluate(self) -> OracleResult:
+        """Evaluate the model, and draw rows for the next round. The first round finds the constants."""
+        objective, options, importance, plan = (
+            self._objective,
             self._options,
-            self._descent,
             self._importance,
+            self._hessian.plan,
         )
-        model = descent.average if options.method in ("averaged", "adagrad") else descent.point
+        model = self._sgd.average if options.method in ("averaged", "adagrad") else self._sgd.point
         with np.errstate(all="ignore"):
-            point = objective.from_model(objective.coefficients(model), model[-objective.outputs :])
+            points = [objective.from_model(objective.coefficients(model), model[-objective.outputs :])]
         if "mean_score" not in self._known:
-            return self.gauge.measure([point], rider=lambda _: LipschitzConstants(importance))
+            return self._oracle.evaluate(points, plan, lambda _: LipschitzConstants(importance))
         if options.method == "gd":
-            return self.gauge.measure([point])
-        wanted: float = (
-            options.steps * self._batch
-            if options.steps
-            else max(objective.rows, _LEAST_ROUND_STEPS * self._batch)
-        )
-        wanted = max(
-            min(
-                wanted / (_LOCAL_ROUNDS if self._is_local and options.steps else 1),
-                _ROUND_ENTRIES / self._row_entries,
-            ),
-            self._batch,
-        )
-        wanted += 4 * math.sqrt(wanted)
+            return self._oracle.evaluate(points, plan)
+        rows: float = max(objective.rows, _LEAST_ROUND_STEPS * self._batch)
+        if options.steps:
+            rows = options.steps * self._batch / (_LOCAL_ROUNDS if self._is_local else 1)
+        rows = max(min(rows, _ROUND_ENTRIES / self._row_entries), self._batch)
+        rows += 4 * math.sqrt(rows)  # standard deviations of the Poisson count
         self._known["round"] = self._known.get("round", 0) + 1
         rate, score, seed = (
-            wanted / objective.rows,
+            rows / objective.rows,
             self._known["mean_score"],
             (options.seed, self._known["round"]),
         )
-        found = self.gauge.measure(
-            [point],
-            rider=lambda partition: PoissonDraws(importance, score, rate, (*seed, partition, 1)),
-            rider_size=int(12 * wanted * self._row_entries),
+        size = int(12 * rows * self._row_entries)
+        found = self._oracle.evaluate(
+            points, plan, lambda partition: PoissonDraws(importance, score, rate, (*seed, partition, 1)), size
         )
-        self._draws = found.rider
+        self._draws = found.summary
         return found
 
     def _take_steps(self) -> None:
-        descent, objective, options = self._descent, self.gauge.objective, self._options
+        sgd, objective, options = self._sgd, self._objective, self._options
         if options.method == "gd":
             gradient = self.current.gradient.reshape(-1, objective.outputs).copy()
             gradient[:-1] += objective.mean[:, None] * gradient[-1]
-            descent.point = descent.point - descent.scale * gradient.ravel() * objective.movable
-            descent.prox(descent.point, descent.scale)
+            sgd.point = sgd.point - sgd.scale * gradient.ravel() * objective.free
+            sgd.prox(sgd.scale)
         elif self._draws is not None:
             rows = self._draws.shuffled((options.seed, self._known["round"], 0, 2))
-            steps = min(len(rows.y) // self._batch, options.steps - descent.steps if options.steps else 2**62)
-            descent.learn(rows.take(slice(steps * self._batch)), self._batch)
+            steps = min(len(rows.y) // self._batch, options.steps - sgd.steps if options.steps else 2**62)
+            sgd.learn(rows.take(slice(steps * self._batch)), self._batch)
 
     def _has_diverged(self, reached: Iterate) -> bool:
-        objective = self.gauge.objective
+        objective = self._objective
         if not math.isfinite(reached.objective):
             return True
-        if self._options.method == "gd" and not self._has_new_width:
+        if self._options.method == "gd" and not self._has_new_mu:
             return reached.smoothed > self.current.smoothed + 1e-12 * self.current.objective
-        can_explode = objective.loss.code in (SQUARED, POISSON) or objective.l2 * self._descent.scale > 2
-        if self._options.radius and not can_explode:  # The theory vouches for these steps.
+        can_explode = math.isinf(objective.loss.traits.max_slope) or objective.l2 * self._sgd.scale > 2
+        if self._options.radius and not can_explode:  # The guarantee covers these steps.
             return False
         allowance = _DIVERGED if self._options.method == "constant" else 1
         return reached.objective > allowance * self._known["objective"]
 
     def _first_scale(self, goal: Floats) -> float:
         """Return the step, or for AdaGrad-Norm its numerator, that the theory of the method prescribes."""
-        objective, options, known = self.gauge.objective, self._options, self._known
+        objective, options, known = self._objective, self._options, self._known
         if options.step_size:
             return options.step_size
         if options.method == "gd":
@@ -215,13 +194,13 @@ class ClassicalSolver:
         penalties = objective.l2 * (radius + float(np.linalg.norm(known["start"])))
         lipschitz = options.lipschitz or known["lipschitz"] + penalties or 1.0
         if options.method == "constant" and not objective.loss.has_kink:
-            spread = (known["smoothness"] - known["mean_smoothness"]) / self._batch
-            return 0.25 / (known["mean_smoothness"] + spread + objective.l2 or 1.0)
+            excess = (known["smoothness"] - known["mean_smoothness"]) / self._batch
+            return 0.25 / (known["mean_smoothness"] + excess + objective.l2 or 1.0)
         return radius / (lipschitz * math.sqrt(options.steps or max(objective.rows, 1e4)))
 
 
 def _leverage(table: Passes, intercept: bool, seed: int) -> Callable[[Matrix], Floats]:
-    """Return rough scores, from one more pass. An error in them costs variance, never bias."""
+    """Return sketched leverage scores, from one more pass. Their error adds variance, but no bias."""
     from rds_spark.core.linalg import factoring, leverage
 
     factoring.require_square_fits(table.width, 'Pass sampling="lipschitz"')

@@ -29,51 +29,43 @@ class Constraint(ABC):
 
 
 @dataclass(frozen=True)
-class Ball(Constraint):
+class _NormBall(Constraint):
+    """A ball that lies within the Euclidean one of the same radius."""
+
+    radius: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "radius", positive("radius", self.radius))
+
+    def diameter(self, shape: tuple[int, ...]) -> float:
+        return 2 * self.radius
+
+    def farthest(self, point: Floats) -> float:
+        return self.radius + float(np.linalg.norm(point))
+
+
+class Ball(_NormBall):
     """Coefficients whose Euclidean norm is at most `radius`.
 
     >>> Ball(5).project(np.array([6.0, 8.0])).tolist()
     [3.0, 4.0]
     """
 
-    radius: float = 1.0
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "radius", positive("radius", self.radius))
-
     def project(self, coefficients: Floats) -> Floats:
         return coefficients * (self.radius / max(float(np.linalg.norm(coefficients)), self.radius))
 
-    def diameter(self, shape: tuple[int, ...]) -> float:
-        return 2 * self.radius
 
-    def farthest(self, point: Floats) -> float:
-        return self.radius + float(np.linalg.norm(point))
-
-
-@dataclass(frozen=True)
-class L1Ball(Constraint):
+class L1Ball(_NormBall):
     """Coefficients whose absolute values add up to at most `radius`.
 
     >>> L1Ball(2).project(np.array([3.0, -2.0, 0.5])).tolist()
     [1.5, -0.5, 0.0]
     """
 
-    radius: float = 1.0
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "radius", positive("radius", self.radius))
-
     def project(self, coefficients: Floats) -> Floats:
         if np.abs(coefficients).sum() <= self.radius:
             return coefficients
         return np.sign(coefficients) * Simplex(self.radius).project(np.abs(coefficients))
-
-    def diameter(self, shape: tuple[int, ...]) -> float:
-        return 2 * self.radius
-
-    def farthest(self, point: Floats) -> float:
-        return self.radius + float(np.linalg.norm(point))
 
 
 @dataclass(frozen=True)
@@ -90,6 +82,7 @@ class Simplex(Constraint):
         object.__setattr__(self, "total", positive("total", self.total))
 
     def project(self, coefficients: Floats) -> Floats:
+        # Sort and threshold (Duchi et al., 2008). Subtracting the maximum avoids cancellation.
         below_top = coefficients - coefficients.max()
         falling = -np.sort(-below_top, axis=None)
         levels = (np.cumsum(falling) - self.total) / np.arange(1, falling.size + 1)
@@ -167,6 +160,9 @@ class ProjectionOracle(Constraint):
         return nearest
 
 
+_STORED_KINDS: dict[str, Any] = {"Ball": Ball, "Box": Box, "L1Ball": L1Ball, "Simplex": Simplex}
+
+
 def as_constraint(given: Any) -> Constraint | None:
     """Return the constraint that the user means."""
     if given is None or isinstance(given, Constraint):
@@ -181,23 +177,18 @@ def as_constraint(given: Any) -> Constraint | None:
 
 def to_record(constraint: Constraint | None) -> dict[str, Any] | None:
     """Return what is stored of a constraint. Code is never stored."""
-    if isinstance(constraint, Box):
-        return {"kind": "Box", "lower": constraint.lower, "upper": constraint.upper}
-    if isinstance(constraint, Ball | L1Ball | Simplex):
-        return {"kind": type(constraint).__name__, **vars(constraint)}
+    for name, kind in _STORED_KINDS.items():
+        if isinstance(constraint, kind):
+            return {"kind": name, **vars(constraint)}
     return None if constraint is None else {"kind": "Projection"}
 
 
 def from_record(record: dict[str, Any] | None) -> Constraint | None:
     if record is None:
         return None
-    kinds: dict[str, Any] = {kind.__name__: kind for kind in (Ball, Box, L1Ball, Simplex)}
-    arguments = {name: value for name, value in record.items() if name != "kind"}
-    return (
-        ProjectionOracle(_not_stored)
-        if record["kind"] == "Projection"
-        else kinds[record["kind"]](**arguments)
-    )
+    if record["kind"] == "Projection":
+        return ProjectionOracle(_not_stored)
+    return _STORED_KINDS[record["kind"]](**{name: value for name, value in record.items() if name != "kind"})
 
 
 def _not_stored(coefficients: Floats) -> Floats:

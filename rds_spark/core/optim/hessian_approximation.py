@@ -1,4 +1,4 @@
-"""The solver's picture of the curvature: a positive definite matrix that is cheap to solve with."""
+"""A positive definite approximation of the Hessian that is cheap to solve with."""
 
 import functools
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from scipy.linalg import blas
 from rds_spark.core.arrays import Floats, Mask
 
 CurvaturePair: TypeAlias = tuple[Floats, Floats]
-"""A move, and the change of the gradient along it, scaled so that their product is 1."""
+"""A step s and the change y of the gradient along it, scaled so that s'y = 1."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +39,7 @@ class DenseBlock:
 
 
 class FactoredBlock(DenseBlock):
-    """The curvature is matrix' matrix, which is too ill-conditioned to be formed."""
+    """The block is R'R for R = `matrix`, and is too ill-conditioned to be formed."""
 
     def apply(self, vector: Floats) -> Floats:
         return (self.matrix @ vector) @ self.matrix
@@ -50,55 +50,55 @@ class FactoredBlock(DenseBlock):
 
 
 class HessianApproximation:
-    """Dense blocks on some coordinates and a diagonal on the rest, bent by BFGS to agree with secants."""
+    """B0, which is dense blocks on some coordinates and a diagonal on the rest, with L-BFGS updates."""
 
     def __init__(
-        self, diagonal: Floats, blocks: Sequence[DenseBlock], secants: Sequence[CurvaturePair] = ()
+        self, diagonal: Floats, blocks: Sequence[DenseBlock], pairs: Sequence[CurvaturePair] = ()
     ) -> None:
-        self.diagonal, self.blocks, self._secants = diagonal, blocks, list(secants)
+        self.diagonal, self.blocks, self._pairs = diagonal, blocks, list(pairs)
         self._factored: tuple[Mask, Floats | float, list[Any]] | None = None
 
     def apply(self, vector: Floats) -> Floats:
         """Return the matrix times `vector`."""
         product = self._apply_base(vector)
-        if self._secants:
-            wings, middle = self._compact
-            product -= _solve_small(middle, wings @ vector) @ wings
+        if self._pairs:
+            w, m = self._compact
+            product -= _solve_small(m, w @ vector) @ w
         return product
 
     def solve(self, vector: Floats, free: Mask, shift: Floats | float = 0.0) -> Floats:
-        """Solve with the matrix plus diag(shift), cut down to the `free` coordinates. The others get zero."""
+        """Solve with B + diag(shift) on the `free` coordinates, by Woodbury's identity. The rest is 0."""
         solution = self.solve_base(vector, free, shift)
-        if self._secants:
-            wings, middle = self._compact
-            bent = self.solve_base(wings, free, shift)
-            solution += _solve_small(middle - bent @ wings.T, bent @ vector) @ bent
+        if self._pairs:
+            w, m = self._compact
+            solved = self.solve_base(w, free, shift)
+            solution += _solve_small(m - solved @ w.T, solved @ vector) @ solved
         return solution
 
-    def solve_whole(self, vector: Floats, movable: Mask) -> Floats:
-        """Like `solve` if no secant has moved another coordinate, and far cheaper: two-loop L-BFGS."""
-        rest, shares = vector.copy(), []
-        for move, change in reversed(self._secants):
-            shares.append(move @ rest)
-            rest = blas.daxpy(change, rest, a=-shares[-1])
-        solution = self.solve_base(rest, movable)
-        for move, change in self._secants:
-            solution = blas.daxpy(move, solution, a=shares.pop() - change @ solution)
+    def two_loop(self, vector: Floats, free: Mask) -> Floats:
+        """The L-BFGS two-loop recursion: cheaper than `solve`, and equal if the steps lie within `free`."""
+        q, alphas = vector.copy(), []
+        for s, y in reversed(self._pairs):
+            alphas.append(s @ q)
+            q = blas.daxpy(y, q, a=-alphas[-1])
+        solution = self.solve_base(q, free)
+        for s, y in self._pairs:
+            solution = blas.daxpy(s, solution, a=alphas.pop() - y @ solution)
         return solution
 
     @functools.cached_property
     def _compact(self) -> tuple[Floats, Floats]:
-        """The form of Byrd, Nocedal and Schnabel: the matrix is base - wings' middle^-1 wings."""
-        count = len(self._secants)
-        wings = np.empty((2 * count, len(self.diagonal)))
-        for at, (move, change) in enumerate(self._secants):
-            wings[at], wings[count + at] = self._apply_base(move), change
-        products = np.array([move for move, _ in self._secants]) @ wings.T
+        """Return W and M of the compact form B = B0 - W' M^-1 W (Byrd, Nocedal and Schnabel, 1994)."""
+        count = len(self._pairs)
+        w = np.empty((2 * count, len(self.diagonal)))
+        for at, (s, y) in enumerate(self._pairs):
+            w[at], w[count + at] = self._apply_base(s), y
+        products = np.array([s for s, _ in self._pairs]) @ w.T
         earlier = np.tril(products[:, count:], -1)
-        return wings, np.block([[products[:, :count], earlier], [earlier.T, -np.eye(count)]])
+        return w, np.block([[products[:, :count], earlier], [earlier.T, -np.eye(count)]])
 
     def solve_base(self, vectors: Floats, free: Mask, shift: Floats | float = 0.0) -> Floats:
-        """Like `solve` without the secants, for a vector or for each row of a matrix."""
+        """Like `solve` with B0, for a vector or for each row of a matrix."""
         solutions = vectors * (free / (self.diagonal + shift))
         for places, factor in self._factors(free, shift):
             solutions[..., places] = linalg.cho_solve(

@@ -1,4 +1,4 @@
-"""Drawing rows for classical SGD: independently, with replacement, from the whole table in one pass."""
+"""Importance sampling for classical SGD: i.i.d. rows of the whole table, with replacement, in one pass."""
 
 import math
 from collections.abc import Callable
@@ -9,16 +9,14 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Matrix, squared_row_norms
-from rds_spark.core.optim.examples import Examples, Preprocessor, margins_of, stack
-from rds_spark.core.optim.losses import HUBER, LOGISTIC, MULTINOMIAL, POISSON, SQUARED, Loss
-
-_BENDS = {LOGISTIC: 0.25, MULTINOMIAL: 0.5}  # the most curvature that a loss has; else 1
-_SLOPES = {MULTINOMIAL: math.sqrt(2)}  # the most slope, likewise
+from rds_spark.core.optim.examples import Examples, margins_of, stack
+from rds_spark.core.optim.losses import Loss
+from rds_spark.core.optim.preprocessor import Preprocessor
 
 
 @dataclass(frozen=True, eq=False)
 class ImportanceScores:
-    """A row's constants, and its score: half of the draws go by the score, and half are uniform."""
+    """Half of the draws are in proportion to a row's score, and half are uniform."""
 
     sampling: str
     loss: Loss
@@ -35,37 +33,34 @@ class ImportanceScores:
     def constants(self, rows: Examples) -> tuple[Floats, Floats, Floats]:
         """Return each row's score, the Lipschitz constant of its gradient, and a bound on its gradient.
 
-        Where the loss has no such bound, the value at the start stands in.
+        Where the loss has no such bound, the value at the start is used.
         """
         loss, norms = self.loss, squared_row_norms(rows.x) + self.intercept
-        bends = rows.weights * _BENDS.get(loss.code, 1.0)
-        slopes = rows.weights * (loss.delta if loss.code == HUBER else _SLOPES.get(loss.code, 1.0))
-        if loss.code in (SQUARED, POISSON):
-            _, found, curvatures = loss.score(margins_of(rows.x, self.start)[:, None], rows.y, rows.weights)
-            slopes, bends = (
-                np.abs(found.ravel()),
-                curvatures.ravel() + rows.weights * rows.y * (loss.code == POISSON),
-            )
-        smoothness, steepness = bends * norms, slopes * np.sqrt(norms)
+        slopes, curvatures = rows.weights * loss.traits.max_slope, rows.weights * loss.traits.max_curvature
+        if math.isinf(loss.traits.max_slope):
+            _, slopes, curvatures = loss.score(margins_of(rows.x, self.start)[:, None], rows.y, rows.weights)
+            slopes = np.abs(slopes.ravel())
+            curvatures = curvatures.ravel() + rows.weights * rows.y * (loss.traits.link == "log")
+        smoothness, lipschitz = curvatures * norms, slopes * np.sqrt(norms)
         if self.leverage is not None:
-            return rows.weights * self.leverage(rows.x), smoothness, steepness
+            return rows.weights * self.leverage(rows.x), smoothness, lipschitz
         if self.sampling == "lipschitz":
-            return steepness if loss.has_kink else smoothness, smoothness, steepness
-        return np.ones(len(norms)), smoothness, steepness
+            return lipschitz if loss.has_kink else smoothness, smoothness, lipschitz
+        return np.ones(len(norms)), smoothness, lipschitz
 
 
 class LipschitzConstants:
-    """What the step sizes need to know of the reweighted rows, gathered before the mean score is known."""
+    """The smoothness L and the gradient bound G of the reweighted rows, from which the step sizes step."""
 
     def __init__(self, importance: ImportanceScores) -> None:
         self._importance = importance
         self._rows, self._sums, self._peaks = 0, np.zeros(4), np.zeros(2)
 
-    def add(self, rows: Examples) -> None:
-        scores, smoothness, steepness = self._importance.constants(self._importance.restored(rows))
+    def update(self, rows: Examples) -> None:
+        scores, smoothness, lipschitz = self._importance.constants(self._importance.restored(rows))
         per_score = np.divide(1.0, scores, np.zeros(len(scores)), where=scores > 0)
         self._rows += len(scores)
-        self._sums += scores.sum(), smoothness.sum(), steepness @ steepness, steepness**2 @ per_score
+        self._sums += scores.sum(), smoothness.sum(), lipschitz @ lipschitz, lipschitz**2 @ per_score
         self._peaks = np.maximum(self._peaks, [smoothness.max(), (smoothness * per_score).max()])
 
     def merge(self, other: "LipschitzConstants") -> "LipschitzConstants":
@@ -73,8 +68,8 @@ class LipschitzConstants:
         self._sums, self._peaks = self._sums + other._sums, np.maximum(self._peaks, other._peaks)
         return self
 
-    def summary(self) -> dict[str, float]:
-        """A row's weight is at most 2, and at most twice the mean score over its own."""
+    def result(self) -> dict[str, float]:
+        """A row's importance weight is at most 2, and at most twice the mean score over its own."""
         score, smoothness, squares, squares_per_score = (self._sums / self._rows).tolist()
         doubled = 1 if self._importance.sampling == "uniform" else 2
         return {
@@ -95,7 +90,7 @@ class PoissonDraws:
         self._random = np.random.default_rng(seed)
         self._parts: list[tuple[Any, ...]] = []
 
-    def add(self, rows: Examples) -> None:
+    def update(self, rows: Examples) -> None:
         rows, odds = self._importance.restored(rows), np.ones(len(rows.y))
         if self._importance.sampling != "uniform" and self._mean_score > 0:
             odds = 0.5 + 0.5 * self._importance.constants(rows)[0] / self._mean_score

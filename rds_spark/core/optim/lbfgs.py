@@ -1,4 +1,4 @@
-"""What earlier steps have shown of the curvature, for problems too wide to measure it in full."""
+"""The L-BFGS curvature pairs of a fit, with a line search by quadratic interpolation."""
 
 import dataclasses
 import math
@@ -10,25 +10,27 @@ from rds_spark.core.optim.hessian_approximation import CurvaturePair
 from rds_spark.core.optim.objective import Objective
 from rds_spark.core.optim.oracle import Iterate
 
-_NUMBERS = 32_000_000  # bounds the driver's memory
-_MOST = 30
+_MAX_ENTRIES = 32_000_000  # bounds the driver's memory
+_MAX_PAIRS = 30
 _MISFIT = 0.05  # of the curvature along a step: how far from a parabola the objective may be
 
 
 class LbfgsHistory:
     def __init__(self, objective: Objective) -> None:
-        self._objective, self._grip = objective, 1.0
-        self.length = 1.0  # about how long the latest step should have been, as a multiple of what it was
-        self.pairs: deque[CurvaturePair] = deque(maxlen=min(max(_NUMBERS // (2 * objective.size), 3), _MOST))
+        self._objective, self._outlier_ratio = objective, 1.0
+        self.length = 1.0  # the best length along the latest step, as a multiple of that step
+        self.pairs: deque[CurvaturePair] = deque(
+            maxlen=min(max(_MAX_ENTRIES // (2 * objective.size), 3), _MAX_PAIRS)
+        )
 
-    def forget_if_released(self, grip: float) -> None:
-        """Forget the steps that were taken while outliers made the objective far stiffer than it now is."""
-        if self._grip > 4 * grip:
+    def drop_if_stale(self, outlier_ratio: float) -> None:
+        """Drop the pairs if outliers inflated the curvature far more then than now."""
+        if self._outlier_ratio > 4 * outlier_ratio:
             self.pairs.clear()
-        self._grip = max(self._grip, grip) if self.pairs else grip
+        self._outlier_ratio = max(self._outlier_ratio, outlier_ratio) if self.pairs else outlier_ratio
 
     def add(self, start: Iterate, end: Iterate) -> Iterate | None:
-        """Remember a step. If the objective was close to a parabola along it, return its lowest point.
+        """Store a step's pair. If the objective is nearly a parabola along the step, return its minimum.
 
         That point is interpolated, not measured. Starting the next step there is an exact line search that
         costs no pass, and it makes the steps conjugate.
@@ -36,28 +38,28 @@ class LbfgsHistory:
         objective, self.length = self._objective, 1.0
         if not end.smoothed - start.smoothed < 100 * start.objective:
             return None
-        move, change = end.point - start.point, end.gradient - start.gradient
-        bend = float(move @ change)
-        if not 1e-3 * objective.resolution < bend < math.inf:
+        s, y = end.point - start.point, end.gradient - start.gradient
+        curvature = float(s @ y)
+        if not 1e-3 * objective.resolution < curvature < math.inf:
             self.length = 4.0
             return None
-        self.pairs.append((move / math.sqrt(bend), change / math.sqrt(bend)))
-        slope = float(start.gradient @ move)
+        self.pairs.append((s / math.sqrt(curvature), y / math.sqrt(curvature)))
+        slope = float(start.gradient @ s)
         if objective.l1:
-            weights = objective.coefficients
-            slope += objective.l1 * float((np.abs(weights(end.point)) - np.abs(weights(start.point))).sum())
-        self.length = min(max(-slope / bend, 0.5), 4.0)
-        misfit = end.smoothed - (start.smoothed + slope + bend / 2)
-        if slope >= 0 or abs(misfit) > _MISFIT * bend + 1e-14 * start.objective:
+            after, before = (np.abs(objective.coefficients(it.point)) for it in (end, start))
+            slope += objective.l1 * float((after - before).sum())
+        self.length = min(max(-slope / curvature, 0.5), 4.0)
+        misfit = end.smoothed - (start.smoothed + slope + curvature / 2)
+        if slope >= 0 or abs(misfit) > _MISFIT * curvature + 1e-14 * start.objective:
             return None
-        length = min(-slope / bend, 2.0 if objective.is_smooth else 1.0)
+        length = min(-slope / curvature, 1.0 if objective.is_composite else 2.0)
         if length == 1:
             return end
-        saved = (1 - length) * slope + (1 - length**2) * bend / 2 + (1 - min(length, 1.0) ** 2) * misfit
+        saved = (1 - length) * slope + (1 - length**2) * curvature / 2 + (1 - min(length, 1.0) ** 2) * misfit
         return dataclasses.replace(
             end,
-            point=start.point + length * move,
-            gradient=start.gradient + length * change,
+            point=start.point + length * s,
+            gradient=start.gradient + length * y,
             objective=end.objective - saved,
             smoothed=end.smoothed - saved,
         )

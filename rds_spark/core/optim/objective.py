@@ -1,4 +1,4 @@
-"""What is minimised, and in which coordinates.
+"""The objective function, and the coordinates in which it is minimised.
 
 A point is a flat (features + 1, outputs) matrix. Its coefficients are in the user's units. Its last row is
 the margin at the mean of the features, not the intercept, which keeps the two from being nearly collinear.
@@ -15,8 +15,8 @@ from numpy.typing import ArrayLike
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import EPSILON
 from rds_spark.core.optim.constraints import Constraint
-from rds_spark.core.optim.examples import Preprocessor
-from rds_spark.core.optim.losses import ABSOLUTE, HINGE, Loss
+from rds_spark.core.optim.losses import Loss
+from rds_spark.core.optim.preprocessor import Preprocessor
 
 
 def coefficients_of(point: Floats, shape: tuple[int, ...]) -> Floats:
@@ -26,7 +26,7 @@ def coefficients_of(point: Floats, shape: tuple[int, ...]) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """mean(loss) + l2/2 |w|^2 + l1 |w|_1 over the constraint, with what a first pass learned of the rows."""
+    """mean(loss) + l2/2 |w|^2 + l1 |w|_1 over the constraint, with statistics of the rows."""
 
     loss: Loss
     l2: float
@@ -36,9 +36,9 @@ class Objective:
     outputs: int
     preprocessor: Preprocessor
     used: Mask  # which of the user's features the points have
-    mean: Floats  # of each feature, or of its bulk if it is wild; zero without an intercept
+    mean: Floats  # of each feature, robust to outliers; zero without an intercept
     variance: Floats  # around `mean`, likewise
-    extent: Floats  # how far from `mean` a wild feature can be; zero for the others
+    extent: Floats  # how far from `mean` a feature's outliers can be; zero if it has none
     rows: int
     weight: float
     entries: int
@@ -61,12 +61,12 @@ class Objective:
         return (*self.shape[:-1], len(self.used))
 
     @property
-    def is_smooth(self) -> bool:
-        """Whether there is neither an L1 term nor a constraint."""
-        return self.constraint is None and not self.l1
+    def is_composite(self) -> bool:
+        """Whether there is an L1 term or a constraint, so that a step needs a proximal operator."""
+        return self.constraint is not None or self.l1 > 0
 
     @functools.cached_property
-    def movable(self) -> Mask:
+    def free(self) -> Mask:
         return self.pack(1.0, self.intercept) > 0
 
     @functools.cached_property
@@ -78,21 +78,21 @@ class Objective:
 
     @functools.cached_property
     def _rounding(self) -> Floats:
-        """What each unit of a coefficient adds to the rounding error of a margin."""
+        """The rounding error of a margin, per unit of each coefficient."""
         return 0.25 * EPSILON * np.sqrt(self.variance + self.offset**2)
 
     def resolution_at(self, point: Floats) -> float:
         """Return `resolution` plus the loss from rounded margins, which counts where large terms cancel."""
         error = float(np.max(np.abs(self.coefficients(point)) @ self._rounding))
-        return self.resolution + (error if self.loss.code in (ABSOLUTE, HINGE) else error * error)
+        return self.resolution + (error if self.loss.traits.form == "piecewise linear" else error * error)
 
     def coefficients(self, point: Floats) -> Floats:
         return coefficients_of(point, self.shape)
 
-    def pack(self, weights: ArrayLike, intercept: ArrayLike) -> Floats:
+    def pack(self, coefficients: ArrayLike, intercept: ArrayLike) -> Floats:
         """Return the point that has these values in the places of the coefficients and of the intercept."""
         point = np.empty(self.size)
-        self.coefficients(point)[...], point[-self.outputs :] = weights, intercept
+        self.coefficients(point)[...], point[-self.outputs :] = coefficients, intercept
         return point
 
     def from_model(self, coefficients: Floats, intercept: Any) -> Floats:
@@ -111,12 +111,8 @@ class Objective:
             return point
         return self.pack(self.constraint.project(self.coefficients(point)), point[-self.outputs :])
 
-    def nearest(self, start: Floats) -> Floats:
-        """Return another model's point as a start: feasible, and where it is free to, centred."""
-        return self.centred(start) if self.is_smooth else self.project(start)
-
     def centred(self, point: Floats) -> Floats:
-        """Remove what all classes share, which changes no probability and only adds to the penalty."""
+        """Subtract the mean over the classes, which changes no probability and only adds to the penalty."""
         rows = point.reshape(-1, self.outputs)
         return (rows - rows.mean(axis=1, keepdims=True)).ravel() if self.outputs > 1 else point
 
@@ -124,3 +120,17 @@ class Objective:
         weights = point[: -self.outputs]
         ridge = 0.5 * self.l2 * float(weights @ weights) if self.l2 else 0.0
         return ridge + (self.l1 * float(np.abs(weights).sum()) if self.l1 else 0.0)
+
+
+def to_workers(point: Floats, offset: Floats) -> Floats:
+    """Return a point as a matrix of coefficients and intercepts, for features whose mean is `offset`."""
+    model = point.reshape(len(offset) + 1, -1).copy()
+    model[-1] -= offset @ model[:-1]
+    return model
+
+
+def from_workers(gradient: Floats, offset: Floats) -> Floats:
+    """Return the gradient of a point, given that of its `to_workers` matrix."""
+    centred = gradient.copy()
+    centred[:-1] -= offset[:, None] * gradient[-1]
+    return centred.ravel()

@@ -1,4 +1,4 @@
-"""Projected online gradient descent: predict, pay, update."""
+"""Projected online gradient descent (Zinkevich, 2003), with its step rules and regret bound."""
 
 import copy
 import math
@@ -12,35 +12,20 @@ from rds_spark.core import records
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block
 from rds_spark.core.optim import constraints
-from rds_spark.core.optim import projected_sgd as descent
-from rds_spark.core.optim.dataset_stats import require_counts
-from rds_spark.core.optim.examples import Examples, class_indices, plain_labels
-from rds_spark.core.optim.losses import MULTINOMIAL, Loss
+from rds_spark.core.optim.examples import Examples
+from rds_spark.core.optim.losses import Loss
 from rds_spark.core.optim.objective import coefficients_of
-from rds_spark.core.optim.projected_sgd import ProjectedSgd
+from rds_spark.core.optim.preprocessor import class_indices, plain_labels
+from rds_spark.core.optim.projected_sgd import ADAPTIVE, DECAYING, FIXED, GROWING, ProjectedSgd
 from rds_spark.core.parameters import non_negative, positive, whole_number
 from rds_spark.errors import DataError, IncompatibleError, LimitError, ParameterError
 
 MAX_COEFFICIENTS = 1 << 26  # 24 bytes each, and a task returns the learner in one cell of under 2 GiB
 
 
-@dataclass(frozen=True, eq=False)
-class Regret:
-    """How much more a learner paid than the best fixed model would have."""
-
-    value: float
-    bound: float
-    """What the theory allows against that model, given the steps taken and the gradients seen."""
-    best_loss: float
-    coefficients: Floats
-    intercept: Any
-    gap: float
-    """An estimate of how much less than `best_loss` a model can pay, and so of how low `value` is."""
-
-
 @dataclass
 class OnlineGradientDescent:
-    """A `ProjectedSgd` with its labels and its step rule."""
+    """A `ProjectedSgd` with its labels and its step rule. The names of the fields are stored."""
 
     loss: Loss
     intercept: bool
@@ -55,7 +40,7 @@ class OnlineGradientDescent:
     start: Floats | None = None
     descent: ProjectedSgd | None = None
     weight: float = 0.0  # of the rows so far
-    uses_intercept: bool = False  # `follow` never moves it
+    uses_intercept: bool = False  # `step` never moves it
 
     def __post_init__(self) -> None:
         if (self.horizon is not None and self.lipschitz is None) or (self.step_size and self.lipschitz):
@@ -68,7 +53,7 @@ class OnlineGradientDescent:
     def begin(self, features: int, start: Floats | None = None) -> ProjectedSgd:
         """Return the descent, which is set up once the number of features is known."""
         if self.descent is None:
-            outputs = len(self.classes or ()) if self.loss.code == MULTINOMIAL else 1
+            outputs = len(self.classes or ()) if self.loss.traits.link == "softmax" else 1
             if features * outputs > MAX_COEFFICIENTS:
                 raise LimitError(
                     f"The learner would have {features * outputs:,} coefficients, and the limit is "
@@ -83,7 +68,7 @@ class OnlineGradientDescent:
                 first if self.constraint is None else self.constraint.project(first)
             )
             self.start = point.copy()
-            self.descent = self._descent(shape, point=point, **ProjectedSgd.blank(len(point)))
+            self.descent = self._descent(shape, point=point, total=np.zeros(len(point)))
         if features != self.descent.shape[-1]:
             raise DataError(
                 f"The learner has {self.descent.shape[-1]:,} features, and these rows {features:,}."
@@ -122,11 +107,11 @@ class OnlineGradientDescent:
         self.uses_intercept = self.intercept
         self._require_finite()
 
-    def follow(self, gradient: Floats, paid: float) -> None:
+    def step(self, gradient: Floats, loss: float) -> None:
         descent = self.begin(gradient.shape[-1])
         if gradient.shape != descent.shape:
             raise ParameterError(f"The gradient has shape {gradient.shape}, and the model {descent.shape}.")
-        descent.follow(gradient, paid)
+        descent.step(gradient, loss)
         self._require_finite()
 
     def examples(self, block: Block) -> Examples:
@@ -137,7 +122,7 @@ class OnlineGradientDescent:
                 raise DataError(
                     f"The {self.loss.name} loss needs numeric labels, not {block.label[0].as_py()!r}."
                 )
-            require_counts(self.loss, block.y)
+            self.loss.check_labels(block.y)
             return Examples(block.x, block.y, weights)
         if self.infers_classes:
             self._infer_classes(plain_labels(block.label))
@@ -156,20 +141,20 @@ class OnlineGradientDescent:
         return self.descent.steps if self.descent else 0
 
     @property
-    def reach(self) -> float:
-        """R: how far from the start the models lie with which the learner is compared."""
+    def effective_radius(self) -> float:
+        """R: the distance from the start within which `bound` is reported."""
         if self.radius or self.descent is None or self.start is None:
             return self.radius or 1.0
         farthest = self._farthest(self.descent.shape)
         if math.isfinite(farthest) and not self.uses_intercept:
             return farthest
-        return max(self.descent.farthest, farthest if math.isfinite(farthest) else 1.0)
+        return max(self.descent.max_norm, farthest if math.isfinite(farthest) else 1.0)
 
     def bound(self, distance: float) -> float:
         """Bound the regret against any feasible model within `distance` of the start."""
         if self.descent is None or self.start is None:
             return 0.0
-        diameter = float(np.linalg.norm(self.start)) + distance + self.descent.farthest
+        diameter = float(np.linalg.norm(self.start)) + distance + self.descent.max_norm
         if self.constraint is not None and not self.uses_intercept:
             diameter = min(diameter, self.constraint.diameter(self.descent.shape))
         return self.descent.regret_bound(distance, diameter)
@@ -184,11 +169,8 @@ class OnlineGradientDescent:
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "OnlineGradientDescent":
-        revived: dict[str, Any] = {
-            "loss": Loss(**record["loss"]),
-            "constraint": constraints.from_record(record["constraint"]),
-        }
-        revived["descent"] = None
+        loss, constraint = Loss(**record["loss"]), constraints.from_record(record["constraint"])
+        revived: dict[str, Any] = {"loss": loss, "constraint": constraint, "descent": None}
         learner = cls(**record | revived)
         if stored := record["descent"]:
             learner.descent = learner._descent(**stored | {"shape": tuple(stored["shape"])})
@@ -206,7 +188,7 @@ class OnlineGradientDescent:
 
     def _step_rule(self, shape: tuple[int, ...]) -> tuple[int, float]:
         if self.step_size:
-            return descent.FIXED, self.step_size
+            return FIXED, self.step_size
         radius = self.radius or self._farthest(shape)
         diameter = (
             min(math.inf if self.constraint is None else self.constraint.diameter(shape), 2 * radius) or 1.0
@@ -216,23 +198,20 @@ class OnlineGradientDescent:
                 raise ParameterError(
                     "A step from lipschitz needs a distance. Pass radius=, or a bounded constraint."
                 )
-            return descent.GROWING, math.sqrt(0.5)
+            return GROWING, math.sqrt(0.5)
         if self.lipschitz and self.horizon:
-            return descent.FIXED, (radius or 1.0) / (self.lipschitz * math.sqrt(self.horizon))
+            return FIXED, (radius or 1.0) / (self.lipschitz * math.sqrt(self.horizon))
         if self.lipschitz:
-            return descent.DECAYING, diameter / self.lipschitz
-        return descent.ADAPTIVE, diameter * math.sqrt(0.5)
+            return DECAYING, diameter / self.lipschitz
+        return ADAPTIVE, diameter * math.sqrt(0.5)
 
     def _farthest(self, shape: tuple[int, ...]) -> float:
-        assert self.start is not None
-        return (
-            math.inf
-            if self.constraint is None
-            else self.constraint.farthest(coefficients_of(self.start, shape))
-        )
+        if self.constraint is None or self.start is None:
+            return math.inf
+        return self.constraint.farthest(coefficients_of(self.start, shape))
 
     def _infer_classes(self, labels: pa.Array) -> None:
-        """Settle on 0/1, -1/+1 or booleans. Until a negative label comes, it may yet be either number."""
+        """Infer 0/1, -1/+1 or booleans. The choice stays open until a negative label is seen."""
         seen = labels.unique().to_pylist()
         if not set(seen) <= {-1, 0, 1} or {-1, 0} <= set(seen):
             raise DataError(
@@ -247,10 +226,10 @@ def _differ(left: Any, right: Any) -> bool:
 
 
 def _checked_classes(loss: Loss, classes: Any) -> list[Any] | None:
-    if classes is None and loss.code != MULTINOMIAL:
+    if classes is None and loss.traits.link != "softmax":
         return None
     labels = [] if classes is None else np.atleast_1d(classes).tolist()
-    if loss.code == MULTINOMIAL:
+    if loss.traits.link == "softmax":
         wanted, is_count_right = "all the labels", len(labels) >= 2
     else:
         wanted = "two labels" if loss.classifies else "left out"

@@ -1,15 +1,15 @@
 """The options of a fit, checked before any row is read."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
 
 from rds_spark.core.optim.constraints import Constraint, as_constraint
 from rds_spark.core.optim.losses import Loss
 from rds_spark.core.parameters import fraction, non_negative, one_of, positive, random_seed, whole_number
 from rds_spark.errors import ParameterError
 
-METHODS = ("auto", "gd", "constant", "averaged", "adagrad")
-SAMPLINGS = ("uniform", "lipschitz", "leverage")
+Method = Literal["auto", "gd", "constant", "averaged", "adagrad"]
+Sampling = Literal["uniform", "lipschitz", "leverage"]
 _STOCHASTIC = ("constant", "averaged", "adagrad")
 _METHODS_OF = {
     "step_size": ("gd", "constant", "adagrad"),
@@ -51,8 +51,8 @@ class SolverOptions:
             "huber_delta": positive("huber_delta", self.huber_delta),
             "tol": None if self.tol is None else fraction("tol", self.tol),
             "max_passes": whole_number("max_passes", self.max_passes, 2),
-            "method": one_of("method", self.method, METHODS),
-            "sampling": one_of("sampling", self.sampling, SAMPLINGS),
+            "method": one_of("method", self.method, get_args(Method)),
+            "sampling": one_of("sampling", self.sampling, get_args(Sampling)),
             "seed": random_seed(self.seed),
         }
         for name, methods in _METHODS_OF.items():

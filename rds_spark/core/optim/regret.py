@@ -1,13 +1,31 @@
-"""The best fixed model for the rows that an online learner has seen."""
+"""The regret of an online learner against the best fixed model in hindsight."""
+
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from rds_spark.core.optim.online import OnlineGradientDescent, Regret
+from rds_spark.core.arrays import Floats
+from rds_spark.core.optim.online import OnlineGradientDescent
 from rds_spark.core.optim.options import SolverOptions
 from rds_spark.core.passes import Passes
 from rds_spark.errors import DataError, ParameterError
 
-_TOL = 1e-8
+_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class Regret:
+    """How much more a learner paid than the best fixed model would have."""
+
+    value: float
+    bound: float
+    """What the theory allows against that model, given the steps taken and the gradients seen."""
+    best_loss: float
+    coefficients: Floats
+    intercept: Any
+    gap: float
+    """An estimate of how much less than `best_loss` a model can pay, and so of how low `value` is."""
 
 
 def regret_of(learner: OnlineGradientDescent, table: Passes) -> Regret:
@@ -24,7 +42,7 @@ def regret_of(learner: OnlineGradientDescent, table: Passes) -> Regret:
         intercept=learner.intercept,
         l2=learner.l2 * descent.steps / learner.weight,
         constraint=learner.constraint,
-        tol=None if learner.loss.has_kink else _TOL,
+        tol=None if learner.loss.has_kink else _TOLERANCE,
     )
     problem = build_problem(table, options, learner.classes)
     objective = problem.objective
@@ -33,8 +51,7 @@ def regret_of(learner: OnlineGradientDescent, table: Passes) -> Regret:
             f"The learner took {descent.steps:,} steps on {descent.shape[-1]:,} features, "
             f"not {objective.rows:,} on {table.width:,}. Pass all the rows that it learned."
         )
-    for last in rounds(table, problem, options):  # noqa: B007
-        pass
+    last = next(it for it in rounds(table, problem, options) if it.status != "running")
     coefficients, intercept = objective.to_model(last.point)
     distance = float(np.linalg.norm(np.append(coefficients.T, intercept) - learner.start))
     best = last.objective * objective.weight

@@ -16,14 +16,15 @@ from scipy import linalg, sparse
 from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import Block
 from rds_spark.core.optim.constraints import Box
-from rds_spark.core.optim.examples import Examples, LocalPasses, Preprocessor, class_indices, margins_of
-from rds_spark.core.optim.losses import POISSON, probabilities
-from rds_spark.core.optim.oracle import to_workers
-from rds_spark.core.optim.preconditioner import plan_curvature
+from rds_spark.core.optim.examples import Examples, margins_of
+from rds_spark.core.optim.local_passes import LocalPasses
+from rds_spark.core.optim.losses import probabilities
+from rds_spark.core.optim.objective import to_workers
+from rds_spark.core.optim.preprocessor import Preprocessor, class_indices
 from rds_spark.core.optim.problem import OptimizationProblem
-from rds_spark.core.optim.subsampled_hessian import SubsampledHessian
+from rds_spark.core.optim.subsampled_hessian import HessianPlan, SubsampledHessian
 from rds_spark.core.passes import Passes
-from rds_spark.core.summary import TransientState
+from rds_spark.core.summary import Summaries, TransientState
 
 _SATURATED = 1e-8, 1e-5, 1e-2  # probabilities of a wrong outcome, below which a row may be a separated one
 _SHIFT = 1e-10  # of inverse iteration, relative to the diagonal
@@ -31,7 +32,7 @@ _ROUNDING = 1e-6  # of a margin
 
 
 class SeparationCheck:
-    """Stands in for `table`, to find each feature's range by class during the next pass.
+    """`Passes` that wrap `table`, and find each feature's range by class during the next pass.
 
     A term is a feature, or the sum of the indicators in one of `categories`, which stands for its baseline.
     Terms are numbered in that order. Those whose classes overlap in the sample need no look at the table.
@@ -42,15 +43,15 @@ class SeparationCheck:
         self.width, self.share, self.report = table.width, table.share, table.report
         objective = problem.objective
         self._terms = np.arange(0)
-        self._ranges: _Ranges | None = None
-        has_tail = objective.loss.has_probabilities or objective.loss.code == POISSON
+        self._ranges: _ClassRanges | None = None
+        has_tail = objective.loss.has_probabilities or objective.loss.traits.link == "log"
         is_unbounded = objective.constraint is None or isinstance(objective.constraint, Box)
         self._applies = has_tail and is_unbounded and not (objective.l1 or objective.l2)
         if not self._applies:
             return
         self._terms = np.flatnonzero(np.append(objective.used, np.ones(len(categories), bool)))
         if problem.sample is not None:
-            ranges = _Ranges(self._members(), objective.preprocessor.classes)
+            ranges = _ClassRanges(self._members(), objective.preprocessor.classes)
             ranges.update(problem.sample)
             if ranges.rows.all():
                 self._terms = self._terms[self._can_split(*ranges.limits())]
@@ -64,9 +65,10 @@ class SeparationCheck:
             return self._table.fold(zero, size=size)
         members, classes = self._members(), self._problem.objective.preprocessor.classes
         size += 24 * len(self._terms) * len(classes or range(2))
-        pair = self._table.fold(lambda number: _Pair(zero(number), _Ranges(members, classes)), size=size)
-        self._ranges = pair.second
-        return pair.first
+        summary, self._ranges = self._table.fold(
+            lambda at: Summaries([zero(at), _ClassRanges(members, classes)]), size=size
+        )
+        return summary
 
     def single_terms(self) -> list[int]:
         """Return the terms that separate on their own. This is exact."""
@@ -78,7 +80,7 @@ class SeparationCheck:
     def terms(self, point: Floats) -> list[int]:
         """Return those, and the features that separate only in combination, given a converged `point`."""
         terms, problem = self.single_terms(), self._problem
-        if not self._applies or problem.sample is None or problem.head is not None:
+        if not self._applies or problem.sample is None or problem.is_wide:
             return terms
         known = np.zeros(self.width, bool)
         for term in terms:
@@ -112,7 +114,7 @@ class SeparationCheck:
 
         if objective.outputs == 1:
             found = (is_ordered(high[0], low[1]) & may_rise) | (is_ordered(high[1], low[0]) & may_fall)
-            if objective.loss.code == POISSON:  # The rows with a count must all lie on the threshold.
+            if not objective.loss.classifies:  # The rows with a count must all lie on the threshold.
                 found &= (low[1] == high[1]) & (has_constant | (low[1] == 0))
             return np.asarray(found)
         order = np.argsort(low + high, axis=0)
@@ -121,7 +123,7 @@ class SeparationCheck:
         return np.asarray(is_ordered(below, above).any(axis=0) & (may_rise | may_fall))
 
 
-class _Ranges(TransientState):
+class _ClassRanges(TransientState):
     """The least and greatest value of each term in each class. Counts have two classes: zero, and more."""
 
     def __init__(self, members: Any, classes: list[Any] | None) -> None:
@@ -139,7 +141,7 @@ class _Ranges(TransientState):
         np.add.at(self.stored.reshape(-1), places, 1.0)
         self.rows += np.bincount(y, minlength=len(self.rows))
 
-    def merge(self, other: "_Ranges") -> "_Ranges":
+    def merge(self, other: "_ClassRanges") -> "_ClassRanges":
         self.low, self.high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         self.rows, self.stored = self.rows + other.rows, self.stored + other.stored
         return self
@@ -150,19 +152,6 @@ class _Ranges(TransientState):
             np.where(has_zero, np.minimum(self.low, 0.0), self.low),
             np.where(has_zero, np.maximum(self.high, 0.0), self.high),
         )
-
-
-@dataclasses.dataclass
-class _Pair:
-    first: Any
-    second: Any
-
-    def update(self, block: Block) -> None:
-        self.first.update(block)
-        self.second.update(block)
-
-    def merge(self, other: "_Pair") -> "_Pair":
-        return _Pair(self.first.merge(other.first), self.second.merge(other.second))
 
 
 def _combined(table: Passes, problem: OptimizationProblem, point: Floats, known: Mask) -> list[int]:
@@ -190,7 +179,7 @@ def _combined(table: Passes, problem: OptimizationProblem, point: Floats, known:
         if known[moved].all() or not np.allclose(objective.project(far), far, atol=1e3):
             continue
         if all(
-            it.fold(lambda _, along=direction: _Gains(preprocessor, along), size=16).separates  # type: ignore[misc]
+            it.fold(lambda _, along=direction: _MarginChanges(preprocessor, along), size=16).separates  # type: ignore[misc]
             for it in (LocalPasses([sample]), table)
         ):
             return list(moved[~known[moved]].tolist())
@@ -200,7 +189,7 @@ def _combined(table: Passes, problem: OptimizationProblem, point: Floats, known:
 def _null_part(problem: OptimizationProblem, rows: Examples, is_possible: Mask, model: Floats) -> Floats:
     """Project `model`, by inverse iteration, on the null space of the Hessian over the possible outcomes."""
     objective = problem.objective
-    plan = dataclasses.replace(plan_curvature(objective, None, None, 1.0), fraction=1.0)
+    plan = dataclasses.replace(HessianPlan.of(objective, None, None, 1.0), fraction=1.0)
     margins, curvature = np.where(is_possible, 0.0, -np.inf), SubsampledHessian(plan, (0,))
     if objective.outputs > 1:
         shares = probabilities(margins)
@@ -218,7 +207,7 @@ def _null_part(problem: OptimizationProblem, rows: Examples, is_possible: Mask, 
     return direction.reshape(model.shape)
 
 
-class _Gains(TransientState):
+class _MarginChanges(TransientState):
     """The least and the most that a move along `direction` adds to a row's margin over a wrong outcome."""
 
     def __init__(self, preprocessor: Preprocessor, direction: Floats) -> None:
@@ -244,6 +233,6 @@ class _Gains(TransientState):
             gains = np.take_along_axis(moves, y.astype(int)[:, None], 1) - moves
         self.least, self.most = min(self.least, gains.min()), max(self.most, gains.max())
 
-    def merge(self, other: "_Gains") -> "_Gains":
+    def merge(self, other: "_MarginChanges") -> "_MarginChanges":
         self.least, self.most = min(self.least, other.least), max(self.most, other.most)
         return self

@@ -1,4 +1,4 @@
-"""The workers' estimate of the Hessian, from rows drawn by how much they can contribute to it."""
+"""The Hessian X' diag(h) X, estimated from rows drawn with probability in proportion to h_i |x_i|^2."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +13,12 @@ from rds_spark.core.jit import kernel
 from rds_spark.core.optim.basis import ResidualBasis
 from rds_spark.core.optim.examples import Examples, add_gradients, stack
 from rds_spark.core.optim.losses import probabilities
+from rds_spark.core.optim.objective import Objective
 
-_PENDING_ENTRIES = 1 << 21  # drawn rows wait until they make a product worth the traffic of its result
+_DRAWS_PER_PARAMETER = 30  # a round divides the gap by about this much, at the least
+_FREE_PRODUCTS = 3e7  # multiplications that hardly slow a pass, beside one for each entry that it reads
+_BLAS_SPEEDUP = 10
+_PENDING_ENTRIES = 1 << 21  # drawn rows are buffered, since each product writes the whole matrix
 _LEAST_DRAWS = 8  # from each block, so that a row that alone has some feature is never missed
 
 
@@ -30,6 +34,38 @@ class HessianPlan:
     offset: Floats  # the mean, and the inverse variance, of the features that the matrices cover
     precision: Floats
     basis: ResidualBasis | None  # in which the matrices are summed
+
+    @classmethod
+    def of(
+        cls,
+        objective: Objective,
+        head: NDArray[np.intp] | None,
+        basis: ResidualBasis | None,
+        oversampling: float,
+    ) -> "HessianPlan":
+        """Draw enough rows for a good step, and more while that adds little to the cost of the pass."""
+        covered: Any = slice(None) if head is None else head
+        variance, per_row = objective.variance[covered], objective.entries / objective.rows + 1
+        side = objective.size if head is None else len(head) + 1
+        grams = objective.outputs * (1 if head is not None else (objective.outputs + 1) / 2)
+        products = grams * min(per_row**2, (len(variance) + 1) ** 2 / _BLAS_SPEEDUP) / 2
+        affordable = (_FREE_PRODUCTS + per_row * objective.rows) / products
+        fraction = oversampling * max(affordable, _DRAWS_PER_PARAMETER * side) / objective.rows
+        fraction = 1.0 if fraction > 0.6 else fraction
+        precision = np.divide(1.0, variance, np.zeros(len(variance)), where=variance > 0)
+        return cls(
+            objective.features, objective.outputs, head, fraction, objective.offset[covered], precision, basis
+        )
+
+    def centred(self, matrix: Floats) -> Floats:
+        """Return one of the matrices as it would be for centred features."""
+        offset = self.offset.copy()
+        if self.basis is not None:
+            offset[self.basis.weak] = 0.0
+        hessian = matrix.reshape((len(offset) + 1, len(matrix) // (len(offset) + 1)) * 2).copy()
+        hessian[:-1] -= offset[:, None, None, None] * hessian[-1]
+        hessian[:, :, :-1] -= offset[:, None] * hessian[:, :, -1:]
+        return hessian.reshape(matrix.shape)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -59,22 +95,22 @@ class SubsampledHessian:
         plan, x = self._plan, rows.x
         if plan.head is not None:
             add_gradients(self.diagonal, with_entries(x, x.data**2) if is_sparse(x) else x * x, curvatures)
-        chances: Any = 1.0
+        inclusion: Any = 1.0
         drawn: Any = slice(None)
         if plan.fraction < 1:
             scores = curvatures.sum(axis=1)
             draws = max(plan.fraction * len(scores), _LEAST_DRAWS)
-            chances = scores * (draws / (scores.sum() or 1.0))
+            inclusion = scores * (draws / (scores.sum() or 1.0))
             if plan.head is None:  # The features of a head are frequent, and none can be missed.
                 norms = _standardized_norms(x, plan.offset, plan.precision)
-                scores *= norms if plan.basis is None else norms + squared_row_norms(plan.basis.rests(x))
-                # One very long row must not take the chances of all the others.
-                chances = np.maximum(scores * (draws / (scores.sum() or 1.0)), chances / 2)
-            chances = np.minimum(chances, 1.0)
-            drawn = np.flatnonzero(~(self._random.random(len(scores)) >= chances))
-            x, chances = x[drawn], chances[drawn]
-        boosted = (curvatures[drawn].T / chances).T
-        self._pending.append((x, boosted, margins[drawn], rows.weights[drawn] / chances))
+                scores *= norms if plan.basis is None else norms + squared_row_norms(plan.basis.residuals(x))
+                # Defensive sampling: one very long row must not get all of the probability.
+                inclusion = np.maximum(scores * (draws / (scores.sum() or 1.0)), inclusion / 2)
+            inclusion = np.minimum(inclusion, 1.0)
+            drawn = np.flatnonzero(~(self._random.random(len(scores)) >= inclusion))
+            x, inclusion = x[drawn], inclusion[drawn]
+        reweighted = (curvatures[drawn].T / inclusion).T
+        self._pending.append((x, reweighted, margins[drawn], rows.weights[drawn] / inclusion))
         self._waiting += (x.nnz if is_sparse(x) else x.size) + x.shape[0]
         if self._waiting > min(_PENDING_ENTRIES, 4 * (self._matrices.size + self.diagonal.size)):
             self._flush()
@@ -114,12 +150,12 @@ class SubsampledHessian:
                 _add_gram(self._matrices[output], x, curvatures[:, output])
             return
         # The Hessian of one row is (diag(p) - p p') kron (x x'), and the curvatures are its diagonal.
-        joint, shares = self._matrices[0], probabilities(margins)
+        joint, p = self._matrices[0], probabilities(margins)
         for output in range(outputs):
             _add_gram(joint[output::outputs, output::outputs], x, curvatures[:, output])
             for other in range(output):
                 coupling = np.zeros((x.shape[1] + 1,) * 2)
-                _add_gram(coupling, x, weights * shares[:, output] * shares[:, other])
+                _add_gram(coupling, x, weights * p[:, output] * p[:, other])
                 joint[output::outputs, other::outputs] -= coupling
                 joint[other::outputs, output::outputs] -= coupling
 
@@ -127,13 +163,8 @@ class SubsampledHessian:
 def _add_gram(total: Floats, x: Matrix, weights: Floats) -> None:
     """Add the weighted Gram matrix of `x` beside a column of ones."""
     if is_sparse(x):
-        _add_sparse_gram(
-            frozen(x.indptr),
-            frozen(x.indices),
-            frozen(x.data),
-            frozen(weights),
-            half := np.zeros(total.shape),
-        )
+        half = np.zeros(total.shape)
+        _add_sparse_gram(frozen(x.indptr), frozen(x.indices), frozen(x.data), frozen(weights), half)
         total += half + half.T
     else:
         scaled = scale_rows(x, np.sqrt(weights))

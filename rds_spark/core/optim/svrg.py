@@ -1,4 +1,4 @@
-"""Preconditioned minibatch steps on the workers, with the SVRG correction."""
+"""Local SVRG: each worker takes minibatch steps on its own partition, and their iterates are averaged."""
 
 from dataclasses import dataclass
 
@@ -7,21 +7,21 @@ import numpy as np
 from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.examples import Examples, add_gradients, margins_of
 from rds_spark.core.optim.losses import Loss, Smoothing
-from rds_spark.core.optim.oracle import from_workers, to_workers
+from rds_spark.core.optim.objective import from_workers, to_workers
 from rds_spark.core.summary import TransientState
 
 _LEAST_BATCH = 2048  # rows; fewer would spend the time in Python
-_RELAXATION_ROWS = 6  # per parameter: the rows over which a chain forgets where it was
+_RELAXATION_ROWS = 6  # per parameter: the rows over which the iterate forgets its start
 
 
 @dataclass(frozen=True, eq=False)
 class SvrgPlan:
     loss: Loss
-    corner: Smoothing
+    smoothing: Smoothing
     ridge: Floats  # l2 for each parameter
     offset: Floats
     mean_weight: float
-    inverse: Floats  # of the metric
+    inverse: Floats  # of the Hessian approximation
     start: Floats
     anchor: Floats
     anchor_gradient: Floats  # exact, over all partitions
@@ -31,10 +31,10 @@ class SvrgPlan:
 
 
 class LocalSvrg(TransientState):
-    """One partition's steps. Merged chains hold the average of their iterates, weighted by rows.
+    """Preconditioned SVRG (Johnson and Zhang, 2013): w -= eta H^-1 (g_B(w) - g_B(a) + g(a)).
 
-    Each step follows the exact gradient at the anchor, plus the minibatch's change of gradient since then.
-    So a partition that is unlike the others bends the steps, but does not move the point where they rest.
+    eta = b / (b + 6p) for b rows and p parameters. g_B is the batch's gradient and g(a) the whole table's at
+    the anchor, so the steps vanish at the optimum however skewed the partition.
     """
 
     def __init__(self, plan: SvrgPlan) -> None:
@@ -46,7 +46,7 @@ class LocalSvrg(TransientState):
     def average(self) -> Floats:
         return self.total / self.rows
 
-    def add(self, rows: Examples) -> None:
+    def update(self, rows: Examples) -> None:
         count = -(-len(rows.y) // max(_LEAST_BATCH, len(self._point)))
         for batch in range(count):
             self._step(rows.take(slice(batch * len(rows.y) // count, (batch + 1) * len(rows.y) // count)))
@@ -59,14 +59,12 @@ class LocalSvrg(TransientState):
         plan, size = self._plan, len(batch.y)
         models = np.hstack([to_workers(self._point, plan.offset), self._anchor])
         margins = margins_of(batch.x, models).reshape(size, 2, -1)
-        slopes = plan.loss.score(margins, batch.y, batch.weights, plan.corner)[1]
+        slopes = plan.loss.score(margins, batch.y, batch.weights, plan.smoothing)[1]
         change = np.zeros(self._anchor.shape)
         add_gradients(change, batch.x, slopes[:, 0] - slopes[:, 1])
         gradient = from_workers(change, plan.offset) / (size * plan.mean_weight)
         gradient += plan.anchor_gradient + plan.ridge * (self._point - plan.anchor)
-        # In the metric's units the Hessian is near the identity, so the step size needs no tuning.
-        self._point = self._point - size / (size + _RELAXATION_ROWS * len(gradient)) * (
-            plan.inverse @ gradient
-        )
+        eta = size / (size + _RELAXATION_ROWS * len(gradient))
+        self._point = self._point - eta * (plan.inverse @ gradient)
         self.total += size * self._point
         self.rows += size

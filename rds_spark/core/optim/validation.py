@@ -1,4 +1,4 @@
-"""Local arrays as a block of rows."""
+"""Validation of the local arrays that an online learner is given."""
 
 from typing import Any
 

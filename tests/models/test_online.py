@@ -23,7 +23,7 @@ from rds_spark.models import versioned_file
 from rds_spark.models.online import OnlineLearner, SavedLearner
 from rds_spark.models.sequence import source_of
 
-from .support import LOSSES, optimum, problem
+from ..core.optim.support import LOSSES, optimum, problem
 
 SEQUENCES = {
     "in turn": lambda t, x: 1000 * (-1) ** t,

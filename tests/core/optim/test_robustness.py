@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import sparse, special
 
+from rds_spark.core.optim.losses import Loss
 from rds_spark.errors import DataError, LimitError, ParameterError
 
 from .support import LOSSES, fit, labels_for, objective_of, problem
@@ -54,8 +55,6 @@ def test_separable_classes_give_a_finite_model_that_says_so(loss, sample):
 
 
 def test_a_margin_of_800_on_the_wrong_side_costs_800():
-    from rds_spark.core.optim.losses import Loss
-
     totals, slopes, _ = Loss("logistic").score(np.array([[[800.0], [-800.0]]]), np.zeros(1), np.ones(1))
     assert (totals[0].tolist(), slopes.ravel().tolist()) == ([800, 0], [1, 0])
 
@@ -104,7 +103,7 @@ def test_the_workers_minibatch_steps_improve_on_a_poor_start():
 @pytest.mark.parametrize("loss", ["squared", "logistic", "poisson"])
 def test_a_direction_that_the_drawn_rows_miss(loss, monkeypatch):
     """Two features differ in three rows only, and these rows are no longer than the others."""
-    monkeypatch.setattr("rds_spark.core.optim.preconditioner._FREE_PRODUCTS", 0)
+    monkeypatch.setattr("rds_spark.core.optim.subsampled_hessian._FREE_PRODUCTS", 0)
     x, y = problem(loss, 30_000, 60)
     x[:, 0] = x[:, 1]
     x[[5, 6, 7], 0] += 0.1

@@ -37,7 +37,7 @@ def test_the_compiled_steps_are_the_textbook_ones(loss, l2, constraint, schedule
         schedule,
         0.1,
         np.zeros(size),
-        **ProjectedSgd.blank(size),
+        np.zeros(size),
     )
     descent.learn(Examples(form(x), y.astype(float), weights), batch)
 
@@ -70,7 +70,7 @@ def test_averaged_sgd_is_within_r_g_over_root_t_in_expectation(loss, steps):
     lipschitz = math.sqrt((x**2).sum(axis=1).mean() + 1)
     options = {"method": "averaged", "steps": steps, "radius": radius, "lipschitz": lipschitz, "sample": 500}
     fits = [fit(x, y, loss=loss, seed=seed, **options) for seed in range(20)]
-    assert {(it.status, it.method.done) for it in fits} == {("steps", 1.0)}
+    assert {(it.status, it.solver.steps) for it in fits} == {("steps", steps)}
     bound = radius * lipschitz / math.sqrt(steps)
     assert 0 < np.mean([it.objective for it in fits]) - best.objective <= bound
     if steps == 2500:  # Standing still would not pass.

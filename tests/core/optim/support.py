@@ -9,11 +9,11 @@ from unittest import mock
 import numpy as np
 import pyarrow as pa
 from scipy import optimize, special
+from sklearn.linear_model import LogisticRegression, PoissonRegressor
 
 from rds_spark.core.blocks import Block
-from rds_spark.core.optim import constraints
-from rds_spark.core.optim import dataset_stats as survey
-from rds_spark.core.optim.examples import LocalPasses
+from rds_spark.core.optim import constraints, dataset_stats
+from rds_spark.core.optim.local_passes import LocalPasses
 from rds_spark.core.optim.loop import rounds
 from rds_spark.core.optim.options import SolverOptions
 from rds_spark.core.optim.problem import build_problem
@@ -43,7 +43,9 @@ def fit(x, y, *, weights=None, partitions=3, sample=None, start=None, categories
         [Block(x[run], pa.array(y[run]), None if weights is None else weights[run]) for run in runs]
     )
     options = SolverOptions(**options)
-    with mock.patch.object(survey, "SAMPLE_ENTRIES", survey.SAMPLE_ENTRIES if sample is None else sample):
+    with mock.patch.object(
+        dataset_stats, "SAMPLE_ENTRIES", dataset_stats.SAMPLE_ENTRIES if sample is None else sample
+    ):
         problem = build_problem(table, options)
     history = list(rounds(table, problem, options, start, categories=categories))
     last = history[-1]
@@ -52,11 +54,15 @@ def fit(x, y, *, weights=None, partitions=3, sample=None, start=None, categories
         coefficients=coefficients,
         intercept=intercept,
         passes=table.passes,
-        rank=last.method.gauge.rank,
         moves=[it.move for it in history],
         objectives=[it.objective for it in history],
         **vars(last),
     )
+
+
+def default_tolerance(loss, route):
+    """As docs/optimization.md states it."""
+    return 1e-4 if route == "wide" and loss in ("absolute", "hinge") else 1e-6
 
 
 def labels_for(loss, margins, random):
@@ -149,3 +155,24 @@ def optimum(x, y, *, loss="squared", l2=0.0, l1=0.0, constraint=None, weights=No
         method="SLSQP",
         options=options,
     ).fun
+
+
+def with_levels(loss, pure=None, share=0.1):
+    """Return a number and the indicators of levels 1 to 3; labels, all 0 in level `pure`; and levels."""
+    random = np.random.default_rng(0)
+    level = random.choice(4, 3000, p=np.where(np.arange(4) == (pure or 0), share, (1 - share) / 3))
+    x = np.c_[random.standard_normal(3000), np.eye(4)[level, 1:]]
+    return x, labels_for(loss, x @ [1, 0.5, -0.5, 1], random) * (level != pure), level
+
+
+def assert_fits_the_other_rows(model, loss, x, y):
+    peer = PoissonRegressor(alpha=0) if loss == "poisson" else LogisticRegression(C=np.inf)
+    peer.set_params(max_iter=1000, tol=1e-10).fit(x, y)
+    margins = x @ model.coefficients.T + model.intercept
+    if loss == "poisson":
+        found, expected = np.exp(margins), peer.predict(x)
+    else:
+        found = special.softmax(margins if margins.ndim == 2 else np.c_[0 * margins, margins], axis=1)
+        expected = peer.predict_proba(x)
+    np.testing.assert_allclose(found, expected, rtol=5e-3)
+    np.testing.assert_allclose(model.coefficients[..., 0], peer.coef_[..., 0].squeeze(), atol=1e-3)

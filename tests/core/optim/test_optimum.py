@@ -5,12 +5,11 @@ import functools
 import numpy as np
 import pytest
 from scipy import sparse
-from sklearn import linear_model, svm
+from sklearn import datasets, linear_model, svm
 
-from rds_spark.core.optim import preconditioner
 from rds_spark.core.optim.constraints import Ball, Box, L1Ball, NonNegative, Simplex
 
-from .support import LOSSES, fit, objective_of, optimum, problem
+from .support import LOSSES, default_tolerance, fit, objective_of, optimum, problem
 
 TOL = 1e-6
 SETTINGS = {
@@ -39,14 +38,14 @@ def solved(loss, setting):
 def test_the_optimum_is_reached(loss, setting, route, monkeypatch):
     x, y, options, best = solved(loss, setting)
     if route == "wide":
-        monkeypatch.setattr(preconditioner, "FULL_SIZE", 0)
-        monkeypatch.setattr(preconditioner, "_HEAD_ENTRIES", 4)
+        monkeypatch.setattr("rds_spark.core.optim.problem.MAX_DENSE", 0)
+        monkeypatch.setattr("rds_spark.core.optim.problem._HEAD_ENTRIES", 4)
     model = fit(x, y, sample=None if route == "in memory" else 400, max_passes=1000, partitions=2, **options)
     assert model.status == "converged"
     assert model.objective == pytest.approx(objective_of(model, x, y, **options), rel=1e-10)
     is_precise = route == "in memory" and setting != "ball"  # SLSQP ends a little outside a ball.
     assert model.objective == pytest.approx(
-        best, rel=1e-8 if is_precise else 2 * max(model.method.gauge.tol, TOL)
+        best, rel=1e-8 if is_precise else 2 * default_tolerance(loss, route)
     )
     if constraint := options.get("constraint"):
         np.testing.assert_allclose(constraint.project(model.coefficients), model.coefficients, atol=1e-12)
@@ -133,3 +132,18 @@ def test_wide_sparse_rows_reach_the_optimum(loss, penalty):
         np.testing.assert_allclose(slopes[used], -1e-3 * np.sign(model.coefficients[used]), rtol=0.1)
     assert model.status == "converged"
     assert model.passes < 30
+
+
+def test_a9a(shared_data):
+    x, y = datasets.load_svmlight_file(str(shared_data / "a9a.libsvm.gz"))
+    model = fit(x, y, loss="logistic", l2=1 / len(y), sample=100_000)
+    peer = linear_model.LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(x, y)
+    peer.coefficients, peer.intercept = peer.coef_[0], peer.intercept_
+    assert model.objective == pytest.approx(
+        objective_of(peer, x, y, loss="logistic", l2=1 / len(y)), rel=1e-6
+    )
+    assert (model.status, model.rank) == (
+        "converged",
+        np.linalg.matrix_rank(np.c_[x.toarray(), np.ones(len(y))]),
+    )
+    assert model.passes <= 7

@@ -1,18 +1,49 @@
-"""Which batches of a stream have been learned, so that a retry is skipped and nothing else is."""
+"""Exactly-once learning of a stream's batches: a retry is recognised by its id and a checksum of its rows."""
 
+import zlib
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
+from rds_spark.core.blocks import Block, is_sparse
+from rds_spark.core.optim.online import OnlineGradientDescent
 from rds_spark.errors import IncompatibleError
 
 MAX_BATCHES = 1000  # remembered for each stream
+
+
+class BatchUpdate:
+    """Feeds one partition to a learner, unless it is a replay. A numbered batch also gets a fingerprint."""
+
+    def __init__(self, learner: OnlineGradientDescent, *, is_batch: bool, is_replay: bool) -> None:
+        self.learner, self.rows = learner, 0
+        self._is_batch, self._is_replay = is_batch, is_replay
+        self._checksums = [0, 0, 0, 0]
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{self.rows}:" + "".join(f"{it:08x}" for it in self._checksums) if self.rows else ""
+
+    def update(self, block: Block) -> None:
+        x, y, weights = rows = self.learner.examples(block)
+        self.rows += len(block)
+        if self._is_batch:
+            parts = (y, weights, x.data, x.indices.astype(np.int32)) if is_sparse(x) else (y, weights, x)
+            for at, part in enumerate(parts):
+                self._checksums[at] = zlib.crc32(np.ascontiguousarray(part).data, self._checksums[at])
+        if not self._is_replay:
+            self.learner.learn(rows)
+
+    def merge(self, other: "BatchUpdate") -> "BatchUpdate":
+        return self if self.rows else other
 
 
 @dataclass
 class StreamLedger:
     """The fingerprint of each recent batch, by id. An id above `floor` that is not here was never learned.
 
-    `floor` starts at 0, where Spark numbers a new query from: after other batches, that is no backfill.
+    `floor` starts at 0, since a batch 0 after others means a new query, not a backfill.
     """
 
     batches: dict[int, str] = field(default_factory=dict)

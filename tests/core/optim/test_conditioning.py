@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from rds_spark.core.optim import preconditioner
 from rds_spark.core.optim.constraints import Simplex
 
-from .support import LOSSES, fit, labels_for, objective_of, optimum, problem
+from .support import LOSSES, default_tolerance, fit, labels_for, objective_of, optimum, problem
 
 ROUTES = ["in memory", "by passes", "wide"]
 
@@ -19,7 +18,7 @@ def by_route(monkeypatch):
     def run(route, x, y, **options):
         with monkeypatch.context() as patch:
             if route == "wide":
-                patch.setattr(preconditioner, "FULL_SIZE", 0)
+                patch.setattr("rds_spark.core.optim.problem.MAX_DENSE", 0)
             return fit(x, y, sample=None if route == "in memory" else 4000, partitions=1, **options)
 
     return run
@@ -37,7 +36,7 @@ def test_a_wild_value_that_costs_the_best_model_nothing_does_not_hide_it(loss, z
     x[0, 0], y[0] = -999_999_999, 0
     model = by_route(route, x, y, loss=loss)
     assert model.status == "converged"
-    assert model.objective == pytest.approx(best, rel=3 * max(model.method.gauge.tol, 1e-6))
+    assert model.objective == pytest.approx(best, rel=3 * default_tolerance(loss, route))
 
 
 @pytest.mark.parametrize("route", ROUTES[:2])
@@ -78,7 +77,7 @@ def test_calls_that_most_rows_lack_give_their_length(loss, route, by_route):
     model = by_route(route, form(np.c_[start, start + length]), y, loss=loss)
     assert model.status == "converged"
     best = fit(np.c_[start, length], y, loss=loss).objective
-    assert model.objective == pytest.approx(best, rel=3 * max(model.method.gauge.tol, 1e-6))
+    assert model.objective == pytest.approx(best, rel=3 * default_tolerance(loss, route))
 
 
 @pytest.mark.parametrize(
