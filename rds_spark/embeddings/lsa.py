@@ -46,9 +46,9 @@ def lsa(
         scratch: A folder for held rows, in place of the executors' own storage.
     """
     factorizer, min_count = Factorizer(k, tolerance, max_passes, seed), whole_number("min_count", min_count)
-    max_words = whole_number("max_words", max_words, k, MAX_WORDS)
+    max_words = whole_number("max_words", max_words, factorizer.k, MAX_WORDS)
     with engine.holding_in(scratch), engine.Rows(df, text_input(df, col), repeat=True) as rows:
-        words, counts, documents = vocabulary(rows, min_count, max_words, k, by_text=True)
+        words, counts, documents = vocabulary(rows, min_count, max_words, factorizer.k, by_text=True)
         idf = 1 + np.log((1 + documents) / (1 + counts))
         shared = engine.share(df.sparkSession, (words, idf))
 

@@ -73,10 +73,10 @@ def word_embeddings(
     """
     factorizer, negatives = Factorizer(k, tolerance, max_passes, seed), positive("negatives", negatives)
     window, min_count = whole_number("window", window, 1, 1000), whole_number("min_count", min_count)
-    max_words = whole_number("max_words", max_words, k, MAX_WORDS)
+    max_words = whole_number("max_words", max_words, factorizer.k, MAX_WORDS)
     require_free(output, "word", "count")
     with engine.holding_in(scratch), engine.Rows(df, text_input(df, col), repeat=True) as rows:
-        words, counts, _ = vocabulary(rows, min_count, max_words, k, by_text=False)
+        words, counts, _ = vocabulary(rows, min_count, max_words, factorizer.k, by_text=False)
         order = np.argsort(np.arange(len(words)) * 0.6180339887 % 1)  # Fibonacci hashing balances the blocks.
         words, counts = words.take(order), counts[order]
         partitioner = partitioner_for(len(words), np.minimum(2 * window * counts, len(words)).sum())
@@ -143,7 +143,7 @@ def node_embeddings(
         return partitioner_for(vertices, 2 * max(rows, vertices * walks * window))
 
     with read_graph(edges, src, dst, weight, scratch, title="node_embeddings", partition=partition) as graph:
-        graph.require_vertices(k, k)
+        graph.require_vertices(factorizer.k, factorizer.k)
         stats = GraphStats.of(graph.matrix)
         visits = _visits(graph.matrix, float(stats.degrees.mean()) or 1.0, walks, window, factorizer.seed)
         schema = T.StructType().add("id", graph.id_type).add(output, DOUBLES)
@@ -206,5 +206,5 @@ def _embed(
     projection = found.components.T / np.sqrt(np.where(values > 1e-7 * values[0], values, np.inf))
     rows = together.table(embedded, (pmi, labels, np.ascontiguousarray(projection)), schema)
     facts |= {name: getattr(found, name) for name in ("passes", "residual", "converged")}
-    report = GraphReport(**facts | {"vertices": together.size}, singular_values=tuple(values.tolist()))
-    return engine.with_report(engine.materialize(rows).df, report)
+    facts |= {"vertices": together.size, "singular_values": tuple(values.tolist())}
+    return engine.with_report(engine.materialize(rows).df, GraphReport(**facts))
