@@ -88,7 +88,7 @@ def test_a_dynamic_overwrite_is_a_correction_and_a_whole_one_is_not(visits):
     visits.run()
     visits.write({(2, "GB"): 100}, partitionOverwriteMode="dynamic")
     unmarked = next(visits.source.history())._replace(parameters={"mode": "Overwrite"})  # as by older Delta
-    assert group_diff._effect(visits.source, unmarked) is CommitKind.REPLACE_WHERE
+    assert group_diff._refined_kind(visits.source, unmarked) is CommitKind.REPLACE_WHERE
     visits.write({(2, "GB"): 100, (3, "GB"): 3})
     assert visits.run().holds_deleted_rows
     assert visits.counts() == {(1, "UK"): 7, (2, "GB"): 100, (3, "GB"): 3}
