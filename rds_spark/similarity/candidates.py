@@ -1,89 +1,60 @@
-"""The two passes of a similarity join: band keys to buckets, then the rows of shared buckets to their groups.
+"""Candidate generation for a similarity join, by LSH in two passes.
 
-Only 16 bytes a band travel for a row that shares no bucket. No stage lists the pairs of a bucket.
+The first shuffles band keys, 16 bytes each, into buckets. The second sends only the rows that share a bucket
+to their groups. No stage lists the pairs of a bucket.
 """
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from rds_spark import engine
-from rds_spark.core.arrays import Longs
+from rds_spark.core.arrays import Longs, Mask
 from rds_spark.core.batching import buffered
-from rds_spark.core.parameters import fraction, one_of, random_seed
 from rds_spark.core.similarity import buckets
 from rds_spark.core.similarity.buckets import Bitmap, BucketStats, Memberships
 from rds_spark.core.similarity.items import NO_LONGS
-from rds_spark.core.similarity.lsh import Banding, cosine_banding, hyperplane_agreement, jaccard_banding
+from rds_spark.core.similarity.lsh import (
+    Banding,
+    LshOptions,
+)
+from rds_spark.core.similarity.readers import BandKeys
 from rds_spark.core.similarity.routing import ItemBlock, by_route, scatter_pairs
 from rds_spark.engine import Batches, task_limit
-from rds_spark.errors import ParameterError
-from rds_spark.similarity.item_table import BatchDecoder, ItemTable
+from rds_spark.similarity.item_table import BatchDecoder, ItemTable, fold_parts
 from rds_spark.similarity.report import PairReport
 
 LISTED_BYTES = 32 << 20  # Memberships up to this size go to every task, as in a broadcast join.
 GROUP_BYTES = 64 << 20  # A larger bucket is split among tasks.
 _ENTRIES_PER_ROUTE = 1 << 20
-_ITEM_BYTES_PER_ROUTE = 256 << 20
+_BYTES_PER_ROUTE = 256 << 20
 _CANDIDATES_PER_ROUTE = 1 << 28
-_LOPSIDED = 8  # a table this many times larger sends only the band keys that the other one has
+_LOPSIDED = 8  # A table this many times larger is semi-joined with a bitmap of the other's band keys.
 _SIGNED_AT_ONCE = 1 << 20  # hashes
 
 
 @dataclass(frozen=True)
-class LshTarget:
-    """Which pairs to find, and how surely."""
-
-    metric: str
-    threshold: float
-    recall: float
-    seed: int
-
-    @classmethod
-    def of(cls, metric: str, threshold: object, recall: float, seed: int) -> "LshTarget":
-        if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 < float(threshold) <= 1:
-            raise ParameterError(f"threshold must be a number above 0 and at most 1, not {threshold!r}.")
-        one_of("metric", metric, ("jaccard", "cosine"))
-        target = cls(metric, float(threshold), fraction("recall", recall), random_seed(seed))
-        target.banding(1, 1)
-        return target
-
-    @property
-    def agreement(self) -> float:
-        """The chance that one hash agrees for a pair at the threshold."""
-        return self.threshold if self.metric == "jaccard" else hyperplane_agreement(self.threshold)
-
-    def banding(self, rows: int, width: int) -> Banding:
-        if self.metric == "jaccard":
-            return jaccard_banding(self.threshold, self.recall)
-        return cosine_banding(self.threshold, self.recall, rows, width)
-
-
-@dataclass(frozen=True)
 class Candidates:
-    """`parcels` are lazy messages over `routes` routes, or None if no two rows share a bucket.
+    """`groups` are lazy `GroupedBlock`s over `routes` routes, or None if no two rows share a bucket.
 
-    Once they are no longer read, `memberships` can be closed.
+    `close` frees the memberships that they read.
     """
 
-    parcels: engine.Messages | None
+    groups: engine.Messages | None
     routes: int
     report: PairReport
-    memberships: engine.Messages
+    close: Callable[[], object]
 
 
-def candidates(
-    tables: Sequence[ItemTable], target: LshTarget, *, listing: bool, banding: Banding | None = None
-) -> Candidates:
-    """Bring together the rows that share a bucket. If `listing`, they carry ids, and no bucket is cut."""
+def candidates(tables: Sequence[ItemTable], options: LshOptions, *, listing: bool) -> Candidates:
+    """Group the rows that share a bucket. For `listing` pairs, they carry ids and no bucket is cut short."""
     spark, rows = tables[0].df.sparkSession, sum(table.count for table in tables)
-    banding = banding or target.banding(rows, tables[0].width)
+    banding = options.banding(rows, tables[0].width)
     routes, across = engine.route_count(rows * (banding.bands + 1), _ENTRIES_PER_ROUTE), len(tables) > 1
     room, group_bytes = LISTED_BYTES // min(routes, task_limit(spark)), GROUP_BYTES
 
@@ -99,120 +70,99 @@ def candidates(
                 np.concatenate(list(inbox)), stats, across=across, complete=listing, group_bytes=group_bytes
             )
         )
-        for memberships in map(np.concatenate, buffered(found)):
-            stats.note(memberships)
-            yield from scatter_pairs(memberships, routes)
+        for part in map(np.concatenate, buffered(found)):
+            stats.update(part)
+            yield from scatter_pairs(part, routes)
         yield engine.TO_DRIVER, stats
 
-    first, *others = (_entries(table, tables, banding, target.seed, routes) for table in tables)
-    grouped = engine.shuffle(first.union(*others), routes).map(find_groups).materialize()
-    stats = grouped.statistics(no_stats, size=Bitmap.size_for(rows) + room)
+    smallest = min(tables, key=lambda table: table.count)
+    entries = engine.Messages.union(*(_entries(it, smallest, banding, options.seed, routes) for it in tables))
+    memberships = engine.shuffle(entries, routes).map(find_groups).materialize()
+    stats = memberships.statistics(no_stats, size=Bitmap.size_for(rows) + room)
     if stats.listed is not None:
-        grouped.close()
+        memberships.close()
     for table in tables:
         if len(suspects := stats.repeated[stats.repeated & 1 == table.decoder.side]):
             table.require_unique(suspects)
-    report = PairReport(rows, *banding, banding.recall(target.agreement), stats.candidates)
+    report = PairReport(rows, *banding, banding.recall(options.agreement), stats.candidates)
     if not stats.memberships:
-        return Candidates(None, 1, report, grouped)
+        return Candidates(None, 1, report, memberships.close)
     compared = stats.candidates if listing else min(stats.candidates, 1024 * stats.memberships)
-    destinations = engine.route_count(
-        max(stats.nbytes / _ITEM_BYTES_PER_ROUTE, compared / _CANDIDATES_PER_ROUTE), 1
-    )
-    parcels = _parcels(tables, grouped, stats, routes, destinations, listing)
-    return Candidates(parcels, destinations, report, grouped)
+    verifiers = engine.route_count(max(stats.nbytes / _BYTES_PER_ROUTE, compared / _CANDIDATES_PER_ROUTE), 1)
+    groups = _groups(tables, memberships, stats, routes, verifiers, listing)
+    return Candidates(groups, verifiers, report, memberships.close)
 
 
 def _entries(
-    table: ItemTable, tables: Sequence[ItemTable], banding: Banding, seed: int, routes: int
+    table: ItemTable, smallest: ItemTable, banding: Banding, seed: int, routes: int
 ) -> engine.Messages:
-    decoder, smallest, wanted = table.decoder, min(tables, key=lambda it: it.count), None
+    """Return the table's entries, routed by band key."""
+    decoder, other, wanted = table.decoder, smallest.decoder, None
+    step, capacity = _SIGNED_AT_ONCE // (banding.bands * banding.per_band), smallest.count * banding.bands
+
+    def keyed(own: BatchDecoder, batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[Longs, BandKeys]]:
+        for piece in (batch.slice(at, step) for batch in batches for at in range(0, len(batch), step)):
+            yield own.refs(piece), own.reader.band_keys(piece.column("item"), banding, seed)
+
     if table.count > _LOPSIDED * smallest.count:
-        capacity = smallest.count * banding.bands
-        keys = functools.partial(_BandKeyBitmap, smallest.decoder, banding, seed, capacity)
-        bitmap = smallest.rows(smallest.banded).fold(keys, size=Bitmap.size_for(capacity)).bitmap
+        bitmap = fold_parts(
+            smallest.rows(smallest.band_column),
+            lambda batches: (it.keys.ravel() for _, it in keyed(other, batches)),
+            lambda: Bitmap(capacity),
+            Bitmap.size_for(capacity),
+        )
         wanted = engine.share(table.df.sparkSession, bitmap)
 
     def produce(batches: Batches) -> engine.Routed:
-        parts = (
-            buckets.entries(
-                decoder.refs(piece),
-                decoder.reader.banded(piece.column("item"), banding, seed),
-                None if wanted is None else wanted.get(),
-            )
-            for batch in batches
-            for piece in _pieces(batch, banding)
-        )
+        parts = (buckets.entries(*it, wanted.get() if wanted else None) for it in keyed(decoder, batches))
         for entries in map(np.concatenate, buffered(parts)):
             yield from scatter_pairs(entries, routes)
 
-    return engine.Messages.of(table.rows(table.banded), produce, 1 + decoder.side)
+    return engine.Messages.of(table.rows(table.band_column), produce, 1 + decoder.side)
 
 
-def _parcels(
+def _groups(
     tables: Sequence[ItemTable],
-    grouped: engine.Messages,
+    memberships: engine.Messages,
     stats: BucketStats,
-    homes: int,
     routes: int,
+    verifiers: int,
     with_ids: bool,
 ) -> engine.Messages:
-    """Address the rows where they are read, if memberships are few. Otherwise both meet at a ref's home."""
+    """Join rows with their memberships: by broadcast if these are few, and otherwise by a shuffle on ref."""
     is_listed = stats.listed is not None
     lookup = Memberships(np.concatenate(stats.listed)) if stats.listed else stats.marked
-    ambiguous = NO_LONGS if with_ids else stats.repeated  # An edge could not tell two ids with one ref apart.
-    shared: engine.Shared[Any] = engine.share(grouped.df.sparkSession, (lookup, ambiguous))
+    colliding = NO_LONGS if with_ids else stats.repeated  # An edge cannot tell two ids with one ref apart.
+    shared: engine.Shared[Any] = engine.share(memberships.df.sparkSession, (lookup, colliding))
 
-    def is_wanted(refs: Longs) -> Any:
-        lookup, ambiguous = shared.get()
-        return lookup.holds(refs) & ~np.isin(refs, ambiguous)
+    def is_wanted(refs: Longs) -> Mask:
+        lookup, colliding = shared.get()
+        return lookup.contains(refs) & ~np.isin(refs, colliding)
 
     def send(decoder: BatchDecoder, batches: Batches) -> engine.Routed:
-        for block in decoder.blocks(batches, is_wanted):
+        for block in decoder.blocks(it.filter(pa.array(is_wanted(decoder.refs(it)))) for it in batches):
             if is_listed:
-                yield from shared.get()[0].address(block).scatter(routes)
+                yield from shared.get()[0].with_groups(block).scatter(verifiers)
             else:
-                yield from ((home, block.take(rows)) for home, rows in by_route(block.refs, homes))
+                yield from ((route, block.take(rows)) for route, rows in by_route(block.refs, routes))
 
-    def forward(inboxes: engine.Inboxes) -> engine.Routed:
+    def side_of(message: Longs | ItemBlock) -> int | None:
+        return message.refs[0] & 1 if isinstance(message, ItemBlock) else None
+
+    def join(inboxes: engine.Inboxes) -> engine.Routed:
         for _, inbox in inboxes:
-            memberships = None
-            for side, run in itertools.groupby(
-                inbox, lambda it: it.refs[0] & 1 if isinstance(it, ItemBlock) else None
-            ):
+            own = None
+            for side, run in itertools.groupby(inbox, side_of):  # The memberships come first.
                 if side is None:
-                    memberships = Memberships(np.concatenate(list(run)))
-                elif memberships is not None:
+                    own = Memberships(np.concatenate(list(run)))
+                elif own is not None:
                     for block in map(ItemBlock.concatenate, buffered(run)):
-                        yield from memberships.address(block).scatter(routes)
+                        yield from own.with_groups(block).scatter(verifiers)
 
-    first, *others = (
-        engine.Messages.of(
-            it.rows(with_ids=with_ids), functools.partial(send, it.decoder), 1 + it.decoder.side
-        )
-        for it in tables
-    )
-    sent = first.union(*others)
-    return sent if is_listed else engine.shuffle(grouped.union(sent), homes).map(forward)
-
-
-def _pieces(batch: pa.RecordBatch, banding: Banding) -> Iterator[pa.RecordBatch]:
-    step = _SIGNED_AT_ONCE // (banding.bands * banding.per_band)
-    return (batch.slice(start, step) for start in range(0, batch.num_rows, step))
-
-
-class _BandKeyBitmap:
-    def __init__(
-        self, decoder: BatchDecoder, banding: Banding, seed: int, capacity: int, partition: int
-    ) -> None:
-        self.bitmap, self._reader, self._banding, self._seed = Bitmap(capacity), decoder.reader, banding, seed
-
-    def update(self, batch: pa.RecordBatch) -> None:
-        for piece in _pieces(batch, self._banding):
-            self.bitmap.update(
-                self._reader.banded(piece.column("item"), self._banding, self._seed).keys.ravel()
-            )
-
-    def merge(self, other: "_BandKeyBitmap") -> "_BandKeyBitmap":
-        self.bitmap.merge(other.bitmap)
-        return self
+    sent = [
+        engine.Messages.of(table.rows(with_ids=with_ids), functools.partial(send, table.decoder), stream)
+        for stream, table in enumerate(tables, 1)
+    ]
+    if is_listed:
+        return engine.Messages.union(*sent)
+    return engine.shuffle(memberships.union(*sent), routes).map(join)

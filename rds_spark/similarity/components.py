@@ -1,10 +1,10 @@
-"""Connected components of edges that are spread over routes."""
+"""Connected components of edges that are spread over tasks."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from rds_spark import engine
@@ -20,32 +20,33 @@ _EDGES_PER_ROUTE = 1 << 20
 
 
 def send_edges(edges: Longs, routes: int) -> engine.Routed:
-    """Return the messages that `connect` takes."""
+    """Return the messages that `connected_components` takes."""
     return scatter_pairs(components.both_ways(edges), routes)
 
 
-def connect(held: engine.Messages, routes: int, edges: int) -> tuple[DataFrame, engine.Messages]:
-    """Return each ref that has an edge with the least ref of its component, and what to close afterwards.
+def connected_components(edges: engine.Messages, routes: int, count: int) -> engine.Held:
+    """Return, lazily, each ref that has an edge with its root: the least ref of its component.
 
-    The first is lazy. `held` is used up.
+    It takes over the `count` materialized `edges`, and closes them.
     """
 
-    def at_once(inboxes: engine.Inboxes) -> Iterator[list[pa.Array]]:
-        parts = [part[part[:, 0] < part[:, 1]] for _, inbox in inboxes for part in inbox]
-        yield _columns(components.labels(np.concatenate(parts)))
+    def union_find(inboxes: engine.Inboxes) -> Iterator[list[pa.Array]]:
+        parts = [part for route, inbox in inboxes if route != engine.TO_DRIVER for part in inbox]
+        if parts:
+            yield _columns(components.labels(np.concatenate([it[it[:, 0] < it[:, 1]] for it in parts])))
 
     def of_stars(inboxes: engine.Inboxes) -> Iterator[list[pa.Array]]:
         return (_columns(components.star_labels(np.concatenate(list(inbox)))) for _, inbox in inboxes)
 
-    if edges <= EDGES_IN_ONE_TASK:
-        return engine.shuffle(held, 1).table(at_once, LABELS), held
-    wider = max(routes, engine.route_count(edges, _EDGES_PER_ROUTE))
-    stars, held = _stars(held, routes, wider)
-    return engine.shuffle(stars, wider).table(of_stars, LABELS), held
+    if count <= EDGES_IN_ONE_TASK:
+        return engine.Held(edges.coalesce(1).table(union_find, LABELS), edges.close)
+    more_routes = max(routes, engine.route_count(count, _EDGES_PER_ROUTE))
+    stars = _stars(edges, routes, more_routes)
+    return engine.Held(engine.shuffle(stars, more_routes).table(of_stars, LABELS), stars.close)
 
 
-def _stars(held: engine.Messages, first_routes: int, routes: int) -> tuple[engine.Messages, engine.Messages]:
-    """Take star steps until one finds nothing but stars. It takes O(log^2 n) of them, and usually log n."""
+def _stars(held: engine.Messages, first_routes: int, routes: int) -> engine.Messages:
+    """Alternate large-star and small-star until only stars remain: O(log^2 n) rounds, and usually log n."""
 
     def large(inboxes: engine.Inboxes) -> engine.Routed:
         for _, inbox in inboxes:
@@ -64,7 +65,7 @@ def _stars(held: engine.Messages, first_routes: int, routes: int) -> tuple[engin
         earlier.close()
         messages = engine.shuffle(held, routes).map(small)
         if not unsettled.edges:
-            return messages, held
+            return dataclasses.replace(messages, close=held.close)
         replies = engine.shuffle(messages, routes).map(large)
 
 

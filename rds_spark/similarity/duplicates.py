@@ -1,8 +1,6 @@
-"""Clusters of near-duplicates, and one survivor of each."""
+"""Clusters of near-duplicates, which are the connected components of similar pairs, and their survivors."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from pyspark.sql import Column, DataFrame, Window
@@ -10,13 +8,12 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.similarity.lsh import Banding
+from rds_spark.core.similarity.lsh import LshOptions
 from rds_spark.core.similarity.routing import GroupedBlock
-from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.verification import VerificationStats, Verifier
 from rds_spark.errors import BucketWarning, warn
-from rds_spark.similarity.candidates import LshTarget, candidates
-from rds_spark.similarity.components import LABELS, REF, ROOT, connect, send_edges
+from rds_spark.similarity.candidates import candidates
+from rds_spark.similarity.components import LABELS, REF, ROOT, connected_components, send_edges
 from rds_spark.similarity.item_table import ItemTable, ref_of
 from rds_spark.similarity.ordering import Keep, OrderedRows
 from rds_spark.similarity.report import PairReport
@@ -48,19 +45,17 @@ def near_duplicates(
     >>> sorted(map(tuple, rds.near_duplicates(texts, "id", "text").collect()))
     [(1, 1), (2, 2), (3, 1)]
     """
-    target, shingling = LshTarget.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
+    options = LshOptions.of(threshold, metric, recall, unit, ngram, normalize, seed)
     with engine.holding_in(scratch):
-        table = ItemTable.of(df, id, col, metric, shingling)
+        table = ItemTable.of(df, id, col, metric, options.shingling)
         (name,) = df.select(engine.column(df, id)).columns
         ids = table.df.select("id")
         engine.require_new(ids.toDF(name), output)
         smallest = F.min("id").over(Window.partitionBy(ROOT)).alias("smallest")
-        with clusters_of(table, target) as (labels, report):
-            clusters = engine.materialize(join_by_ref(ids, "id", labels, "inner").select(REF, smallest)).df
-    rows = join_by_ref(ids, "id", broadcast_if_few(clusters, 2 * (report.edges or 0)))
-    return engine.with_report(
-        rows.select(F.col("id").alias(name), F.coalesce("smallest", "id").alias(output)), report
-    )
+        clusters, report = _cluster(table, options, ids, "id", [F.col(REF), smallest])
+    rows = join_by_ref(ids, "id", broadcast_if_few(clusters.df, 2 * (report.edges or 0)))
+    result = rows.select(F.col("id").alias(name), F.coalesce("smallest", "id").alias(output))
+    return engine.with_report(result, report)
 
 
 def drop_near_duplicates(
@@ -94,17 +89,16 @@ def drop_near_duplicates(
         ngram: Words or characters in a shingle. By default 3 words, or 5 characters.
         normalize: Ignore case, and differences of Unicode form.
         seed: Of the hash functions.
-        scratch: A folder for held rows, in place of the executors' own storage.
+        scratch: A folder for rows that must be held, safe from the loss of an executor.
     """
-    clustered = Clustering.of(
-        df, id, col, threshold, keep, metric, recall, unit, ngram, normalize, seed, scratch
-    )
-    return clustered.survivors()
+    options = LshOptions.of(threshold, metric, recall, unit, ngram, normalize, seed)
+    with engine.holding_in(scratch):
+        return Clustering.of(OrderedRows.of(df, id, col, keep), options).survivors()
 
 
 @dataclasses.dataclass(frozen=True)
 class Clustering:
-    """A DataFrame held still, and the ref, cluster root and rank of each row that has a duplicate."""
+    """A stable DataFrame, and the ref, root and rank in its cluster of each row that has a duplicate."""
 
     df: DataFrame
     id: str
@@ -112,98 +106,61 @@ class Clustering:
     report: PairReport
 
     @classmethod
-    def of(
-        cls,
-        df: DataFrame,
-        id: str,
-        col: engine.ColumnLike,
-        threshold: float,
-        keep: Keep,
-        metric: str,
-        recall: float,
-        unit: str,
-        ngram: int | None,
-        normalize: bool,
-        seed: int,
-        scratch: engine.Scratch = None,
-    ) -> "Clustering":
-        target, shingling = (
-            LshTarget.of(metric, threshold, recall, seed),
-            Shingling.of(unit, ngram, normalize),
-        )
-        with engine.holding_in(scratch):
-            rows = OrderedRows.of(df, id, col, keep)
-            return cls.among(
-                rows, ItemTable.of(rows.held, id, rows.col, metric, shingling, is_held=True), target
+    def of(cls, rows: OrderedRows, options: LshOptions, table: ItemTable | None = None) -> "Clustering":
+        """`table` has the same rows, if their items are computed already."""
+        if table is None:
+            table = ItemTable.of(
+                rows.held, rows.id, rows.col, options.metric, options.shingling, is_held=True
             )
-
-    @classmethod
-    def among(
-        cls, rows: OrderedRows, table: ItemTable, target: LshTarget, banding: Banding | None = None
-    ) -> "Clustering":
-        """Cluster `table`, which has the ids of `rows`."""
-        with clusters_of(table, target, banding) as (labels, report):
-            ranks = engine.materialize(_ranked(rows.held, rows.id, labels, rows.order))
+        rank = F.row_number().over(Window.partitionBy(ROOT).orderBy(*rows.order)).alias(RANK)
+        ranks, report = _cluster(table, options, rows.held, rows.id, [F.col(REF), F.col(ROOT), rank])
         return cls(rows.df, rows.id, ranks, report)
 
     def survivors(self) -> DataFrame:
-        losers = broadcast_if_few(self.ranks.df.where(F.col(RANK) > 1).select(REF), self.report.edges or 0)
-        return join_by_ref(self.df, self.id, engine.with_report(losers, self.report), "left_anti")
+        """The report is attached to the other side of the join, so the caller's alias stays."""
+        dropped = broadcast_if_few(self.ranks.df.where(F.col(RANK) > 1).select(REF), self.report.edges or 0)
+        return join_by_ref(self.df, self.id, engine.with_report(dropped, self.report), "left_anti")
 
 
-@contextlib.contextmanager
-def clusters_of(
-    table: ItemTable, target: LshTarget, banding: Banding | None = None
-) -> Iterator[tuple[DataFrame, PairReport]]:
-    """Yield the ref and the cluster's root of each row that has a duplicate, to be read inside the block."""
-    found, work = candidates([table], target, listing=False, banding=banding), VerificationStats()
-    routes, labels = found.routes, table.df.sparkSession.createDataFrame([], LABELS).limit(0)
+def _cluster(
+    table: ItemTable, options: LshOptions, df: DataFrame, id: str, columns: list[Column]
+) -> tuple[engine.Held, PairReport]:
+    """Cluster `table`. Compute `columns` over the rows of `df` that have a duplicate, with REF and ROOT."""
+    found, stats = candidates([table], options, listing=False), VerificationStats()
+    routes, labels = found.routes, engine.Held(df.sparkSession.createDataFrame([], LABELS).limit(0))
 
     def verify(inboxes: engine.Inboxes) -> engine.Routed:
-        work = VerificationStats()
+        stats = VerificationStats()
         for _, inbox in inboxes:
-            verifier = Verifier(GroupedBlock.concatenate(list(inbox)), target.threshold)
-            yield from send_edges(verifier.forest(work), routes)
-        yield engine.TO_DRIVER, work
+            verifier = Verifier(GroupedBlock.concatenate(list(inbox)), options.threshold)
+            yield from send_edges(verifier.forest(stats), routes)
+        yield engine.TO_DRIVER, stats
 
-    with contextlib.ExitStack() as cleanup:
-        if found.parcels is not None:
-            held = engine.shuffle(found.parcels, routes).map(verify).materialize()
-            work = held.statistics(VerificationStats, size=1)
-            found.memberships.close()
-            if work.edges:
-                labels, held = connect(held, routes, work.edges)
-            cleanup.callback(held.close)
-        if work.cut_short:
+    if found.groups is not None:
+        edges = engine.shuffle(found.groups, routes).map(verify).materialize()
+        stats = edges.statistics(VerificationStats, size=1)
+        found.close()
+        if stats.edges:
+            labels = connected_components(edges, routes, stats.edges)
+        else:
+            edges.close()
+    with labels as roots:
+        if stats.buckets_cut_short:
             message = (
-                f"{work.cut_short:,} buckets or parts of buckets were too large to search fully, so "
+                f"{stats.buckets_cut_short:,} buckets or parts of buckets were too large to search fully, so "
                 "duplicates may remain. Strip the text that most rows share, or raise the threshold."
             )
             warn(BucketWarning(message))
-        report = dataclasses.replace(
-            found.report,
-            comparisons=work.comparisons,
-            edges=work.edges,
-            buckets_cut_short=work.cut_short,
-        )
-        yield broadcast_if_few(labels, 2 * work.edges), report
+        members = join_by_ref(df, id, broadcast_if_few(roots, 2 * stats.edges), "inner")
+        return engine.materialize(members.select(*columns)), dataclasses.replace(found.report, **vars(stats))
 
 
 def broadcast_if_few(keys: DataFrame, count: int) -> DataFrame:
-    """Spark would not learn that these keys are few before it had shuffled the table that they join."""
+    """Hint a broadcast join. Spark would learn the keys' size only after shuffling the other side."""
     are_numbers = all(isinstance(field.dataType, T.NumericType) for field in keys.schema)
-    return (
-        keys.hint("broadcast")
-        if count <= (_BROADCAST_NUMBERS if are_numbers else _BROADCAST_OTHERS)
-        else keys
-    )
+    most = _BROADCAST_NUMBERS if are_numbers else _BROADCAST_OTHERS
+    return keys.hint("broadcast") if count <= most else keys
 
 
 def join_by_ref(df: DataFrame, id: str, by_ref: DataFrame, how: str = "left") -> DataFrame:
     return df.join(by_ref, ref_of(df, id) == F.col(REF), how)
-
-
-def _ranked(df: DataFrame, id: str, labels: DataFrame, order: Sequence[Column]) -> DataFrame:
-    """Return the labels with each row's rank in its cluster."""
-    rank = F.row_number().over(Window.partitionBy(ROOT).orderBy(*order))
-    return join_by_ref(df, id, labels, "inner").select(REF, ROOT, rank.alias(RANK))

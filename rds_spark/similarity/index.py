@@ -1,4 +1,4 @@
-"""An index of the rows that were kept, against which each new batch is checked."""
+"""Incremental deduplication: an index of earlier survivors, against which each new batch is checked."""
 
 import dataclasses
 import os
@@ -11,12 +11,11 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
-from rds_spark.core.similarity.lsh import Banding
-from rds_spark.core.similarity.readers import SetReader, StoredReader, stored
-from rds_spark.core.similarity.shingles import Shingling
+from rds_spark.core.similarity.lsh import Banding, LshOptions
+from rds_spark.core.similarity.readers import IndexReader, SetReader, index_columns
 from rds_spark.engine import Batches, CommitConflict
 from rds_spark.errors import DataError, IncompatibleError, ParameterError
-from rds_spark.similarity.candidates import Candidates, LshTarget, candidates
+from rds_spark.similarity.candidates import Candidates, candidates
 from rds_spark.similarity.components import REF, ROOT
 from rds_spark.similarity.duplicates import RANK, Clustering, broadcast_if_few, join_by_ref
 from rds_spark.similarity.index_table import IndexTable, stored_id_type, stored_schema
@@ -24,7 +23,7 @@ from rds_spark.similarity.item_table import NO_VECTORS, BatchDecoder, ItemTable,
 from rds_spark.similarity.ordering import Keep, OrderedRows
 from rds_spark.similarity.pairs import verified
 
-_DEFAULTS = {"threshold": 0.8, "recall": 0.99, "unit": "word", "ngram": None, "normalize": True, "seed": 0}
+_OPTIONS = ("threshold", "recall", "unit", "ngram", "normalize", "seed")
 _DROPPED_ID = "__rds_dropped"
 
 
@@ -46,7 +45,7 @@ class DuplicateIndex:
         location: A path, or table:NAME for a table in the catalog.
         id: The batches' column that names each row once, over all batches.
         col: Their column of text or of tokens.
-        scratch: A folder for held rows, in place of the executors' own storage.
+        scratch: A folder for rows that must be held, safe from the loss of an executor.
     """
 
     def __init__(
@@ -68,9 +67,9 @@ class DuplicateIndex:
             raise ParameterError(
                 f"A DuplicateIndex takes the SparkSession first, not {type(spark).__name__}."
             )
-        options = dict(zip(_DEFAULTS, (threshold, recall, unit, ngram, normalize, seed), strict=True))
+        options = dict(zip(_OPTIONS, (threshold, recall, unit, ngram, normalize, seed), strict=True))
         self._given = {name: value for name, value in options.items() if value is not None}
-        self._store, self._columns = IndexTable(spark, location), {"id": id, "col": col}
+        self._table, self._columns = IndexTable(spark, location), {"id": id, "col": col}
         self._scratch, self._exists = scratch, False
         self._open()
 
@@ -80,16 +79,18 @@ class DuplicateIndex:
         return dict(self._settings)
 
     def __repr__(self) -> str:
-        return f"DuplicateIndex({str(self._store)!r}, threshold={self._target.threshold})"
+        return f"DuplicateIndex({str(self._table)!r}, threshold={self._options.threshold})"
 
     def match(self, df: DataFrame) -> DataFrame:
         """Return `left` (an id of `df`), `right` (another id, in the index) and their exact `similarity`."""
         self._open()
         with engine.holding_in(self._scratch):
-            batch = self._table_of(df, is_held=False)
-            held = self._store.read(self._store.head().version) if self._exists else self._no_rows(batch)
-            pairs, found = self._pairs(batch, held)
-        return engine.with_report(pairs.where(F.col("left") != F.col("right")), found.report)
+            batch = self._items_of(df, is_held=False)
+            if self._exists:
+                indexed = self._table.read(self._table.head().version)
+            else:
+                indexed = self._table.spark.createDataFrame([], stored_schema(batch.id_type))
+            return self._pairs(batch, indexed)[0].where(F.col("left") != F.col("right"))
 
     def add(self, df: DataFrame, *, keep: Keep = None) -> DataFrame:
         """Store the rows of `df` that duplicate neither an earlier survivor nor each other, and return them.
@@ -98,8 +99,8 @@ class DuplicateIndex:
         survives again, so a batch that is retried returns the same rows and stores nothing. Batches that are
         added at the same time take effect one after the other.
         """
-        survivors, clustered = self.admit(df, keep=keep)
-        clustered.ranks.close()
+        survivors, clustering = self.admit(df, keep=keep)
+        clustering.ranks.close()
         return survivors
 
     def admit(self, df: DataFrame, *, keep: Keep = None) -> tuple[DataFrame, Clustering]:
@@ -119,108 +120,99 @@ class DuplicateIndex:
         else:
             listed: Any = getattr(ids, "tolist", lambda: ids)()
             is_one = isinstance(listed, str | bytes) or not isinstance(listed, Iterable)
-            schema = self._store.read().select("id").schema
+            schema = self._table.read().select("id").schema
             try:
-                gone = self._store.spark.createDataFrame(
-                    [(it,) for it in ([listed] if is_one else listed)], schema
-                )
+                rows = [(listed,)] if is_one else [(it,) for it in listed]
+                gone = self._table.spark.createDataFrame(rows, schema)
             except (TypeError, ValueError) as error:
                 raise ParameterError(f"These are not ids of the index: {error}") from None
         self._require_id_type(gone.schema["id"].dataType)
-        return self._store.delete(gone)
+        return self._table.delete(gone)
 
     def _admit(self, rows: OrderedRows) -> tuple[DataFrame, Clustering]:
-        table, hashed_with = self._table_of(rows.df, is_held=True), self._hashing
-        with self._hashed(table) as hashed:
-            clustered = Clustering.among(rows, self._stored_table(hashed, 0), self._target, self._banding)
-            if not self._exists:
-                if table.kind == NO_VECTORS:  # Nothing can match, and their length is yet unknown.
-                    return engine.with_report(rows.df, clustered.report), clustered
-                self._store.create(table.id_type, {**self._settings, "kind": table.kind})
+        batch, options = self._items_of(rows.df, is_held=True), self._options
+        with self._hashed(batch) as hashed:
+            clustering = Clustering.of(rows, options, self._indexed_items(hashed, 0))
+            if not self._exists and batch.kind != NO_VECTORS:
+                self._table.create(batch.id_type, {**self._settings, "kind": batch.kind})
                 self._open()
-                if self._hashing != hashed_with:  # Another writer created it first, with other settings.
+                if self._options != options:  # Another writer created it first, with other settings.
                     return self._admit(rows)
-                self._require_fit(table)
-            dropped = self._store_new(hashed, clustered).toDF(_DROPPED_ID)
+                self._require_fit(batch)
+            if self._exists:
+                dropped = self._table.until_committed(lambda: self._append(hashed, clustering))
+            else:  # A first batch without vectors has no duplicates, and does not fix their length.
+                dropped = batch.df.select("id").limit(0)
+        dropped = engine.with_report(dropped.toDF(_DROPPED_ID), clustering.report)
         is_dropped = engine.column(rows.df, rows.id) == F.col(_DROPPED_ID)
-        return rows.df.join(engine.with_report(dropped, clustered.report), is_dropped, "left_anti"), clustered
+        return rows.df.join(dropped, is_dropped, "left_anti"), clustering
 
-    def _store_new(self, hashed: DataFrame, clustered: Clustering) -> DataFrame:
-        """Store the rows that win, and return the ids of those that do not survive."""
+    def _append(self, hashed: DataFrame, clustering: Clustering) -> DataFrame:
+        """Try once to store the new survivors. Return the ids of the rows that do not survive."""
+        head = self._table.head()
+        rejected = self._rejected(hashed, self._table.read(head.version), clustering)
+        changed = F.min(F.when(F.col("digest") != F.col("stored"), F.col("id")))
+        ((count, changed_id),) = rejected.df.agg(F.count("*"), changed).collect()
+        if changed_id is not None:
+            raise DataError(
+                f"The index holds the id {changed_id!r} with other content. "
+                "Give new rows new ids, or remove that one from the index first."
+            )
+        new = hashed.join(broadcast_if_few(rejected.df.select("id"), count), "id", "left_anti")
+        if count == clustering.report.rows or self._table.append(new, head):
+            return broadcast_if_few(rejected.df.where(F.col("stored").isNull()).select("id"), count)
+        rejected.close()
+        raise CommitConflict
 
-        def attempt() -> DataFrame:
-            head = self._store.head()
-            held = self._unwanted(hashed, self._store.read(head.version), clustered)
-            unwanted = held.df
-            changed = F.min(F.when(F.col("digest") != F.col("stored"), F.col("id")))
-            ((count, changed_id),) = unwanted.agg(F.count("*"), changed).collect()
-            if changed_id is not None:
-                raise DataError(
-                    f"The index holds the id {changed_id!r} with other content. "
-                    "Give new rows new ids, or remove that one from the index first."
-                )
-            new = hashed.join(broadcast_if_few(unwanted.select("id"), count), "id", "left_anti")
-            if count == clustered.report.rows or self._store.append(new, head):
-                return broadcast_if_few(unwanted.where(F.col("stored").isNull()).select("id"), count)
-            held.close()
-            raise CommitConflict
-
-        return self._store.until_committed(attempt)
-
-    def _unwanted(self, hashed: DataFrame, held: DataFrame, clustered: Clustering) -> engine.Held:
-        """Return the rows not to store: all of a cluster that touches the index, and the others' losers.
+    def _rejected(self, hashed: DataFrame, indexed: DataFrame, clustering: Clustering) -> engine.Held:
+        """Return the rows not to store: a whole cluster if it matches the index, else all but its first.
 
         Each has its id, its digest, and the digest that is `stored` under that id, if any.
         """
-        pairs, found = self._pairs(self._stored_table(hashed, 0), held)
+        pairs, found = self._pairs(self._indexed_items(hashed, 0), indexed)
         matched = pairs.select(F.col("left").alias("id"), F.lit(True).alias("is_matched")).distinct()
-        refs = broadcast_if_few(hashed.select(ref_of(hashed, "id").alias(REF)), clustered.report.rows)
-        known = join_by_ref(held, "id", refs, "left_semi").select("id", F.col("digest").alias("stored"))
+        refs = broadcast_if_few(hashed.select(ref_of(hashed, "id").alias(REF)), clustering.report.rows)
+        known = join_by_ref(indexed, "id", refs, "left_semi").select("id", F.col("digest").alias("stored"))
         rows = hashed.select("id", "digest").join(known, "id", "left").join(matched, "id", "left")
         touches = F.col("stored").isNotNull() | F.col("is_matched").isNotNull()
         cluster = Window.partitionBy(ROOT, F.when(F.col(ROOT).isNull(), F.col("id")))
-        is_unwanted = F.max(touches).over(cluster) | (F.col(RANK) > 1)
-        judged = join_by_ref(rows, "id", clustered.ranks.df).withColumn("is_unwanted", is_unwanted)
-        unwanted = engine.materialize(judged.where("is_unwanted").select("id", "digest", "stored"))
-        found.memberships.close()
-        return unwanted
+        is_rejected = F.max(touches).over(cluster) | (F.col(RANK) > 1)
+        judged = join_by_ref(rows, "id", clustering.ranks.df).withColumn("is_rejected", is_rejected)
+        rejected = engine.materialize(judged.where("is_rejected").select("id", "digest", "stored"))
+        found.close()
+        return rejected
 
-    def _pairs(self, batch: ItemTable, held: DataFrame) -> tuple[DataFrame, Candidates]:
+    def _pairs(self, batch: ItemTable, indexed: DataFrame) -> tuple[DataFrame, Candidates]:
         """Whether two rows are paired depends on them alone, so a retry against a fuller index agrees."""
-        tables = batch, self._stored_table(held, 1)
-        found = candidates(tables, self._target, listing=True, banding=self._banding)
-        return verified(found, tables, self._target.threshold, by_family=False), found
-
-    @property
-    def _hashing(self) -> tuple[LshTarget, Shingling, Banding]:
-        return self._target, self._shingling, self._banding
+        tables = batch, self._indexed_items(indexed, 1)
+        found = candidates(tables, self._options, listing=True)
+        return verified(found, tables, self._options.threshold, by_family=False), found
 
     def _open(self) -> None:
         if self._exists:
             return
-        found = self._store.settings()
+        found = self._table.settings()
         for name, value in self._given.items():
             if found is not None and found[name] != value:
                 raise IncompatibleError(
-                    f"The index {self._store} was built with {name}={found[name]!r}, not {value!r}. "
+                    f"The index {self._table} was built with {name}={found[name]!r}, not {value!r}. "
                     "Leave the option out, or build another index."
                 )
         columns = {role: name for role, name in self._columns.items() if name is not None}
-        settings: dict[str, Any] = {**_DEFAULTS, **self._given, **(found or {}), **columns}
+        settings: dict[str, Any] = {**self._given, **(found or {}), **columns}
         if not all(isinstance(settings.get(role), str) for role in self._columns):
             raise ParameterError(
-                f"There is no index at {self._store}. To create one, give the names id and col."
+                f"There is no index at {self._table}. To create one, give the names id and col."
             )
-        self._target = LshTarget.of("jaccard", settings["threshold"], settings["recall"], settings["seed"])
-        self._shingling = Shingling.of(settings["unit"], settings["ngram"], settings["normalize"])
-        self._banding = Banding(found["bands"], found["per_band"]) if found else self._target.banding(1, 1)
-        checked = {**dataclasses.asdict(self._target), **dataclasses.asdict(self._shingling)}
-        self._settings, self._exists = {**settings, **checked, **self._banding._asdict()}, found is not None
+        options = LshOptions.of(**{name: settings[name] for name in _OPTIONS if name in settings})
+        banding = Banding(found["bands"], found["per_band"]) if found else options.banding()
+        self._options, self._exists = dataclasses.replace(options, fixed_banding=banding), found is not None
+        checked = {name: getattr(options, name) for name in ("metric", "threshold", "recall", "seed")}
+        self._settings: dict[str, Any] = settings | checked | vars(options.shingling) | banding._asdict()
 
-    def _table_of(self, df: DataFrame, *, is_held: bool) -> ItemTable:
-        table = ItemTable.of(
-            df, self._settings["id"], self._settings["col"], "jaccard", self._shingling, is_held=is_held
-        )
+    def _items_of(self, df: DataFrame, *, is_held: bool) -> ItemTable:
+        id, col = self._settings["id"], self._settings["col"]
+        table = ItemTable.of(df, id, col, "jaccard", self._options.shingling, is_held=is_held)
         if self._exists:
             self._require_fit(table)
         return table
@@ -233,30 +225,27 @@ class DuplicateIndex:
             )
 
     def _require_id_type(self, offered: T.DataType) -> None:
-        held = self._store.read().schema["id"].dataType
-        if held.simpleString() != stored_id_type(offered).simpleString():
+        stored = self._table.read().schema["id"].dataType.simpleString()
+        if stored != stored_id_type(offered).simpleString():
             raise IncompatibleError(
-                f"The index has ids of type {held.simpleString()}, not {offered.simpleString()}. Cast them."
+                f"The index has ids of type {stored}, not {offered.simpleString()}. Cast them."
             )
 
-    def _stored_table(self, rows: DataFrame, side: int) -> ItemTable:
+    def _indexed_items(self, rows: DataFrame, side: int) -> ItemTable:
         columns = rows.select("id", F.col("shingles").alias("item"), "bands", "digest")
-        return ItemTable(
-            columns, BatchDecoder(self._settings["id"], StoredReader(), side), "stored sets", banded="bands"
-        )
-
-    def _no_rows(self, batch: ItemTable) -> DataFrame:
-        return self._store.spark.createDataFrame([], stored_schema(batch.id_type))
+        decoder = BatchDecoder(self._settings["id"], IndexReader(), side)
+        return ItemTable(columns, decoder, "stored sets", band_column="bands")
 
     def _hashed(self, table: ItemTable) -> engine.Held:
         """Return the rows as the index stores them. Their text is read this once."""
-        reader, banding, seed = table.decoder.reader, self._banding, self._target.seed
+        reader, banding, seed = table.decoder.reader, self._options.banding(), self._options.seed
         assert isinstance(reader, SetReader)
         schema = stored_schema(table.id_type)
 
         def hash_rows(_: int, batches: Batches) -> Batches:
             for batch in batches:
-                columns = [batch.column("id"), *stored(reader.tokens(batch.column("item")), banding, seed)]
+                tokens = reader.tokens(batch.column("item"))
+                columns = [batch.column("id"), *index_columns(tokens, banding, seed)]
                 yield pa.record_batch(columns, schema.names)
 
         rows = engine.map_rows(table.df, {"id": "id", "item": "item"}, hash_rows, schema)

@@ -18,7 +18,7 @@ _SETTINGS = "rds_spark.duplicate_index"
 
 
 class IndexHead(NamedTuple):
-    """The table's latest `version`, and that of its latest batch. Upkeep and removals are no batches."""
+    """The table's latest `version`, and that of its latest batch. OPTIMIZE and removals do not count."""
 
     version: int
     last_batch: int
@@ -111,13 +111,11 @@ class IndexTable:
 
     def delete(self, ids: DataFrame) -> int:
         target = self._table.sql_name.replace("{", "{{").replace("}", "}}")
-        statement = (
-            f"MERGE INTO {target} held USING {{ids}} gone ON held.id = gone.id WHEN MATCHED THEN DELETE"
-        )
+        merge = f"MERGE INTO {target} held USING {{ids}} gone ON held.id = gone.id WHEN MATCHED THEN DELETE"
 
         def attempt() -> int:
             with raising_conflicts():  # Inside foreachBatch, the ids belong to a session of their own.
-                (metrics,) = ids.sparkSession.sql(statement, ids=ids.distinct()).collect()
+                (metrics,) = ids.sparkSession.sql(merge, ids=ids.distinct()).collect()
             return int(metrics["num_deleted_rows"])
 
         return self.until_committed(attempt)

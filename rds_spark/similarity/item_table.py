@@ -1,13 +1,13 @@
-"""A DataFrame seen as ids with sets or vectors, which stays the same from pass to pass."""
+"""The input of a search: a DataFrame of ids with sets or vectors, the same in every pass."""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
@@ -19,13 +19,16 @@ from rds_spark.core.buffers import values
 from rds_spark.core.similarity.readers import ItemReader, SetReader, VectorReader
 from rds_spark.core.similarity.routing import ItemBlock
 from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.engine import Batches, Key, require_batch, select, type_name
+from rds_spark.core.summary import TransientState
+from rds_spark.engine import Key, require_batch, select, type_name
 from rds_spark.errors import DataError, LimitError, ParameterError
 from rds_spark.features.columns import describe
 
+S = TypeVar("S")
+
 NO_VECTORS = "no vectors"
 _SUSPECTS = 1000
-_SALTS = 16  # Among a billion ids, two share a ref under one salt in twenty.
+_SALTS = 16  # Among a billion ids, a salt has a collision with probability 5%.
 
 
 @dataclass(frozen=True)
@@ -41,17 +44,12 @@ class BatchDecoder:
             raise _null_id(self.id_name)
         return values(batch.column("hash"), np.int64) & ~1 | self.side
 
-    def blocks(
-        self, batches: Batches, wanted: Callable[[Longs], NDArray[np.bool_]] | None = None
-    ) -> Iterator[ItemBlock]:
-        """Yield the rows that can match, in large blocks. Those that are not `wanted` are never decoded."""
-        chosen = (
-            batch if wanted is None else batch.filter(pa.array(wanted(self.refs(batch)))) for batch in batches
-        )
-        blocks = (self.block(batch) for batch in chosen if batch.num_rows)
+    def blocks(self, batches: Iterable[pa.RecordBatch]) -> Iterator[ItemBlock]:
+        """Yield the rows that can match, in large blocks."""
+        blocks = (self._block(batch) for batch in batches if batch.num_rows)
         return map(ItemBlock.concatenate, buffered(filter(None, blocks)))
 
-    def block(self, batch: pa.RecordBatch) -> ItemBlock:
+    def _block(self, batch: pa.RecordBatch) -> ItemBlock:
         rows, items = self.reader.items(batch.column("item"))
         ids = batch.column("id").take(rows) if "id" in batch.schema.names else None
         return ItemBlock(self.refs(batch)[rows], items, ids)
@@ -59,17 +57,17 @@ class BatchDecoder:
 
 @dataclass(frozen=True)
 class ItemTable:
-    """`df` has the columns "id" and "item". Band keys are computed from the column `banded`.
+    """`df` has the columns "id" and "item". Band keys are computed from the column `band_column`.
 
     `kind` says what the items are, in words. Two tables can be compared if it is the same.
-    A `salt` other than 0 gives the ids other refs.
+    Another `salt` hashes the ids to other refs.
     """
 
     df: DataFrame
     decoder: BatchDecoder
     kind: str
     width: int = 0
-    banded: str = "item"
+    band_column: str = "item"
     salt: int = 0
 
     @classmethod
@@ -107,7 +105,7 @@ class ItemTable:
         return engine.Rows(self.df, {"hash": hashes, "item": column, **({"id": "id"} if with_ids else {})})
 
     def with_distinct_refs(self) -> tuple["ItemTable", int]:
-        """Return the table with a ref of its own for each row, and their number. Refuse a bad id."""
+        """Return the table under a salt at which no refs collide, and its count. Refuse a bad id."""
         for salt in range(_SALTS):
             table = dataclasses.replace(self, salt=salt)
             counts = self.df.groupBy(ref_of(self.df, "id", salt).alias("ref")).count()
@@ -138,6 +136,29 @@ class ItemTable:
             raise ParameterError(f"One table holds {self.kind} and the other {other.kind}. Make them alike.")
 
 
+def fold_parts(
+    rows: engine.Rows,
+    parts: Callable[[list[pa.RecordBatch]], Iterable[Any]],
+    zero: Callable[[], S],
+    size: int,
+) -> S:
+    """Fold what `parts` makes of each batch, as `Rows.fold` does the batches themselves."""
+    return rows.fold(lambda _: _OfParts(zero(), parts), size=size).summary
+
+
+class _OfParts(TransientState):
+    def __init__(self, summary: Any, parts: Callable[[list[pa.RecordBatch]], Iterable[Any]]) -> None:
+        self.summary, self._parts = summary, parts
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        for part in self._parts([batch]):
+            self.summary.update(part)
+
+    def merge(self, other: "_OfParts") -> "_OfParts":
+        self.summary = self.summary.merge(other.summary)
+        return self
+
+
 def require_columns(df: DataFrame, id: str, col: engine.ColumnLike) -> None:
     if not isinstance(id, str) or not engine.is_column(col):
         raise ParameterError(
@@ -151,7 +172,7 @@ def require_columns(df: DataFrame, id: str, col: engine.ColumnLike) -> None:
 
 
 def ref_of(df: DataFrame, id: str, salt: int = 0) -> Column:
-    """Return the ref that a row of the first table travels under."""
+    """Return the ref of each row on side 0, computed in Spark."""
     return _id_hash(df, id, salt).bitwiseAND(F.lit(~1))
 
 

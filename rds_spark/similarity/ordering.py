@@ -1,4 +1,4 @@
-"""A DataFrame held still, together with the order that decides which of its rows survive."""
+"""A stable DataFrame, with the order that decides which row of a cluster survives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -28,7 +28,7 @@ class OrderedRows:
 
     @classmethod
     def of(cls, df: DataFrame, id: str, col: engine.ColumnLike, keep: Keep) -> "OrderedRows":
-        """Compute the caller's Columns first: under Spark Connect, `df["x"]` is unknown to a held copy."""
+        """The caller's Columns are computed first: under Spark Connect, `df["x"]` fails on a held copy."""
         require_columns(df, id, col)
         keys: list[Any] = [] if keep is None else list(keep) if isinstance(keep, list | tuple) else [keep]
         if not all(map(engine.is_column, keys)):

@@ -1,7 +1,7 @@
-"""Similar pairs, within a table or between two."""
+"""The similarity join: similar pairs within a table, or between two."""
 
-import dataclasses
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -11,10 +11,10 @@ from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
+from rds_spark.core.similarity.lsh import LshOptions
 from rds_spark.core.similarity.routing import GroupedBlock
-from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.core.similarity.verification import Verifier
-from rds_spark.similarity.candidates import Candidates, LshTarget, candidates
+from rds_spark.similarity.candidates import Candidates, candidates
 from rds_spark.similarity.item_table import ItemTable
 
 
@@ -56,56 +56,45 @@ def similar_pairs(
         ngram: Words or characters in a shingle. By default 3 words, or 5 characters.
         normalize: Ignore case, and differences of Unicode form.
         seed: Of the hash functions.
-        scratch: A folder for held rows, in place of the executors' own storage.
+        scratch: A folder for rows that must be held, safe from the loss of an executor.
     """
-    target, shingling = LshTarget.of(metric, threshold, recall, seed), Shingling.of(unit, ngram, normalize)
+    options = LshOptions.of(threshold, metric, recall, unit, ngram, normalize, seed)
     with engine.holding_in(scratch):
-        tables = [ItemTable.of(df, id, col, metric, shingling)]
+        tables = [ItemTable.of(df, id, col, metric, options.shingling)]
         if other is not None:
             compared = col if other_col is None else other_col
-            tables.append(ItemTable.of(other, other_id or id, compared, metric, shingling, side=1))
+            tables.append(ItemTable.of(other, other_id or id, compared, metric, options.shingling, side=1))
             tables[0].require_comparable(tables[1])
-        return verified(candidates(tables, target, listing=True), tables, target.threshold)
+        return verified(candidates(tables, options, listing=True), tables, options.threshold)
 
 
 def verified(
     found: Candidates, tables: Sequence[ItemTable], threshold: float, *, by_family: bool = True
 ) -> DataFrame:
-    """Return the pairs among the candidates, lazily. Unless `by_family`, no third row bears on a pair."""
+    """Return the pairs among the candidates, lazily. `by_family` is that of `Verifier`."""
     across = len(tables) > 1
-    types = {"left": tables[0].id_type, "right": tables[-1].id_type, "similarity": T.DoubleType()}
-    schema = T.StructType([T.StructField(name, data_type) for name, data_type in types.items()])
-    if found.parcels is None:
+    schema = T.StructType().add("left", tables[0].id_type).add("right", tables[-1].id_type)
+    schema = schema.add("similarity", T.DoubleType())
+    if found.groups is None:
         return engine.with_report(tables[0].df.sparkSession.createDataFrame([], schema), found.report)
 
     def verify(inboxes: engine.Inboxes) -> Iterator[list[pa.Array]]:
         for _, inbox in inboxes:
-            yield from _pairs_in(list(inbox), threshold, across, by_family)
+            parts = list(inbox)
+            sides = [[it for it in parts if it.block.refs[0] & 1 == side] for side in range(1 + across)]
+            if not all(sides):
+                continue
+            ids = [
+                pa.concat_arrays([it.block.ids for it in side]) for side in sides
+            ]  # Their types may differ.
+            whole = GroupedBlock.concatenate(
+                [replace(it, block=replace(it.block, ids=None)) for side in sides for it in side]
+            )
+            for rows, similarities in Verifier(whole, threshold, across=across, by_family=by_family).pairs():
+                left, right = np.sort(rows, axis=1).T
+                yield [ids[0].take(left), ids[-1].take(right - across * len(ids[0])), pa.array(similarities)]
 
-    pairs = engine.shuffle(found.parcels, found.routes).table(verify, schema)
-    ends = (
-        ["left", "right"]
-        if across
-        else [F.least("left", "right").alias("left"), F.greatest("left", "right").alias("right")]
-    )
-    return engine.with_report(pairs.groupBy(*ends).agg(F.max("similarity").alias("similarity")), found.report)
-
-
-def _pairs_in(
-    parcels: list[GroupedBlock], threshold: float, across: bool, by_family: bool
-) -> Iterator[list[pa.Array]]:
-    """The two tables' ids may differ in type, so they stay apart."""
-    sides = [[it for it in parcels if it.block.refs[0] & 1 == side] for side in range(1 + across)]
-    if not all(sides):
-        return
-    ids = [pa.concat_arrays([it.block.ids for it in side]) for side in sides]
-    whole = GroupedBlock.concatenate(
-        [
-            dataclasses.replace(it, block=dataclasses.replace(it.block, ids=None))
-            for side in sides
-            for it in side
-        ]
-    )
-    for rows, similarities in Verifier(whole, threshold, across=across, by_family=by_family).pairs():
-        left, right = np.sort(rows, axis=1).T
-        yield [ids[0].take(left), ids[-1].take(right - across * len(ids[0])), pa.array(similarities)]
+    pairs = engine.shuffle(found.groups, found.routes).table(verify, schema)
+    ordered = F.least("left", "right").alias("left"), F.greatest("left", "right").alias("right")
+    distinct = pairs.groupBy("left", "right") if across else pairs.groupBy(*ordered)
+    return engine.with_report(distinct.agg(F.max("similarity").alias("similarity")), found.report)

@@ -1,4 +1,4 @@
-"""What a search did, and how much it may have missed."""
+"""The reports of searches: their recall, and the work that they took."""
 
 from dataclasses import dataclass
 

@@ -40,11 +40,8 @@ def minhash_signatures(
     >>> len(one.signature), one.signature == other.signature
     (128, True)
     """
-    size, seed, shingling = (
-        whole_number("size", size, 1, 4096),
-        random_seed(seed),
-        Shingling.of(unit, ngram, normalize),
-    )
+    size, seed = whole_number("size", size, 1, 4096), random_seed(seed)
+    shingling = Shingling.of(unit, ngram, normalize)
     require_table(df)
     reader = reader_of(select(df, [col]).toDF("item"), str(col), "jaccard", shingling)[0]
     assert isinstance(reader, SetReader)

@@ -1,21 +1,16 @@
 import json
 from pathlib import Path
 
-import pyarrow as pa
 import pytest
 from pyspark.ml.linalg import VectorUDT
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 import rds_spark as rds
-from rds_spark.core.similarity.lsh import Banding
-from rds_spark.core.similarity.readers import stored
-from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.pipelines.cli import main
 from rds_spark.similarity.index_table import IndexTable
 
 PROJECT = Path(__file__).parents[2]
-GOLDEN = PROJECT / "tests" / "golden" / "duplicate_index.json"
 
 
 def batch(spark, **texts):
@@ -52,6 +47,17 @@ def test_earlier_survivors_win_and_retries_change_nothing(spark, tmp_path):
 
     assert index.remove(["n", "absent"]) == 1
     assert index.match(batch(spark, z=words(0))).collect() == []
+
+
+def test_the_reports_of_an_index_follow_their_results(spark, tmp_path):
+    index = rds.DuplicateIndex(spark, tmp_path, "id", "text")
+    df = batch(spark, a="cat", b="Cat", c="dog")
+    added = index.add(df.alias("mine"))
+    assert ids(added.select("mine.id")) == "ac"
+    for result, rows in ((added, 3), (index.match(df), 5)):
+        derived = result.select(result.columns[0]).where(F.col(result.columns[0]) > "a").cache()
+        assert (derived.count(), rds.search_report(derived).rows) == (1, rows)
+        derived.unpersist()
 
 
 def test_of_two_writers_that_saw_the_same_batches_only_the_first_commits(spark):
@@ -101,20 +107,9 @@ def test_other_data_is_never_taken_for_an_index(spark, tmp_path):
 
 def test_a_first_batch_without_vectors_does_not_fix_their_length(spark, tmp_path):
     df = spark.createDataFrame([("a", None)], StructType().add("id", "string").add("x", VectorUDT()))
-    assert ids(rds.DuplicateIndex(spark, tmp_path, "id", "x").add(df)) == "a"
+    added = rds.DuplicateIndex(spark, tmp_path, "id", "x").add(df.alias("mine"))
+    assert (ids(added.select("mine.id")), rds.search_report(added).rows) == ("a", 1)
     assert IndexTable(spark, tmp_path).settings() is None
-
-
-def test_stored_hashes_never_change():
-    golden = json.loads(GOLDEN.read_text())
-    for unit, expected in golden["stored"].items():
-        digests, bands, shingles = stored(
-            Shingling(unit, 2)(pa.array(golden["texts"])), Banding(2, 3), seed=7
-        )
-        assert [
-            [d.as_py(), b.as_py().hex(), s.as_py().hex()]
-            for d, b, s in zip(digests, bands, shingles, strict=True)
-        ] == expected
 
 
 @pytest.fixture

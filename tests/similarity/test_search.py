@@ -13,6 +13,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 import rds_spark as rds
 from rds_spark import engine
+from rds_spark.core.similarity import lsh
 from rds_spark.core.similarity.lsh import Banding
 from rds_spark.similarity import candidates, components, neighbors
 from rds_spark.similarity.item_table import ref_of
@@ -94,7 +95,7 @@ def test_huge_clusters_take_linear_work(spark):
     result = rds.near_duplicates(spark.range(2 * count).select("id", text.alias("text")), "id", "text")
     assert clusters(result.groupBy("cluster").count()) == {0: count, count: count}
     report = rds.search_report(result)
-    assert report.edges <= report.comparisons <= report.bands * 2 * count
+    assert report.edges <= report.comparisons <= 16 * 2 * count  # one for each row and band
     assert report.buckets_cut_short == 0
 
 
@@ -125,7 +126,7 @@ def checkpoints(spark):
 
 def test_buckets_that_are_split_lose_no_pair_and_one_cut_short_warns(spark, monkeypatch):
     monkeypatch.setattr(candidates, "GROUP_BYTES", 2000)
-    monkeypatch.setattr(candidates, "jaccard_banding", lambda *_: Banding(1, 1))
+    monkeypatch.setattr(lsh, "jaccard_banding", lambda *_: Banding(1, 1))
     shared = " ".join(f"w{n}" for n in range(200))
     df = texts(spark, [f"{shared} kind{id % 2}" for id in range(300)])
     expected = {(a, b): 1 for a in range(300) for b in range(a + 2, 300, 2)}
@@ -149,6 +150,56 @@ def test_scratch_stands_in_for_checkpoints(spark, refusing, tmp_path):
     kept = rds.drop_near_duplicates(df, "id", F.upper(df["text"]), scratch=tmp_path).collect()
     assert sorted(text for _, text in kept) == ["0", "1", "2"]
     assert len(list(tmp_path.iterdir())) == 2  # the input and the ranks
+
+
+@pytest.mark.parametrize(
+    ("search", "field", "value"),
+    [
+        (lambda df: rds.similar_pairs(df, "id", "text"), "rows", 3),
+        (lambda df: rds.similar_pairs(df.where("id > 0"), "id", "text"), "candidates", 0),
+        (lambda df: rds.near_duplicates(df, "id", "text"), "edges", 1),
+        (lambda df: rds.drop_near_duplicates(df, "id", "text"), "edges", 1),
+        (lambda df: rds.nearest_neighbors(df, None, "id", "text", metric="jaccard"), "method", "exact"),
+    ],
+)
+def test_a_report_survives_select_where_and_cache(spark, search, field, value):
+    df = texts(spark, ["cat", "Cat", "dog"])
+    result = search(df)
+    selected = result.select(F.col(result.columns[0]).alias("first"))
+    cached = selected.where("first >= 0").cache()
+    cached.count()
+    for derived in (selected, cached, cached.where("first > 0")):
+        assert getattr(rds.search_report(derived), field) == value
+    cached.unpersist()
+    with pytest.raises(rds.ParameterError, match="does not derive from the result of a similarity search"):
+        rds.search_report(df)
+
+
+def test_a_search_of_survivors_has_its_own_report_and_the_callers_alias_resolves(spark):
+    kept = rds.drop_near_duplicates(texts(spark, ["cat", "Cat", "dog"]).alias("mine"), "id", "text")
+    assert sorted(row.id for row in kept.select("mine.id").collect()) == [0, 2]
+    pairs = rds.similar_pairs(kept, "id", "text")
+    assert (rds.search_report(kept).rows, rds.search_report(pairs).rows) == (3, 2)
+
+
+def test_scratch_is_used_whenever_it_is_given(spark, tmp_path, as_on_a_cluster):
+    before, df = checkpoints(spark), chain(spark, 60).repartition(3)
+    found = rds.near_duplicates(df, "id", "text", scratch=tmp_path)
+    assert not checkpoints(spark) - before
+    assert clusters(found) == dict.fromkeys(range(60), 0)
+    assert list(tmp_path.iterdir())
+
+
+def test_dropping_duplicates_takes_few_spark_jobs(spark, tmp_path):
+    texts(spark, ["cat", "Cat", "dog"]).write.parquet(path := str(tmp_path / "texts"))
+    df, context = spark.read.parquet(path), spark.sparkContext
+    context.setLocalProperty("spark.jobGroup.id", path)
+    try:
+        assert len(rds.drop_near_duplicates(df, "id", "text").collect()) == 2
+    finally:
+        context.setLocalProperty("spark.jobGroup.id", None)
+    # Two each to count, bucket, verify, rank and drop, and one for the components.
+    assert 0 < len(context.statusTracker().getJobIdsForGroup(path)) <= 11
 
 
 def test_ids_that_share_a_ref_keep_their_own_pairs_and_neighbors(spark):
@@ -273,7 +324,7 @@ def ranked(result):
     return table["neighbor"].to_numpy(), table.iloc[:, 3].to_numpy()
 
 
-@pytest.mark.parametrize(("metric", "shared_bytes"), [("cosine", 1 << 20), ("euclidean", 0)])
+@pytest.mark.parametrize(("metric", "shared_bytes"), [("cosine", 1 << 20), ("euclidean", 1)])
 def test_neighbors_are_those_of_brute_force(spark, monkeypatch, metric, shared_bytes):
     monkeypatch.setattr(neighbors, "SHARED_BYTES", shared_bytes)
     matrix, queries = np.split(np.random.default_rng(0).normal(size=(560, 8)), [500])
@@ -296,13 +347,13 @@ def test_jaccard_neighbors_share_something(spark):
 def test_cells_reach_the_recall_that_they_report(spark, monkeypatch):
     monkeypatch.setattr(neighbors, "CHEAP_PRODUCTS", 0)
     monkeypatch.setattr(neighbors, "TILE_BYTES", 1000)  # so that cells have several shards
-    plan, overlaps = neighbors._plan_cells, []
+    plan, overlaps = neighbors._plan_ivf, []
 
     def noting_overlap(table, sample, asked, *rest):
-        overlaps.append(np.isin(asked.block.refs[:500], sample.block.refs[:500]).mean())
+        overlaps.append(np.isin(asked.refs[:500], sample.block.refs[:500]).mean())
         return plan(table, sample, asked, *rest)
 
-    monkeypatch.setattr(neighbors, "_plan_cells", noting_overlap)
+    monkeypatch.setattr(neighbors, "_plan_ivf", noting_overlap)
     matrix = np.random.default_rng(0).normal(size=(5000, 4))
     result = rds.nearest_neighbors(vectors(spark, matrix), None, "id", "x", 5, metric="euclidean", recall=0.9)
     exact = cdist(matrix, matrix).argsort()[:, 1:6]

@@ -1,1 +1,1 @@
-"""Similarity search on arrays: shingles, signatures, buckets, verification, components and top k."""
+"""Similarity search on arrays: shingles, LSH, prefix filtering, connected components, IVF and top-k."""

@@ -1,9 +1,9 @@
-"""From band keys to the groups of rows that must be compared, without ever listing a bucket's pairs.
+"""LSH buckets: from band keys to the groups of rows to verify, without listing a bucket's pairs.
 
-An entry is (band key, ref). The key's low byte gives the row's size on a log scale, or marks the entry that
-each row sends to reveal repeated ids. A membership is (ref, group). A group's high bits, its family, come
-from its least ref: the buckets that one cluster fills in many bands then meet in one task, and the rows
-travel once. Its low bits come from all its refs, so equal buckets are one group.
+An entry is (band key, ref). The key's low byte gives the row's size on a log scale, or marks the one extra
+entry by which repeated ids are found. A membership is (ref, group). A group's high bits, its family, hash its
+least ref: the buckets that one cluster fills in many bands then reach one task, and the rows are sent once.
+Its low bits hash all its refs, so equal buckets are one group.
 """
 
 import itertools
@@ -24,34 +24,35 @@ from rds_spark.core.similarity.readers import BandKeys
 from rds_spark.core.similarity.routing import FAMILY_SHIFT, GroupedBlock, ItemBlock, rehashed
 from rds_spark.errors import LimitError
 
-IS_PART = 1  # the bit of a group whose rows do not meet all others of their bucket
+IS_PART = 1  # marks a group from a bucket that was cut short
 MOST_REPEATED_REFS = 1 << 16
 _MOST_BITMAP_BYTES = 32 << 20
 _FEW_PARTS = 4
-_MOST_MEETINGS = 256 * 255 // 2
+_MOST_TILES = 256 * 255 // 2
 _ID_ENTRY = 255
 _ROW_BYTES = 48  # beside its item
 _BYTES_OF_SCALE = np.exp2(np.arange(160) / 4).astype(np.int64)
 _LOW_BITS = (1 << FAMILY_SHIFT) - 1
 
 
-def entries(refs: Longs, banded: BandKeys, wanted: "Bitmap | None" = None) -> Longs:
+def entries(refs: Longs, keyed: BandKeys, wanted: "Bitmap | None" = None) -> Longs:
     """Return the entries of a batch, leaving out band keys that are not `wanted`."""
-    count, bands = banded.keys.shape
+    count, bands = keyed.keys.shape
     table = np.empty((count * bands + len(refs), 2), np.int64)
     by_band = table[: count * bands].reshape(count, bands, 2)
-    by_band[:, :, 0] = (
-        banded.keys & ~0xFF | np.ceil(4 * np.log2(banded.nbytes + _ROW_BYTES)).astype(int)[:, None]
-    )
-    by_band[:, :, 1] = refs[banded.rows, None]
+    scales = np.ceil(4 * np.log2(keyed.nbytes + _ROW_BYTES)).astype(int)
+    by_band[:, :, 0] = keyed.keys & ~0xFF | scales[:, None]
+    by_band[:, :, 1] = refs[keyed.rows, None]
     table[count * bands :, 0], table[count * bands :, 1] = refs | _ID_ENTRY, refs
     if wanted is None:
         return table
-    return table.compress(np.append(wanted.holds(banded.keys.ravel()), np.ones(len(refs), np.bool_)), axis=0)
+    return table.compress(
+        np.append(wanted.contains(keyed.keys.ravel()), np.ones(len(refs), np.bool_)), axis=0
+    )
 
 
 class Bitmap:
-    """A set of hashes that errs only by holding too many: 3% more, until it reaches its largest size."""
+    """A Bloom filter with one hash and 32 bits a key, up to 32 MB: 3% false positives."""
 
     def __init__(self, capacity: int) -> None:
         self.bits = np.zeros(self.size_for(capacity), np.uint8)
@@ -67,11 +68,11 @@ class Bitmap:
         self.bits |= other.bits
         return self
 
-    def holds(self, hashes: Longs) -> Mask:
+    def contains(self, hashes: Longs) -> Mask:
         return (self.bits[(hashes >> 4) % len(self.bits)] >> (hashes >> 1 & 7) & 1).astype(np.bool_)
 
     def __getstate__(self) -> tuple[int, Any, Bytes]:
-        """Each of thousands of tasks sends one that is sized for the whole table, and nearly empty."""
+        """Pickle sparsely where that is smaller: a task's bitmap is sized for the whole table."""
         is_sparse = 5 * np.count_nonzero(self.bits) < len(self.bits)
         places = np.flatnonzero(self.bits != 0).astype(np.int32) if is_sparse else slice(None)
         return len(self.bits), places, self.bits[places]
@@ -84,10 +85,10 @@ class Bitmap:
 
 @dataclass
 class BucketStats:
-    """What the driver learns of the buckets. Its size is bounded, whatever the number of rows.
+    """A summary of the buckets for the driver, of bounded size.
 
-    `marked` holds the refs that are in some group. `listed` holds the memberships themselves
-    while they take at most `room` bytes.
+    `marked` contains the refs that are in some group. `listed` contains the memberships themselves
+    while they take at most `room` bytes. `repeated` holds refs that two rows share.
     """
 
     marked: Bitmap
@@ -98,19 +99,19 @@ class BucketStats:
     candidates: int = 0
     nbytes: int = 0
 
-    def note(self, memberships: Longs) -> None:
+    def update(self, memberships: Longs) -> None:
         self.marked.update(memberships[:, 0])
         self.memberships += len(memberships)
         fits = self.listed is not None and 16 * self.memberships <= self.room
         self.listed = [*(self.listed or []), memberships] if fits else None
 
-    def note_repeated(self, refs: Longs) -> None:
+    def add_repeated(self, refs: Longs) -> None:
         self.repeated = np.union1d(self.repeated, refs)[:MOST_REPEATED_REFS]
 
     def merge(self, other: "BucketStats") -> "BucketStats":
         self.marked = self.marked.merge(other.marked)
         self.listed = None if self.listed is None or other.listed is None else self.listed + other.listed
-        self.note_repeated(other.repeated)
+        self.add_repeated(other.repeated)
         self.memberships += other.memberships
         self.candidates += other.candidates
         self.nbytes += other.nbytes
@@ -124,10 +125,10 @@ def memberships(
 
     A bucket whose rows take more than `group_bytes` is split. Unless `complete`, it may be cut short.
     """
-    table = table.take(_may_repeat(frozen(table)), axis=0)
+    table = table.take(_maybe_repeated(frozen(table)), axis=0)
     is_id = table[:, 0] & 0xFF == _ID_ENTRY
     ids = np.sort(table[is_id, 1])
-    stats.note_repeated(ids[~run_starts(ids)])
+    stats.add_repeated(ids[~run_starts(ids)])
     table = table.compress(~is_id, axis=0)
     if not len(table):
         return
@@ -149,7 +150,7 @@ def memberships(
 
 
 class Memberships:
-    """The groups of each ref."""
+    """The groups of each ref, in CSR layout."""
 
     def __init__(self, table: Longs) -> None:
         self.refs, members = factorize(table[:, 0])
@@ -159,52 +160,52 @@ class Memberships:
         self._groups = groups[packed & 0xFFFFFFFF]
         self._offsets = np.append(np.flatnonzero(run_starts(packed >> 32)), len(packed))
 
-    def holds(self, refs: Longs) -> Mask:
+    def contains(self, refs: Longs) -> Mask:
         if not len(self.refs):
             return np.zeros(len(refs), np.bool_)
         return self.refs[np.searchsorted(self.refs, refs) % len(self.refs)] == refs
 
-    def address(self, block: ItemBlock) -> GroupedBlock:
+    def with_groups(self, block: ItemBlock) -> GroupedBlock:
         """Return the block with the groups of its rows."""
-        rows = np.flatnonzero(self.holds(block.refs))
+        rows = np.flatnonzero(self.contains(block.refs))
         places, offsets = rows_of(self._offsets, np.searchsorted(self.refs, block.refs[rows]))
         return GroupedBlock(block, np.repeat(rows, np.diff(offsets)), self._groups[places])
 
 
-def _group(leaders: Longs, contents: Longs) -> Longs:
-    return rehashed(leaders) & ~_LOW_BITS | contents >> 8 & _LOW_BITS & ~IS_PART
+def _group(least_refs: Longs, contents: Longs) -> Longs:
+    return rehashed(least_refs) & ~_LOW_BITS | contents >> 8 & _LOW_BITS & ~IS_PART
 
 
 def _split(bucket: Longs, stats: BucketStats, across: bool, complete: bool, room: int) -> Iterator[Longs]:
-    """Cut a bucket's entries into parts, and make a group of every two that must meet.
+    """Split a bucket for a block nested-loop join: each tile, or pair of parts, is a group.
 
-    If they are many and need not be `complete`, a part meets only the bucket's least row.
+    If parts are many and need not be `complete`, each is joined only with the pivot, the least row.
     """
     refs = bucket[:, 1]
-    leader, content, is_cut = bucket[[refs.argmin()]], refs.sum(keepdims=True), False
-    meetings: Iterator[tuple[Longs, Longs]]
+    pivot, content, is_cut = bucket[[refs.argmin()]], refs.sum(keepdims=True), False
+    tiles: Iterator[tuple[Longs, Longs]]
     if across:
-        left, right = (_parts(bucket[refs & 1 == side], leader, room) for side in (0, 1))
-        count, meetings = len(left) * len(right), itertools.product(left, right)
-    elif len(parts := _parts(bucket, leader, room)) <= _FEW_PARTS or complete:
-        count, meetings = len(parts) * (len(parts) - 1) // 2, itertools.combinations(parts, 2)
+        left, right = (_parts(bucket[refs & 1 == side], pivot, room) for side in (0, 1))
+        count, tiles = len(left) * len(right), itertools.product(left, right)
+    elif len(parts := _parts(bucket, pivot, room)) <= _FEW_PARTS or complete:
+        count, tiles = len(parts) * (len(parts) - 1) // 2, itertools.combinations(parts, 2)
     else:
-        count, meetings, is_cut = len(parts), ((part, leader) for part in parts), True
-    if count > _MOST_MEETINGS and complete:
+        count, tiles, is_cut = len(parts), ((part, pivot) for part in parts), True
+    if count > _MOST_TILES and complete:
         raise LimitError(
             f"{len(refs):,} rows are so alike that all their pairs would have to be compared. "
             "Use rds.near_duplicates, which does not list pairs, or raise the threshold."
         )
-    for number, meeting in enumerate(meetings):
-        members = np.concatenate(meeting)
+    for number, tile in enumerate(tiles):
+        members = np.concatenate(tile)
         stats.nbytes += _nbytes(members)
-        group = _group(leader[:, 1] ^ (count << 32 | number), content) | is_cut * IS_PART
+        group = _group(pivot[:, 1] ^ (count << 32 | number), content) | is_cut * IS_PART
         yield np.column_stack([members[:, 1], np.repeat(group, len(members))])
 
 
-def _parts(table: Longs, leader: Longs, room: int) -> list[Longs]:
+def _parts(table: Longs, pivot: Longs, room: int) -> list[Longs]:
     count = 1 << min(_nbytes(table) // room, len(table) // 16).bit_length()
-    order, bounds = grouped((rehashed(table[:, 1] ^ leader[:, 1]) % count).astype(np.int32), count)
+    order, bounds = grouped((rehashed(table[:, 1] ^ pivot[:, 1]) % count).astype(np.int32), count)
     return np.split(table[order], bounds[1:-1])
 
 
@@ -213,8 +214,8 @@ def _nbytes(table: Longs) -> int:
 
 
 @kernel
-def _may_repeat(table: Longs) -> Longs:
-    """Return the entries whose key occurs twice, and a few more. Most keys occur once, and end here."""
+def _maybe_repeated(table: Longs) -> Longs:
+    """Return the entries whose key is repeated, and a few false positives. Most keys occur once."""
     shift = 58
     while 1 << (64 - shift) < 16 * len(table) and shift > 34:
         shift -= 1

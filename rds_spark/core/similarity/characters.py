@@ -1,6 +1,7 @@
-"""What each Unicode character becomes, in a table that kernels read and that is filled as text needs it.
+"""Unicode normalization and character classes as a lookup table for kernels, filled a page at a time.
 
-A symbol is 32 bits: a code point (21), its combining class (8) and its kind (3).
+A symbol is 32 bits: a code point (21), its combining class (8) and its kind (3). A letter of a script without
+spaces is of kind ALONE, a word by itself.
 """
 
 import functools
@@ -41,9 +42,9 @@ class SymbolTable:
         self.table = np.zeros(LAST_POINT + 1, np.uint32)
         self.expansions = np.zeros(1 << 16, np.uint32)  # all of Unicode needs about 37,000
         self._normalize, self._used, self._lock = normalize, 0, threading.Lock()
-        self.learn(0)
+        self.fill(0)
 
-    def learn(self, point: int) -> None:
+    def fill(self, point: int) -> None:
         """Fill in the page that holds this code point."""
         first = point - point % _PAGE
         with self._lock:
@@ -60,12 +61,12 @@ class SymbolTable:
 
 
 @functools.cache
-def characters(normalize: bool) -> SymbolTable:
+def symbol_table(normalize: bool) -> SymbolTable:
     return SymbolTable(normalize)
 
 
 def _folded(character: str) -> str:
-    """Decomposed forms are equal whenever composed ones are, and need no look at the next character."""
+    """Return the case-folded NFKD form. It equates the same texts as NFKC, one character at a time."""
     is_invisible = unicodedata.category(character) == "Cf" and ord(character) != _ZERO_WIDTH_SPACE
     if is_invisible or "VARIATION SELECTOR" in unicodedata.name(character, ""):
         return ""

@@ -1,7 +1,8 @@
-"""Connected components: by union-find where the edges fit in one task, and by stars where they do not.
+"""Connected components: by union-find in one task, or by large-star and small-star steps in many.
 
-The star steps are those of Kiveris, Lattanzi, Mirrokni, Rastogi and Vassilvitskii (2014). Each keeps the
-components and adds no edge. In turn, they end with every node joined to the least of its component.
+The steps are those of Kiveris, Lattanzi, Mirrokni, Rastogi and Vassilvitskii (2014). Each keeps the
+components and adds no edge. Alternated, they converge to stars: every node joined to the least of its
+component.
 """
 
 import numpy as np
@@ -23,7 +24,7 @@ def both_ways(edges: Longs) -> Longs:
 
 
 def large_star(edges: Longs) -> tuple[Longs, int]:
-    """Join each node's larger neighbours to the least node that it sees. It needs all edges of a node.
+    """Join each node's larger neighbours to the least of its neighbourhood. It needs all its edges.
 
     Returns edges with the larger end first, and how many edges show that these are not stars yet.
     """

@@ -1,4 +1,4 @@
-"""The things that are compared, sets or vectors, and their exact comparison."""
+"""The items that are compared, sets or vectors in CSR layout, and their exact similarities."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
@@ -8,7 +8,7 @@ from numpy import uint64 as u64
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Bytes, Floats, Longs
-from rds_spark.core.buffers import frozen, offsets_of
+from rds_spark.core.buffers import Slices, frozen, offsets_of
 from rds_spark.core.hashing import hash_slices
 from rds_spark.core.intrinsics import copy_bytes
 from rds_spark.core.jit import kernel
@@ -47,11 +47,8 @@ class Items(NamedTuple):
         if len({part.width for part in parts}) > 1:
             parts = [part.as_sparse() for part in parts]
         offsets = offsets_of(np.concatenate([part.sizes for part in parts]))
-        keys, weights = (
-            np.concatenate([it.keys for it in parts]),
-            np.concatenate([it.weights for it in parts]),
-        )
-        return cls(offsets, keys, weights, parts[0].width)
+        keys = np.concatenate([part.keys for part in parts])
+        return cls(offsets, keys, np.concatenate([part.weights for part in parts]), parts[0].width)
 
     @property
     def sizes(self) -> Longs:
@@ -82,11 +79,10 @@ class Items(NamedTuple):
         offsets = offsets_of(self.offsets[rows + 1] - starts)
 
         def gathered(part: NDArray[Any]) -> NDArray[Any]:
-            return (
-                _gather(frozen(part).view(np.uint8), starts, offsets).view(part.dtype) if len(part) else part
-            )
+            return _gather(frozen(part).view(np.uint8), starts, offsets) if len(part) else part
 
-        return Items(offsets, gathered(self.keys), gathered(self.weights), self.width)
+        keys, weights = gathered(self.keys).view(np.int64), gathered(self.weights).view(np.float64)
+        return Items(offsets, keys, weights, self.width)
 
     def distinct(self) -> "Items":
         """Return the sets with their keys sorted, and each once."""
@@ -95,9 +91,7 @@ class Items(NamedTuple):
     def digests(self) -> Longs:
         """Return a hash of each row, which equal rows share."""
         content = frozen(self.weights if self.width else self.keys).view(np.uint8)
-        return hash_slices(content, frozen(8 * self.offsets[:-1]), frozen(8 * self.offsets[1:])).view(
-            np.int64
-        )
+        return hash_slices(*Slices.packed(content, 8 * self.offsets)).view(np.int64)
 
 
 @kernel

@@ -1,8 +1,16 @@
-"""How many bands, of how many hashes each, find a pair at the threshold as surely as was asked."""
+"""Parameters of banded locality-sensitive hashing (LSH).
+
+If one hash of two rows agrees with probability p, they collide in some of b bands of r hashes with
+probability 1 - (1 - p^r)^b. For MinHash p is the Jaccard similarity, and for SimHash 1 - angle / pi.
+"""
 
 import math
+from dataclasses import dataclass
+from numbers import Real
 from typing import NamedTuple
 
+from rds_spark.core.parameters import fraction, one_of, random_seed
+from rds_spark.core.similarity.shingles import Shingling
 from rds_spark.errors import ParameterError
 
 MAX_BANDS = 1024
@@ -21,6 +29,49 @@ class Banding(NamedTuple):
         return 1 - (1 - agreement**self.per_band) ** self.bands
 
 
+@dataclass(frozen=True)
+class LshOptions:
+    """The checked options of a similarity join. An index fixes its banding, which otherwise follows."""
+
+    threshold: float
+    metric: str
+    recall: float
+    shingling: Shingling
+    seed: int
+    fixed_banding: Banding | None = None
+
+    @classmethod
+    def of(
+        cls,
+        threshold: object = 0.8,
+        metric: str = "jaccard",
+        recall: float = 0.99,
+        unit: str = "word",
+        ngram: int | None = None,
+        normalize: bool = True,
+        seed: int = 0,
+    ) -> "LshOptions":
+        if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 < float(threshold) <= 1:
+            raise ParameterError(f"threshold must be a number above 0 and at most 1, not {threshold!r}.")
+        metric, recall = one_of("metric", metric, ("jaccard", "cosine")), fraction("recall", recall)
+        options = cls(
+            float(threshold), metric, recall, Shingling.of(unit, ngram, normalize), random_seed(seed)
+        )
+        options.banding()  # refuses a recall that is out of reach
+        return options
+
+    @property
+    def agreement(self) -> float:
+        """The probability that one hash agrees for a pair at the threshold."""
+        return self.threshold if self.metric == "jaccard" else hyperplane_agreement(self.threshold)
+
+    def banding(self, rows: int = 1, width: int = 1) -> Banding:
+        """Only that for cosine depends on the size of the table."""
+        if self.metric == "jaccard":
+            return self.fixed_banding or jaccard_banding(self.threshold, self.recall)
+        return cosine_banding(self.threshold, self.recall, rows, width)
+
+
 def jaccard_banding(threshold: float, recall: float) -> Banding:
     """Return the most selective banding within 128 hashes, or else the shortest one.
 
@@ -35,8 +86,8 @@ def cosine_banding(threshold: float, recall: float, rows: int, width: int) -> Ba
     """Return the cheapest banding, supposing that unrelated vectors are orthogonal."""
 
     def nanoseconds(banding: Banding) -> float:
-        strangers, size = rows / 2**banding.per_band, min(width, 1024)
-        shipping, comparing = min(strangers, 1) * (100 + 8 * size), strangers * (3 + size / 16)
+        collisions, size = rows / 2**banding.per_band, min(width, 1024)
+        shipping, comparing = min(collisions, 1) * (100 + 8 * size), collisions * (3 + size / 16)
         return banding.bands * (100 + shipping + comparing)
 
     return min(_choices(hyperplane_agreement(threshold), threshold, recall), key=nanoseconds)
@@ -47,6 +98,7 @@ def hyperplane_agreement(cosine: float) -> float:
 
 
 def _choices(agreement: float, threshold: float, recall: float) -> list[Banding]:
+    """Return, for each r, the least b that reaches the recall: log(1 - recall) / log(1 - p^r)."""
     choices = []
     for per_band in range(1, _MOST_PER_BAND + 1):
         hit = agreement**per_band

@@ -1,8 +1,8 @@
-"""Which earlier rows of its group each row must be compared with, as linked lists.
+"""Prefix filtering, as in All-Pairs (Bayardo, Ma and Srikant, 2007), within each group of rows.
 
-In a small group, or one of vectors, that is all of them. In a large group of sets it is those that share
-one of the row's rarest tokens: the prefix filter of Bayardo, Ma and Srikant (2007), which misses no pair.
-Tokens that the whole group has, and that made it large, are then never looked at.
+With tokens in order of rising frequency, two sets of Jaccard similarity t share one of the first |x| - ceil(t
+|x|) + 1 tokens of each. So an inverted index of these prefixes misses no pair, and leaves out the common
+tokens that made the group large. A small group, or one of vectors, has one list of all its rows.
 """
 
 import math
@@ -19,7 +19,10 @@ _LEVELS = 64
 
 
 class PrefixIndex(NamedTuple):
-    """Member m follows the lists that start at ``heads[bounds[m]:bounds[m + 1]]``. They end in -1."""
+    """Linked posting lists. Member m probes those at ``heads[bounds[m]:bounds[m + 1]]``: earlier rows only.
+
+    Entry e holds ``rows[e]``, and the next is ``links[e]``, or -1.
+    """
 
     bounds: Longs
     heads: Ints
@@ -28,15 +31,15 @@ class PrefixIndex(NamedTuple):
 
 
 @kernel
-def chain(
+def prefix_index(
     members: Longs, groups: Longs, sides: Longs, across: bool, offsets: Longs, keys: Longs, threshold: float
-) -> tuple[Longs, Ints, Ints, Ints]:
-    """Return the fields of `PrefixIndex`. Members are in order of size, and `keys` is empty for vectors."""
+) -> PrefixIndex:
+    """A group's members are in order of size, and `keys` is empty for vectors."""
     room = len(members)
     for group in range(len(groups) - 1):
         if len(keys) and groups[group + 1] - groups[group] > SMALL_GROUP:
             for row in members[groups[group] : groups[group + 1]]:
-                room += _prefix(offsets[row + 1] - offsets[row], threshold)
+                room += _prefix_length(offsets[row + 1] - offsets[row], threshold)
     bounds = np.zeros(len(members) + 1, np.int64)
     heads, rows, links = np.empty(room, np.int32), np.empty(room, np.int32), np.empty(room, np.int32)
     probes = entries = 0
@@ -56,24 +59,24 @@ def chain(
                 lists = np.empty(2 * size, np.int64)
             lists[0], count = 0, 1
             if is_filtered:
-                count = _rarest(keys[offsets[row] : offsets[row + 1]], levels, threshold, tally, lists)
+                count = _prefix(keys[offsets[row] : offsets[row + 1]], levels, threshold, tally, lists)
             for at in range(count):
                 heads[probes] = latest[2 * lists[at] + (1 - side if across else side)]
                 probes += heads[probes] >= 0
-            if is_filtered:  # Later rows are no smaller, so they need a larger overlap with this one.
+            if is_filtered:  # Later rows are no smaller, so a shorter prefix is indexed than is probed.
                 stricter = 2 * threshold / (1 + threshold)
-                count = _rarest(keys[offsets[row] : offsets[row + 1]], levels, stricter, tally, lists)
+                count = _prefix(keys[offsets[row] : offsets[row + 1]], levels, stricter, tally, lists)
             for at in range(count):
                 rows[entries], links[entries] = row, latest[2 * lists[at] + side]
                 latest[2 * lists[at] + side] = entries
                 entries += 1
             bounds[place + 1] = probes
-    return bounds, heads[:probes], rows[:entries], links[:entries]
+    return PrefixIndex(bounds, heads[:probes], rows[:entries], links[:entries])
 
 
 @kernel
-def _prefix(size: int, share: float) -> int:
-    """Return how many of a set's tokens hold one of any `share` of them."""
+def _prefix_length(size: int, share: float) -> int:
+    """Return the length of the shortest prefix that meets every subset with `share` of the tokens."""
     return size - max(math.ceil(share * size - SLACK), 1) + 1
 
 
@@ -96,18 +99,18 @@ def _frequencies(members: Longs, offsets: Longs, keys: Longs) -> Bytes:
 
 
 @kernel
-def _rarest(tokens: Longs, levels: Bytes, share: float, tally: Longs, slots: Longs) -> int:
-    """Write the slots of a set's prefix, in the order (level, hash), but for those that no other row has."""
-    mask, wanted, last, count = len(levels) - 1, _prefix(len(tokens), share), 0, 0
+def _prefix(tokens: Longs, levels: Bytes, share: float, tally: Longs, slots: Longs) -> int:
+    """Write the slots of a set's prefix, in the order (level, hash). Tokens of level 0 are left out."""
+    mask, missing, last, count = len(levels) - 1, _prefix_length(len(tokens), share), 0, 0
     tally[:] = 0
     for token in tokens:
         tally[levels[token & mask]] += 1
-    while tally[last] < wanted:
-        wanted -= tally[last]
+    while tally[last] < missing:
+        missing -= tally[last]
         last += 1
     for token in tokens:
         level = levels[token & mask]
         slots[count] = token & mask
-        count += (level > 0) & ((level < last) | ((level == last) & (wanted > 0)))
-        wanted -= level == last
+        count += (level > 0) & ((level < last) | ((level == last) & (missing > 0)))
+        missing -= level == last
     return count

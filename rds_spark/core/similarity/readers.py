@@ -1,7 +1,7 @@
-"""From an Arrow column to the sets or vectors of its rows, and to their band keys."""
+"""Readers of an Arrow column: the sets or vectors of its rows, and their LSH band keys."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -28,13 +28,6 @@ class BandKeys(NamedTuple):
     keys: Longs
 
 
-class ItemReader(Protocol):
-    def items(self, column: pa.Array) -> tuple[Longs, Items]:
-        """Return the rows that can match anything, and their items."""
-
-    def banded(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys: ...
-
-
 @dataclass(frozen=True)
 class SetReader:
     """Reads text, arrays of tokens, or ML Vectors of `width` entries, as the positions that are not zero."""
@@ -53,10 +46,10 @@ class SetReader:
         return self.shingling(column)
 
     def items(self, column: pa.Array) -> tuple[Longs, Items]:
-        return _filled(self.tokens(column).distinct())
+        return _nonempty(self.tokens(column).distinct())
 
-    def banded(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
-        rows, sets = _filled(self.tokens(column))
+    def band_keys(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
+        rows, sets = _nonempty(self.tokens(column))
         return BandKeys(rows, 8 * sets.sizes, minhash_bands(sets, banding, seed))
 
 
@@ -84,19 +77,19 @@ class VectorReader:
             rows, matrix = _unit_rows(rows, matrix)
         return rows, Items.vectors(matrix)
 
-    def banded(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
+    def band_keys(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
         rows, vectors = self.items(column)
         nbytes = vectors.sizes * (8 if vectors.width else 16)
         return BandKeys(rows, nbytes, hyperplane_bands(vectors, banding, seed))
 
 
-class StoredReader:
-    """Reads what `stored` wrote: `items` takes the sets, and `banded` the band keys."""
+class IndexReader:
+    """Reads the `index_columns`: `items` takes the sets, and `band_keys` the sizes and band keys."""
 
     def items(self, column: pa.Array) -> tuple[Longs, Items]:
-        return _filled(Items.sets(*_longs(column)))
+        return _nonempty(Items.sets(*_longs(column)))
 
-    def banded(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
+    def band_keys(self, column: pa.Array, banding: Banding, seed: int) -> BandKeys:
         offsets, words = _longs(column)
         rows = np.flatnonzero(np.diff(offsets))
         if (np.diff(offsets)[rows] != banding.bands + 1).any():
@@ -105,10 +98,14 @@ class StoredReader:
         return BandKeys(rows, 8 * table[:, 0], table[:, 1:])
 
 
-def stored(tokens: Items, banding: Banding, seed: int) -> list[pa.Array]:
+ItemReader: TypeAlias = SetReader | VectorReader | IndexReader
+"""Its `items` and `band_keys` return the rows that can match anything, and leave out the others."""
+
+
+def index_columns(tokens: Items, banding: Banding, seed: int) -> list[pa.Array]:
     """Return each set's digest, then as bytes of longs its size with its band keys, and the set itself."""
     sets = tokens.distinct()
-    _, filled = _filled(sets)
+    _, filled = _nonempty(sets)
     table = np.column_stack([filled.sizes, minhash_bands(filled, banding, seed)])
     return [
         pa.array(sets.digests()),
@@ -125,9 +122,8 @@ def _longs(column: pa.Array) -> tuple[Longs, Longs]:
     data, bounds = slices(column)
     if ((bounds - bounds[0]) % 8).any():
         raise FormatError("A row of the index is not a whole number of longs. Build the index again.")
-    return (bounds - bounds[0]) // 8, np.require(
-        data[bounds[0] : bounds[-1]].view(np.int64), requirements="A"
-    )
+    words = np.require(data[bounds[0] : bounds[-1]].view(np.int64), requirements="A")  # aligned
+    return (bounds - bounds[0]) // 8, words
 
 
 def _hashed(offsets: Longs, tokens: pa.Array) -> Items:
@@ -138,7 +134,7 @@ def _hashed(offsets: Longs, tokens: pa.Array) -> Items:
     return Items.sets(offsets, (hashes >> np.uint64(1)).view(np.int64))
 
 
-def _filled(sets: Items) -> tuple[Longs, Items]:
+def _nonempty(sets: Items) -> tuple[Longs, Items]:
     rows = np.flatnonzero(sets.sizes)
     return rows, Items.sets(frozen(np.append(sets.offsets[rows], sets.offsets[-1])), sets.keys)
 

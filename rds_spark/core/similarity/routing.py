@@ -1,6 +1,7 @@
-"""Rows on their way between tasks. A route is a number, and one task gets all that is sent to it.
+"""Blocks of rows, and their hash partitioning among the routes of a shuffle.
 
-A row travels under its ref: 63 bits of its id's hash, then one bit for which of two tables it is from.
+A row is identified by its ref: 63 bits of its id's hash, then one bit for its side, the table that it is
+from.
 """
 
 from collections.abc import Iterator, Sequence
@@ -17,7 +18,7 @@ from rds_spark.core.codes import factorize, grouped, run_starts
 from rds_spark.core.hashing import hash_longs
 from rds_spark.core.similarity.items import Items
 
-FAMILY_SHIFT = 24  # Routes ignore a number's low bits, which leaves them free for other uses.
+FAMILY_SHIFT = 24  # Partitioning ignores the bits below. Groups that agree above them are a family.
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,8 @@ class ItemBlock:
         return self.refs.nbytes + self.items.nbytes + (0 if self.ids is None else self.ids.nbytes)
 
     def take(self, rows: NDArray[Any]) -> "ItemBlock":
-        return ItemBlock(
-            self.refs[rows], self.items.take(rows), None if self.ids is None else self.ids.take(rows)
-        )
+        ids = None if self.ids is None else self.ids.take(rows)
+        return ItemBlock(self.refs[rows], self.items.take(rows), ids)
 
     def pieces(self, size: int) -> Iterator["ItemBlock"]:
         return (self.take(np.arange(at, min(at + size, len(self)))) for at in range(0, len(self), size))
@@ -48,9 +48,8 @@ class ItemBlock:
         if len(parts) == 1:
             return parts[0]
         ids = None if parts[0].ids is None else pa.concat_arrays([part.ids for part in parts])
-        return cls(
-            np.concatenate([it.refs for it in parts]), Items.concatenate([it.items for it in parts]), ids
-        )
+        items = Items.concatenate([part.items for part in parts])
+        return cls(np.concatenate([part.refs for part in parts]), items, ids)
 
 
 @dataclass(frozen=True)
@@ -64,25 +63,19 @@ class GroupedBlock:
     @classmethod
     def concatenate(cls, parts: Sequence["GroupedBlock"]) -> "GroupedBlock":
         starts = offsets_of(np.array([len(part.block) for part in parts]))
-        rows = np.concatenate(
-            [part.rows.astype(np.int64) + at for part, at in zip(parts, starts, strict=False)]
-        )
-        return cls(
-            ItemBlock.concatenate([it.block for it in parts]),
-            rows,
-            np.concatenate([it.groups for it in parts]),
-        )
+        rows = [part.rows.astype(np.int64) + at for part, at in zip(parts, starts, strict=False)]
+        block = ItemBlock.concatenate([part.block for part in parts])
+        return cls(block, np.concatenate(rows), np.concatenate([part.groups for part in parts]))
 
     def members(self) -> dict[int, Longs]:
         """Return the rows of each group."""
         groups, codes = factorize(self.groups)
         order, bounds = grouped(codes, len(groups))
-        return dict(
-            zip(groups.tolist(), np.split(self.rows[order].astype(np.int64), bounds[1:-1]), strict=True)
-        )
+        members = np.split(self.rows[order].astype(np.int64), bounds[1:-1])
+        return dict(zip(groups.tolist(), members, strict=True))
 
     def scatter(self, routes: int) -> Iterator[tuple[int, "GroupedBlock"]]:
-        """Send each row once to each route that has a group of its. `rows` must be sorted."""
+        """Partition by group, with one copy of a row for each route. `rows` must be sorted."""
         for route, chosen in by_route(self.groups, routes):
             rows = self.rows[chosen]
             is_first = run_starts(rows)
@@ -91,7 +84,7 @@ class GroupedBlock:
 
 
 def by_route(numbers: Longs, routes: int) -> Iterator[tuple[int, Ints]]:
-    """Yield each route that some of these hashes take, and their positions, in order."""
+    """Partition hashes: yield each route that is not empty, with the ascending positions of its hashes."""
     order, bounds = grouped(((numbers >> FAMILY_SHIFT) % routes).astype(np.int32), routes)
     for route in np.flatnonzero(np.diff(bounds)):
         yield int(route), order[bounds[route] : bounds[route + 1]]

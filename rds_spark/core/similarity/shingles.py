@@ -1,4 +1,4 @@
-"""From UTF-8 text to the hashes of its shingles, in one compiled loop."""
+"""Shingling: from UTF-8 text to the hashes of its n-grams of words or characters, in one compiled loop."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -26,7 +26,7 @@ from rds_spark.core.similarity.characters import (
     SEVERAL,
     SPACE,
     UNKNOWN,
-    characters,
+    symbol_table,
 )
 from rds_spark.core.similarity.items import Items
 
@@ -52,7 +52,7 @@ class Shingling:
     def __call__(self, texts: pa.Array) -> Items:
         """Return the 63-bit hashes of each text's shingles, in the text's order and with repeats."""
         data, bounds = slices(texts.fill_null("") if texts.null_count else texts)
-        known = characters(self.normalize)
+        known = symbol_table(self.normalize)
         room = MOST_SYMBOLS_PER_BYTE * int(np.diff(bounds).max(initial=0)) + 8
         scratch = np.empty(room, np.uint32), np.empty(room, u64)
         settings = known.table, known.expansions, self.unit == "word", self.ngram
@@ -63,7 +63,7 @@ class Shingling:
             if row == len(texts):
                 return Items.sets(offsets, hashes[: offsets[-1]].view(np.int64))
             if unknown:
-                known.learn(unknown)
+                known.fill(unknown)
             else:
                 hashes = np.concatenate([frozen(hashes), np.empty(len(hashes), u64)])
 
@@ -141,9 +141,8 @@ def _decode(
         is_several = symbol >> KIND_SHIFT == SEVERAL
         for part in range(_class_of(symbol) if is_several else 1):
             added, place = expansions[(symbol & POINT_MASK) + part] if is_several else symbol, count
-            while place > max(count - _MOST_REORDERED, 0) and 0 < _class_of(added) < _class_of(
-                symbols[place - 1]
-            ):
+            first = max(count - _MOST_REORDERED, 0)  # canonical ordering: an insertion sort of the marks
+            while place > first and 0 < _class_of(added) < _class_of(symbols[place - 1]):
                 symbols[place] = symbols[place - 1]
                 place -= 1
             symbols[place] = added
@@ -158,7 +157,7 @@ def _class_of(symbol: np.uint32) -> int:
 
 @kernel
 def _words(symbols: NDArray[np.uint32], tokens: Words) -> int:
-    """Hash the words into `tokens[1:]`. Ends of words cannot be predicted, so no branch depends on them."""
+    """Hash the words into `tokens[1:]`. It is branch-free, since the processor mispredicts their ends."""
     count, state, in_word, after_letter = u64(0), u64(0), u64(0), u64(0)
     for at in range(len(symbols)):
         symbol = u64(symbols[at])

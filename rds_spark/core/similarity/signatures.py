@@ -1,4 +1,4 @@
-"""MinHash signatures of sets, random-hyperplane signatures of vectors, and the keys of their bands."""
+"""MinHash of sets (Broder, 1997), SimHash of vectors (Charikar, 2002), and the keys of their bands."""
 
 import functools
 
@@ -20,7 +20,7 @@ _PLANE_BYTES = 64 << 20
 
 
 def minhashes(sets: Items, size: int, seed: int) -> NDArray[u32]:
-    """Return `size` minima for each set. Two sets agree in each with their Jaccard similarity as chance."""
+    """Return `size` minima for each set. P(two sets agree in one) is their Jaccard similarity."""
     return _minhashes(frozen(sets.offsets), frozen(sets.keys), -(-size // _LANES) * _LANES, seed)[:, :size]
 
 
@@ -30,17 +30,18 @@ def minhash_bands(sets: Items, banding: Banding, seed: int) -> Longs:
 
 
 def hyperplane_bands(vectors: Items, banding: Banding, seed: int) -> Longs:
+    """Each hash is the sign of a Gaussian projection: the side of a random hyperplane."""
     planes = banding.bands * banding.per_band
     if 0 < 8 * vectors.width * planes <= _PLANE_BYTES:
-        heights = vectors.matrix @ _normals(vectors.width, planes, seed)
+        projections = vectors.matrix @ _normals(vectors.width, planes, seed)
     else:
-        heights = _project(vectors.as_sparse().arrays, _pool(planes, seed), planes)
-    return _band_keys(frozen((heights > 0).astype(u32)), *banding)
+        projections = _project(vectors.as_sparse().arrays, _pool(planes, seed), planes)
+    return _band_keys(frozen((projections > 0).astype(u32)), *banding)
 
 
 @kernel
 def _minhashes(offsets: Longs, keys: Longs, size: int, seed: int) -> NDArray[u32]:
-    """The keys are hashes already, so one multiplication and one addition permute them well enough."""
+    """Permutation i is x -> a_i x + b_i modulo 2^32, with a_i odd. It suffices, since keys are hashes."""
     factors, terms = np.empty(size, u32), np.empty(size, u32)
     for at in range(size):
         word = mix(mix(u64(seed)) + u64(at + 1) * GOLDEN_GAMMA)
@@ -88,13 +89,13 @@ def _normals(width: int, planes: int, seed: int) -> Floats:
 
 @kernel
 def _project(vectors: Arrays, pool: NDArray[np.float32], planes: int) -> Floats:
-    """A coordinate's Gaussian entries are the sum of two windows of the pool, so no width is too large."""
+    """A row of the Gaussian matrix is the sum of two hashed windows of `pool`, so it is never stored."""
     offsets, keys, weights = vectors
-    heights = np.zeros((len(offsets) - 1, planes))
-    for row in range(len(heights)):
+    projections = np.zeros((len(offsets) - 1, planes))
+    for row in range(len(projections)):
         for entry in range(offsets[row], offsets[row + 1]):
             word, weight = mix(u64(keys[entry] + 1) * GOLDEN_GAMMA), weights[entry]
             one, two = pool[0, word % u64(_POOL) :], pool[1, (word >> u64(32)) % u64(_POOL) :]
             for plane in range(planes):
-                heights[row, plane] += weight * (one[plane] + two[plane])
-    return heights
+                projections[row, plane] += weight * (one[plane] + two[plane])
+    return projections

@@ -1,4 +1,4 @@
-"""The k nearest rows of each query, as a summary that takes blocks of rows and merges."""
+"""Exact top-k search: the k nearest rows of each query, as a mergeable summary of blocks of rows."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _QUERIES_PER_TILE, _ROWS_PER_TILE = 256, 512  # their product stays in the proce
 
 @dataclass
 class TopK:
-    """A row of `scores`, `refs` and `places` for each query. A place points into `labels`, or is -1."""
+    """A row of `scores`, `refs` and `places` for each query. A place indexes `labels`, or is -1."""
 
     query_refs: Longs
     query_ids: pa.Array
@@ -33,10 +33,8 @@ class TopK:
 
     @classmethod
     def empty(cls, query_refs: Longs, query_ids: pa.Array, k: int) -> "TopK":
-        shape = len(query_refs), k
-        return cls(
-            query_refs, query_ids, np.full(shape, np.inf), np.zeros(shape, np.int64), np.full(shape, -1)
-        )
+        scores = np.full((len(query_refs), k), np.inf)
+        return cls(query_refs, query_ids, scores, np.zeros(scores.shape, np.int64), np.full(scores.shape, -1))
 
     @classmethod
     def combine(cls, parts: Sequence["TopK"]) -> "TopK":
@@ -69,20 +67,20 @@ class TopK:
         self,
         queries: Items,
         block: ItemBlock,
-        meetings: Iterable[tuple[Longs, Longs]] | None = None,
+        cells: Iterable[tuple[Longs, Longs]] | None = None,
         label: Callable[[ItemBlock], pa.Array] = lambda found: found.ids,
     ) -> "TopK":
-        """Take in the block. Each meeting names queries and the rows to offer them: by default, all."""
+        """Compare the queries of each cell with its rows of the block. By default, one cell has all."""
         items, first_place = block.items, 0 if self.labels is None else len(self.labels)
         are_sets = len(queries.keys) > 0 and not len(queries.weights)
         if queries.width != items.width:
             queries, items = queries.as_sparse(), items.as_sparse()
         everyone = np.arange(len(self.query_refs))
-        for asking, rows in [(everyone, np.arange(len(block)))] if meetings is None else meetings:
+        for asked, rows in [(everyone, np.arange(len(block)))] if cells is None else cells:
             if items.width:
-                self._search_dense(queries, asking, block, rows, first_place)
+                self._search_dense(queries, asked, block, rows, first_place)
             else:
-                sides = _side(queries, self.query_refs, asking), _side(items, block.refs, rows)
+                sides = _side(queries, self.query_refs, asked), _side(items, block.refs, rows)
                 rank_sparse(self._ranks, *sides, first_place, are_sets)
         is_new = self.places >= first_place
         if is_new.any():
@@ -92,7 +90,7 @@ class TopK:
             self.labels = labels if self.labels is None else pa.concat_arrays([self.labels, labels])
         return self.take(everyone)
 
-    def table(self, metric: str) -> list[pa.Array]:
+    def columns(self, metric: str) -> list[pa.Array]:
         """Return the columns query, neighbour, rank, and similarity or distance."""
         assert self.labels is not None
         queries, ranks = np.nonzero(self.places >= 0)
@@ -109,19 +107,19 @@ class TopK:
         return self.scores, self.refs, self.places
 
     def _search_dense(
-        self, queries: Items, asking: Longs, block: ItemBlock, rows: Longs, first_place: int
+        self, queries: Items, asked: Longs, block: ItemBlock, rows: Longs, first_place: int
     ) -> None:
-        centre = block.items.matrix[rows[:_ROWS_PER_TILE]].mean(axis=0)  # far from 0, products tell nothing
-        centred = queries.matrix[asking] - centre
+        centre = block.items.matrix[rows[:_ROWS_PER_TILE]].mean(axis=0)  # centring avoids cancellation
+        centred = queries.matrix[asked] - centre
         own, factors = SHRINK * squared_row_norms(centred), -2 * centred
         arrays, query_refs = queries.arrays, frozen(self.query_refs)
         for start in range(0, len(rows), _ROWS_PER_TILE):
             offered = _side(block.items, block.refs, rows[start : start + _ROWS_PER_TILE])
             tile = block.items.matrix[offered[2]] - centre
             norms = SHRINK * squared_row_norms(tile)
-            for first in range(0, len(asking), _QUERIES_PER_TILE):
+            for first in range(0, len(asked), _QUERIES_PER_TILE):
                 run = slice(first, first + _QUERIES_PER_TILE)
-                side = arrays, query_refs, frozen(asking[run])
+                side = arrays, query_refs, frozen(asked[run])
                 rank_dense(self._ranks, side, offered, first_place, factors[run] @ tile.T, own[run], norms)
 
 

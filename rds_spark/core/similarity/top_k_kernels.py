@@ -1,7 +1,8 @@
-"""Kernels that keep each query's k least scores, in order. Equal scores are ordered by ref.
+"""Top-k kernels: each query's k least scores, kept by insertion sort, with ties broken by ref.
 
-A score is a squared distance, or minus a Jaccard similarity. A product of matrices or an inverted index
-only tells which rows are worth a look: each distance that is kept is computed from the differences.
+A score is a squared distance, or minus a Jaccard similarity. |x|^2 + |y|^2 - 2 x.y, from a matrix product or
+an inverted index, serves only as a lower bound. It suffers cancellation, so kept distances are sums of (x -
+y)^2.
 """
 
 from typing import TypeAlias
@@ -48,10 +49,10 @@ def merge_ranks(ranks: Ranks, queries: Longs, offered: Ranks, first_place: int) 
 
 @kernel
 def rank_dense(
-    ranks: Ranks, asking: Side, offered: Side, first_place: int, products: Floats, own: Floats, norms: Floats
+    ranks: Ranks, asked: Side, offered: Side, first_place: int, products: Floats, own: Floats, norms: Floats
 ) -> None:
     """``own[i] + norms[j] + products[i, j]`` is a lower bound on the distance of query i and row j."""
-    (left, query_refs, queries), (right, refs, rows) = asking, offered
+    (left, query_refs, queries), (right, refs, rows) = asked, offered
     scores, width = ranks[0], left[0][1]
     for i in range(len(queries)):
         query = queries[i]
@@ -68,9 +69,9 @@ def rank_dense(
 
 
 @kernel
-def rank_sparse(ranks: Ranks, asking: Side, offered: Side, first_place: int, are_sets: bool) -> None:
-    """Look each row's keys up in an index of the queries. Sets that share nothing are no neighbours."""
-    (left, query_refs, queries), (right, refs, rows) = asking, offered
+def rank_sparse(ranks: Ranks, asked: Side, offered: Side, first_place: int, are_sets: bool) -> None:
+    """Probe an inverted index of the queries with each row. Sets that share nothing are no neighbours."""
+    (left, query_refs, queries), (right, refs, rows) = asked, offered
     (offsets, keys, weights), scores = right, ranks[0]
     starts, listed_keys, owners, listed_weights = _inverted(left, queries, are_sets)
     own = np.zeros(len(query_refs))

@@ -1,6 +1,5 @@
 """The dedup job, and the index that it keeps of earlier batches."""
 
-import inspect
 import re
 from typing import Any
 
@@ -10,13 +9,15 @@ from pyspark.sql import functions as F
 import rds_spark as rds
 from rds_spark import engine
 from rds_spark.core.parameters import whole_number
+from rds_spark.core.similarity.lsh import LshOptions
 from rds_spark.errors import ParameterError, StorageError
-from rds_spark.pipelines.job import Names, Summary, check_options, job
+from rds_spark.pipelines.job import Names, Summary, job
 from rds_spark.pipelines.run import Run
 from rds_spark.similarity.components import ROOT
 from rds_spark.similarity.duplicates import RANK, Clustering, join_by_ref
 from rds_spark.similarity.index import DuplicateIndex
 from rds_spark.similarity.index_table import IndexTable
+from rds_spark.similarity.ordering import OrderedRows
 
 _ROW_NUMBER = "__rds_row"
 _EXCERPT = 50
@@ -43,24 +44,20 @@ def dedup(
         examples: How many of the largest clusters to show.
     """
     whole_number("examples", examples, 0, 1000)
-    check_options(rds.drop_near_duplicates, id or _ROW_NUMBER, column, **options)
+    checked = LshOptions.of(**options)
     if index is None:
         df = run.rows(keys=[id], compared=keep or (), written=True)
         if id is None:
             id, df = _ROW_NUMBER, df.withColumn(_ROW_NUMBER, F.monotonically_increasing_id())
-        given = inspect.signature(rds.drop_near_duplicates).bind(df, id, column, keep=_order(keep), **options)
-        given.apply_defaults()
-        found = Clustering.of(
-            *(given.arguments[name] for name in inspect.signature(Clustering.of).parameters)
-        )
+        found = Clustering.of(OrderedRows.of(df, id, column, _order(keep)), checked)
         kept = found.survivors()
     elif id is None or run.output is None:
         raise ParameterError(
             "An index remembers this run, so it needs --id and --output. To only look, run pairs --index."
         )
     else:
-        df, held = open_index(run, index, id, column, options, compared=keep or (), written=True)
-        kept, found = held.admit(df, keep=_order(keep))
+        df, opened = open_index(run, index, id, column, options, compared=keep or (), written=True)
+        kept, found = opened.admit(df, keep=_order(keep))
 
     sizes = found.ranks.df.groupBy(ROOT).count()
     ((clusters, members, largest),) = sizes.agg(F.count("*"), F.sum("count"), F.max("count")).collect()
@@ -89,8 +86,8 @@ def forget(run: Run, *, index: str, id: str) -> Summary:
         index: The Delta path, or table:NAME, that dedup keeps.
         id: The input's column of ids.
     """
-    df, held = open_index(run, index, id, None, {}, must_exist=True)
-    return {"rows_removed": held.remove(df)}
+    df, opened = open_index(run, index, id, None, {}, must_exist=True)
+    return {"rows_removed": opened.remove(df)}
 
 
 def open_index(
@@ -127,13 +124,10 @@ def _examples(found: Clustering, sizes: DataFrame, column: str, count: int) -> l
     largest = dict(map(tuple, sizes.orderBy(F.desc("count"), ROOT).limit(count).collect()))
     chosen = found.ranks.df.where(F.col(ROOT).isin(list(largest)) & (F.col(RANK) <= 2)).hint("broadcast")
     excerpt = F.substring(engine.column(found.df, column).cast("string"), 1, _EXCERPT)
-    rows = join_by_ref(found.df, found.id, chosen, "inner").select(
-        ROOT, RANK, engine.column(found.df, found.id), excerpt
-    )
-    shown = {
-        (root, rank): (None if found.id == _ROW_NUMBER else id, text)
-        for root, rank, id, text in rows.collect()
-    }
+    rows = join_by_ref(found.df, found.id, chosen, "inner")
+    rows = rows.select(ROOT, RANK, engine.column(found.df, found.id), excerpt)
+    is_numbered = found.id == _ROW_NUMBER
+    shown = {(root, rank): (None if is_numbered else id, text) for root, rank, id, text in rows.collect()}
     names = ("rows", "first_id", "first", "duplicate_id", "duplicate")
     return [
         dict(zip(names, (size, *shown[root, 1], *shown[root, 2]), strict=True))

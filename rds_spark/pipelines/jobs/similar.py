@@ -1,4 +1,4 @@
-"""The jobs that write what is similar to what."""
+"""The jobs of similarity search: pairs, clusters, neighbors and signatures."""
 
 from typing import Any
 
@@ -25,8 +25,8 @@ def pairs(run: Run, *, id: str, column: str, index: str | None = None, **options
         return _write(run, rds.similar_pairs(df, id, column, other=other, **options))
     if run.other is not None:
         raise ParameterError("Choose one of other and index.")
-    df, held = open_index(run, index, id, column, options, must_exist=True)
-    return _write(run, held.match(df))
+    df, opened = open_index(run, index, id, column, options, must_exist=True)
+    return _write(run, opened.match(df))
 
 
 @job(rds.near_duplicates)
