@@ -60,19 +60,18 @@ def matmul(
     samples = None if samples is None else whole_number("samples", samples)
     one_of("missing", missing, ("error", "drop"))
     delta, seed = fraction("delta", delta), random_seed(seed)
-    with (
-        engine.holding_in(scratch),
-        DesignMatrix(
-            df,
-            left,
-            partner=right,
-            missing=missing,
-            categories=False,
-            repeat=samples is not None,
-            uncached_width=math.inf,
-            title="matmul",
-        ) as table,
-    ):
+    repeat = samples is not None
+    table = DesignMatrix(
+        df,
+        left,
+        partner=right,
+        missing=missing,
+        categories=False,
+        repeat=repeat,
+        uncached_width=math.inf,
+        title="matmul",
+    )
+    with engine.holding_in(scratch), table:
         assert table.reader.partner is not None
         shape = table.width, table.reader.partner.width
         found = table.restartable(lambda: multiply(table, shape, samples, seed))

@@ -106,25 +106,16 @@ def _decompose(
             return exact_svd(problem, k)
         return krylov_svd(problem, k, embedding, seed, tolerance, max_passes)
 
+    exact = method != "krylov"
     with DesignMatrix(
-        df,
-        features,
-        missing=missing,
-        baselines=False,
-        uncached_width=widest,
-        exact=method != "krylov",
-        title=title,
+        df, features, missing=missing, baselines=False, uncached_width=widest, exact=exact, title=title
     ) as table:
         found = table.restartable(decompose)
     method = "exact" if table.width <= widest else "krylov"
     converged = method == "exact" or found.residual <= tolerance
     if not converged:
-        warn(
-            ConvergenceWarning(
-                f"{title} stopped at a residual of {found.residual:.1e} after {table.passes} passes. "
-                "Raise max_passes or tolerance."
-            )
-        )
+        stop = f"{title} stopped at a residual of {found.residual:.1e} after {table.passes} passes"
+        warn(ConvergenceWarning(f"{stop}. Raise max_passes or tolerance."))
     return Decomposition(
         encoding=table.encoding,
         rows=table.rows,

@@ -10,7 +10,6 @@ from rds_spark.core.linalg.factoring import MAX_WIDTH
 from rds_spark.core.parameters import fraction, non_negative, random_seed, whole_number
 from rds_spark.core.regression import direct, pcgls, sketch_and_solve
 from rds_spark.core.regression.solution import Solution
-from rds_spark.engine import ColumnLike
 from rds_spark.errors import ConvergenceWarning, ParameterError, warn
 from rds_spark.features.columns import Features
 from rds_spark.features.design_matrix import DesignMatrix
@@ -25,12 +24,12 @@ _APPROXIMATE = {"sketch": sketch_and_solve.by_sketch, "sample": sketch_and_solve
 def lstsq(
     df: DataFrame,
     features: Features,
-    label: ColumnLike,
+    label: engine.ColumnLike,
     *,
     method: Method = "auto",
     intercept: bool = True,
     l2: float = 0.0,
-    weight: ColumnLike | None = None,
+    weight: engine.ColumnLike | None = None,
     missing: Missing = "error",
     eps: float = 0.1,
     delta: float = 0.001,
@@ -96,11 +95,8 @@ def lstsq(
     with engine.holding_in(scratch), table:
         found = table.restartable(solve)
     if not found.converged:
-        warn(
-            ConvergenceWarning(
-                f"lstsq stopped short of full precision after {table.passes} passes. Raise l2 or max_passes."
-            )
-        )
+        stop = f"lstsq stopped short of full precision after {table.passes} passes"
+        warn(ConvergenceWarning(f"{stop}. Raise l2 or max_passes."))
 
     errors, added, total = found.errors, found.sketch_errors, found.centre.total
     return LeastSquaresFit(

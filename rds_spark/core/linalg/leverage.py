@@ -13,7 +13,8 @@ from rds_spark.core.linalg.centre import Centre
 from rds_spark.core.linalg.factor import from_rows
 from rds_spark.core.linalg.factoring import Problem
 
-_EXACT = 1e-9
+_EXACT_TOLERANCE = 1e-9
+_WAY_OUT = "Reduce them first, with project or pca"
 _MOST_ROWS = 1e12  # for the union bound, since the sketch is sized before the rows are counted
 _TILE_ENTRIES = 1 << 16
 
@@ -44,8 +45,8 @@ class Leverage:
 
 
 def exact_leverage(problem: Problem) -> Leverage:
-    factoring.require_square_fits(problem.rows.width, "Reduce them first, with project or pca")
-    factor, centre = factoring.factor_exactly(problem, _EXACT)
+    factoring.require_square_fits(problem.rows.width, _WAY_OUT)
+    factor, centre = factoring.factor_exactly(problem, _EXACT_TOLERANCE)
     return Leverage(centre, np.ascontiguousarray(factor.basis), factor.is_triangular)
 
 
@@ -56,7 +57,7 @@ def sketched_leverage(problem: Problem, eps: float, delta: float, kind: str, see
     A sparse sketch behaves alike if 1 / nonzeros, the effect of a collision of two rows, is well below eps.
     """
     width = problem.rows.width
-    factoring.require_square_fits(width, "Reduce them first, with project or pca")
+    factoring.require_square_fits(width, _WAY_OUT)
     slack = eps / 2 if problem.l2 else eps  # Under a ridge the correction is only good to width / size.
     low = 1 / (1 + slack)
     freedom = 2 * math.log(2 * _MOST_ROWS / delta) / (low - 1 - math.log(low))

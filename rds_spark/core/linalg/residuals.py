@@ -59,7 +59,8 @@ class _Sums(TransientState):
         weights = frozen(np.ones(count) if block.weights is None else block.weights)
         model = (y, weights, self._negated, self._intercept)
         if is_sparse(x):
-            self.squares += _add_sparse(self.high, self.low, *csr_parts(x), *model)
+            offsets, columns, entries = csr_parts(x)
+            self.squares += _add_sparse(self.high, self.low, offsets, columns, entries, *model)
         else:
             by_column = not x.flags.c_contiguous
             stored = frozen(x.T if by_column else x)

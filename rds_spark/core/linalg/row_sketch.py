@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import blas
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.blocks import Block, Matrix
+from rds_spark.core.blocks import Block, Matrix, squared_row_norms
 from rds_spark.core.linalg.matrix_summary import TILE_ENTRIES, MatrixSummary
 from rds_spark.core.linalg.subspace_embeddings import Embedding
 
@@ -24,8 +24,7 @@ class RowSketch(MatrixSummary):
     def centred_rows(self) -> Floats:
         """Return S times the centred [x, y]."""
         offset = self.centre().offset
-        with np.errstate(all="ignore"):
-            self._require_range(np.einsum("ij,ij->j", self.sketched, self.sketched))
+        self._require_range(squared_row_norms(self.sketched.T))
         rows = np.array(self.sketched[:, 1:])
         return blas.dger(-1.0, offset, self.sketched[:, 0], a=rows.T, overwrite_a=True).T
 

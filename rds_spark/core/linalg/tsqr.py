@@ -1,10 +1,9 @@
 """TSQR, the tall-skinny QR of Demmel, Grigori, Hoemmen and Langou (2012)."""
 
-import numpy as np
 from scipy.linalg import lapack
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.blocks import Matrix
+from rds_spark.core.blocks import Matrix, squared_row_norms
 from rds_spark.core.linalg.matrix_summary import TriangularSummary
 
 
@@ -17,8 +16,7 @@ class Tsqr(TriangularSummary):
     def r_factor(self) -> Floats:
         """Return the R of the centred [x, y]."""
         self._flush()
-        with np.errstate(all="ignore"):
-            self._require_range(np.einsum("ij,ij->j", self.upper, self.upper))
+        self._require_range(squared_row_norms(self.upper.T))
         return self.upper[1:, 1:] if self.centred else stack(self.upper[1:, 1:], self.upper[:1, 1:])
 
     def _absorb(self, z: Matrix) -> None:
