@@ -63,7 +63,7 @@ def read_csv(spark: SparkSession, source: Dataset, options: Mapping[str, Any], u
         escape, spans_lines = ('"', quote == "double") if quote else quoting(lines, name, dialect)
         cells = load(
             [*(f"rds_c{at}" for at in range(len(dialect.names))), _UNPARSED],
-            is_unsplit=spans_lines or not dialect.starts_with_header,
+            multiLine=spans_lines or not dialect.starts_with_header,
             sep=dialect.separator,
             quote="" if quote == "none" else '"',
             escape=escape,
@@ -87,7 +87,8 @@ def _load(
 ) -> DataFrame:
     """Return the cells as text, and behind them the columns of KEY=VALUE folders."""
     encoding, high = charset(options.get("encoding", "utf-8"))
-    layout["multiLine"] = layout.pop("is_unsplit", False) or encoding.startswith(("utf-16", "utf-32"))
+    if encoding.startswith(("utf-16", "utf-32")):  # such a file cannot be split among tasks
+        layout["multiLine"] = True
     layout |= {it: options[it] for it in LISTING if it in options}
     df = spark.read.csv(source.pattern, " string, ".join(columns) + " string", encoding=encoding, **layout)
     latin = _HIGH_BYTES.decode("latin-1")

@@ -17,6 +17,8 @@ from rds_spark.pipelines.uses import Uses
 def read_json(spark: SparkSession, source: Dataset, options: Mapping[str, Any], uses: Uses) -> DataFrame:
     """Read doubles as text and convert them as CSV's: Spark infers a double for long ids beside one 12.0."""
     schema = spark.read.options(**options).json(source.pattern).schema
+    if not schema:
+        raise DataError(f"{source} is empty: it has no JSON object with a key.")
     lowered = {key.lower(): str(it).lower() for key, it in options.items()}
     if "mode" not in lowered:
         if "_corrupt_record" in schema.names:  # Spark would make a row of nulls

@@ -176,3 +176,9 @@ def test_a_broken_json_line_is_no_row_of_nulls(spark, tmp_path):
     (tmp_path / "a.jsonl").write_text('{"id": 1}\n{"id": \n')
     with pytest.raises(rds.DataError, match="not JSON objects"):
         ids_at(tmp_path / "a.jsonl")
+
+
+def test_an_empty_json_file_is_called_so(spark, tmp_path):
+    (tmp_path / "a.jsonl").touch()
+    with pytest.raises(rds.DataError, match="is empty"):
+        ids_at(tmp_path / "a.jsonl")
