@@ -98,7 +98,7 @@ def _write_delta(df: DataFrame, target: Dataset, mode: Mode) -> None:
         is_retyped = old is not None and sorted(old.dtypes) != sorted(df.dtypes)
         table.write(df, "overwrite", overwriteSchema=is_retyped)  # it also resets the partitioning
     else:
-        table.write(df, "append" if mode.append else "errorifexists")
+        table.write(df, "append" if mode.append else "error")  # Connect knows no "errorifexists"
 
 
 def old_rows(spark: SparkSession, target: Dataset) -> DataFrame | None:
