@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from numpy.typing import ArrayLike, NDArray
 
-from rds_spark.core import records, storage
+from rds_spark.core import storage
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Matrix
-from rds_spark.core.envelope import Kind, seal
 from rds_spark.core.features.encoding import Encoding
 from rds_spark.core.optim.constraints import Constraint, as_constraint
 from rds_spark.core.optim.losses import Loss
@@ -33,13 +32,13 @@ if TYPE_CHECKING:
 
 
 class OnlineLearner(storage.Stored):
-    """Predict, pay the loss, then update. On any sequence, the regret is at most `regret_bound`.
+    """Predict, incur the loss, then update. On any sequence, the regret is at most `regret_bound`.
 
     With gradients of norm at most G, models within R of the start, and a set of diameter D, the step is
 
     - R / (G sqrt(T)), given `lipschitz` and `horizon`: the regret after T steps is at most R G sqrt(T);
     - D / (G sqrt(t)), given `lipschitz` alone: at most 1.5 D G sqrt(t) at every t;
-    - otherwise AdaGrad-Norm: at most sqrt(2) D G sqrt(t), for the G that it meets.
+    - otherwise AdaGrad-Norm: at most sqrt(2) D G sqrt(t), for the largest gradient G so far.
 
     >>> import numpy as np
     >>> learner = OnlineLearner(1, radius=1000, lipschitz=1, horizon=100)
@@ -53,7 +52,7 @@ class OnlineLearner(storage.Stored):
         dim: The number of features. By default the first rows tell.
         loss: Any loss of `rds.sgd`, for `partial_fit`.
         intercept: Whether `partial_fit` learns an intercept, which is not constrained.
-        l2: Each row also pays l2/2 * |w|^2.
+        l2: Adds l2/2 * |w|^2 to each row's loss.
         constraint: As in `rds.sgd`.
         radius: R. By default, the distance to the far end of the constraint.
         lipschitz: G.
@@ -130,7 +129,7 @@ class OnlineLearner(storage.Stored):
 
     @property
     def cumulative_loss(self) -> float:
-        """The sum of the losses, each paid before its row was learned."""
+        """The sum of the losses, each taken before its row was learned."""
         return self._learner.descent.cumulative_loss if self._learner.descent else 0.0
 
     @property
@@ -153,9 +152,9 @@ class OnlineLearner(storage.Stored):
 
     def step(self, gradient: ArrayLike, *, loss: float = 0.0) -> None:
         """Update on any convex loss, given a subgradient at `coefficients` and, to count it, the value."""
-        checked, paid = as_finite("gradient", gradient), float(as_finite("loss", loss)[0])
+        checked, value = as_finite("gradient", gradient), float(as_finite("loss", loss)[0])
         learner = self._learner.copy()
-        learner.step(checked, paid)
+        learner.step(checked, value)
         self._state.learner = learner
 
     def partial_fit(
@@ -234,12 +233,12 @@ class OnlineLearner(storage.Stored):
         return self._scorer.transform(df, self.encoding, output, probability)
 
     def to_bytes(self) -> bytes:
-        return _to_bytes(self._state)
+        return self._state.to_bytes()
 
     @classmethod
     def _from_body(cls, body: memoryview) -> "OnlineLearner":
         revived = cls()
-        revived._state = OnlineState.from_record(records.unpack(body))
+        revived._state = OnlineState.from_body(body)
         return revived
 
     def __repr__(self) -> str:
@@ -289,7 +288,7 @@ class SavedLearner:
             rows = None if after is before else after.learner.steps - before.learner.steps
             if rows is None or not (rows or records_empty):
                 return rows
-            if version := self._file.compare_and_swap(before.version, _to_bytes(after)):
+            if version := self._file.compare_and_swap(before.version, after.to_bytes()):
                 self._learner._state = dataclasses.replace(after, version=version)
                 return rows
 
@@ -304,7 +303,3 @@ class SavedLearner:
         state.learner.require_same_settings(saved._learner)
         saved._learner.restore(state.learner.constraint)
         return dataclasses.replace(saved._state, version=version)
-
-
-def _to_bytes(state: OnlineState) -> bytes:
-    return seal(Kind.ONLINE_LEARNER, records.pack(state.to_record()))

@@ -2,8 +2,9 @@
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Any
 
+from rds_spark.core import records
+from rds_spark.core.envelope import Kind, seal
 from rds_spark.core.features.encoding import Encoding
 from rds_spark.core.optim import exactly_once
 from rds_spark.core.optim.exactly_once import BatchUpdate, StreamLedger
@@ -33,21 +34,18 @@ class OnlineState:
         noted = {} if number is None else {stream: known.with_batch(number, update.fingerprint)}
         return OnlineState(update.learner, self.ledgers | noted, encoding, self.version)
 
-    def to_record(self) -> dict[str, Any]:
-        return {
-            "learner": self.learner.to_record(),
-            "ledger": exactly_once.to_record(self.ledgers),
-            "encoding": self.encoding and dataclasses.asdict(self.encoding),
-        }
+    def to_bytes(self) -> bytes:
+        learner, ledger = self.learner.to_record(), exactly_once.to_record(self.ledgers)
+        encoding = self.encoding and dataclasses.asdict(self.encoding)
+        record = {"learner": learner, "ledger": ledger, "encoding": encoding}
+        return seal(Kind.ONLINE_LEARNER, records.pack(record))
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "OnlineState":
+    def from_body(cls, body: memoryview) -> "OnlineState":
+        record = records.unpack(body)
         try:
+            learner = OnlineGradientDescent.from_record(record["learner"])
             encoding = record["encoding"] and Encoding(**record["encoding"])
-            return cls(
-                OnlineGradientDescent.from_record(record["learner"]),
-                exactly_once.from_record(record["ledger"]),
-                encoding,
-            )
+            return cls(learner, exactly_once.from_record(record["ledger"]), encoding)
         except (KeyError, TypeError, AttributeError) as error:
             raise FormatError(f"The stored learner has other fields than this release's: {error}.") from None

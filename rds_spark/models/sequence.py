@@ -32,7 +32,7 @@ class ArraySource:
         return update, known
 
     def regret(self, learner: OnlineGradientDescent, known: Encoding | None) -> Regret:
-        return regret_of(learner, LocalPasses([self.block]))
+        return regret_of(learner, LocalPasses(self.block))
 
 
 @dataclass(frozen=True)

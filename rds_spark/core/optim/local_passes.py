@@ -1,6 +1,6 @@
 """Passes over rows that are in memory."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -8,19 +8,16 @@ from rds_spark.core.blocks import Block
 
 
 class LocalPasses:
-    """`Passes` over blocks in this process, each of them a partition."""
+    """`Passes` over one block in this process."""
 
-    def __init__(self, blocks: Sequence[Block]) -> None:
-        self.blocks, self.width, self.passes = blocks, blocks[0].x.shape[1], 0
+    def __init__(self, block: Block) -> None:
+        self._block, self.width, self.passes = block, block.x.shape[1], 0
 
     def fold(self, zero: Callable[[int], Any], *, size: int) -> Any:
         self.passes += 1
-        merged = None
-        for partition, block in enumerate(self.blocks):
-            summary = zero(partition)
-            summary.update(block)
-            merged = summary if merged is None else merged.merge(summary)
-        return merged
+        summary = zero(0)
+        summary.update(self._block)
+        return summary
 
     def share(self, value: Any) -> Any:
         return SimpleNamespace(get=lambda: value)

@@ -63,7 +63,7 @@ def rounds(
         problem.tolerance,
     )
     is_local, is_newton = sample is not None and len(sample) == objective.rows, options.method == "auto"
-    source = LocalPasses([sample]) if sample is not None and is_local else table
+    source = LocalPasses(sample) if sample is not None and is_local else table
     if is_local and is_newton and not problem.is_wide:
         tighter = _LOCAL_KINK_TOLERANCE if objective.loss.has_kink else _LOCAL_TOLERANCE
         problem = dataclasses.replace(problem, tolerance=min(tolerance, tighter))
@@ -122,7 +122,7 @@ def _fit_sample(problem: OptimizationProblem) -> tuple[Floats, float] | None:
     rows, entries = len(sample), whole.entries * len(sample) // whole.rows
     part = dataclasses.replace(whole, rows=rows, weight=float(sample.weights.sum()), entries=entries)
     problem = dataclasses.replace(problem, objective=part, tolerance=0.1 * whole.size / rows)
-    oracle, stopping = Oracle(LocalPasses([sample]), problem), StoppingRule(problem)
+    oracle, stopping = Oracle(LocalPasses(sample), problem), StoppingRule(problem)
     solver = NewtonSolver(problem, oracle, HessianState(problem), [problem.baseline], is_local=True)
     for _ in range(_SAMPLE_ROUNDS):
         solver.advance()

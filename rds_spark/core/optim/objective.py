@@ -17,6 +17,15 @@ from rds_spark.core.blocks import EPSILON
 from rds_spark.core.optim.constraints import Constraint
 from rds_spark.core.optim.losses import Loss
 from rds_spark.core.optim.preprocessor import Preprocessor
+from rds_spark.errors import LimitError
+
+
+def require_size(coefficients: int, limit: int) -> None:
+    if coefficients > limit:
+        raise LimitError(
+            f"The model would have {coefficients:,} coefficients, and the limit is {limit:,}. "
+            "Hash the features into fewer columns."
+        )
 
 
 def coefficients_of(point: Floats, shape: tuple[int, ...]) -> Floats:

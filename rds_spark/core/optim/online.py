@@ -14,11 +14,11 @@ from rds_spark.core.blocks import Block
 from rds_spark.core.optim import constraints
 from rds_spark.core.optim.examples import Examples
 from rds_spark.core.optim.losses import Loss
-from rds_spark.core.optim.objective import coefficients_of
+from rds_spark.core.optim.objective import coefficients_of, require_size
 from rds_spark.core.optim.preprocessor import class_indices, plain_labels
 from rds_spark.core.optim.projected_sgd import ADAPTIVE, DECAYING, FIXED, GROWING, ProjectedSgd
 from rds_spark.core.parameters import non_negative, positive, whole_number
-from rds_spark.errors import DataError, IncompatibleError, LimitError, ParameterError
+from rds_spark.errors import DataError, IncompatibleError, ParameterError
 
 MAX_COEFFICIENTS = 1 << 26  # 24 bytes each, and a task returns the learner in one cell of under 2 GiB
 
@@ -54,19 +54,13 @@ class OnlineGradientDescent:
         """Return the descent, which is set up once the number of features is known."""
         if self.descent is None:
             outputs = len(self.classes or ()) if self.loss.traits.link == "softmax" else 1
-            if features * outputs > MAX_COEFFICIENTS:
-                raise LimitError(
-                    f"The learner would have {features * outputs:,} coefficients, and the limit is "
-                    f"{MAX_COEFFICIENTS:,}. Hash the features into fewer columns."
-                )
+            require_size(features * outputs, MAX_COEFFICIENTS)
             shape = (features,) if outputs == 1 else (outputs, features)
             point = np.zeros((features + 1) * outputs)
             if start is not None and start.shape != shape:
                 raise ParameterError(f"start has the shape {start.shape}, where {shape} is needed.")
             first = np.zeros(shape) if start is None else start
-            coefficients_of(point, shape)[...] = (
-                first if self.constraint is None else self.constraint.project(first)
-            )
+            coefficients_of(point, shape)[...] = self.constraint.project(first) if self.constraint else first
             self.start = point.copy()
             self.descent = self._descent(shape, point=point, total=np.zeros(len(point)))
         if features != self.descent.shape[-1]:
@@ -102,17 +96,17 @@ class OnlineGradientDescent:
                 )
 
     def learn(self, rows: Examples) -> None:
-        self.begin(rows.x.shape[1]).learn(rows)
-        self.weight += float(rows.weights.sum())
-        self.uses_intercept = self.intercept
-        self._require_finite()
+        descent = self.begin(rows.x.shape[1])
+        descent.learn(rows)
+        self.weight, self.uses_intercept = self.weight + float(rows.weights.sum()), self.intercept
+        _require_finite(descent)
 
     def step(self, gradient: Floats, loss: float) -> None:
         descent = self.begin(gradient.shape[-1])
         if gradient.shape != descent.shape:
             raise ParameterError(f"The gradient has shape {gradient.shape}, and the model {descent.shape}.")
         descent.step(gradient, loss)
-        self._require_finite()
+        _require_finite(descent)
 
     def examples(self, block: Block) -> Examples:
         weights = np.ones(len(block)) if block.weights is None else block.weights
@@ -128,13 +122,6 @@ class OnlineGradientDescent:
             self._infer_classes(plain_labels(block.label))
         assert self.classes is not None
         return Examples(block.x, class_indices(block.label, self.classes), weights)
-
-    def _require_finite(self) -> None:
-        if self.descent is not None and not self.descent.is_finite:
-            raise DataError(
-                "The model or its loss overflowed, so nothing of this batch was learned. "
-                "Scale the features down, or pass a smaller step_size or a constraint."
-            )
 
     @property
     def steps(self) -> int:
@@ -190,9 +177,7 @@ class OnlineGradientDescent:
         if self.step_size:
             return FIXED, self.step_size
         radius = self.radius or self._farthest(shape)
-        diameter = (
-            min(math.inf if self.constraint is None else self.constraint.diameter(shape), 2 * radius) or 1.0
-        )
+        diameter = min(self.constraint.diameter(shape) if self.constraint else math.inf, 2 * radius) or 1.0
         if not math.isfinite(radius):
             if self.lipschitz:
                 raise ParameterError(
@@ -219,6 +204,14 @@ class OnlineGradientDescent:
             )
         kind = type(seen[0])
         self.classes, self.infers_classes = [kind(min(*seen, 0)), kind(1)], seen == [1]
+
+
+def _require_finite(descent: ProjectedSgd) -> None:
+    if not descent.is_finite:
+        raise DataError(
+            "The model or its loss overflowed, so nothing of this batch was learned. "
+            "Scale the features down, or pass a smaller step_size or a constraint."
+        )
 
 
 def _differ(left: Any, right: Any) -> bool:

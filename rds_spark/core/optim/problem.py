@@ -14,12 +14,12 @@ from rds_spark.core.optim import dataset_stats
 from rds_spark.core.optim.basis import ResidualBasis, find_basis
 from rds_spark.core.optim.constraints import Ball, L1Ball, NonNegative, Simplex
 from rds_spark.core.optim.losses import Loss
-from rds_spark.core.optim.objective import Objective
+from rds_spark.core.optim.objective import Objective, require_size
 from rds_spark.core.optim.options import SolverOptions
 from rds_spark.core.optim.preprocessor import Preprocessor
 from rds_spark.core.optim.robust_moments import robust_moments
 from rds_spark.core.passes import Passes
-from rds_spark.errors import DataError, LimitError
+from rds_spark.errors import DataError
 
 MAX_PARAMETERS = 1 << 25
 MAX_DENSE = 2100  # parameters with one dense Hessian; a problem with more is wide
@@ -52,7 +52,7 @@ def build_problem(
 ) -> OptimizationProblem:
     """Make one pass, which also finds the `classes`, unless they are given."""
     loss, features, seed = options.as_loss, table.width, options.seed
-    _require_size(features, 1)
+    require_size(features, MAX_PARAMETERS)
     budget = dataset_stats.SAMPLE_ENTRIES
     with np.errstate(all="ignore"):
         found = table.fold(
@@ -68,21 +68,14 @@ def build_problem(
     sample = found.sample()
     if loss.classifies:
         classes = classes or sorted(found.class_weights)
-        if len(classes) < 2:
-            raise DataError(f"Every label is {classes[0]!r}, and a classifier needs two classes or more.")
-        totals = np.array([found.class_weights.get(label, 1e-9 * moments.weight) for label in classes])
-        level = np.log(totals) - np.log(totals).mean()
-        level = level if loss.traits.link == "softmax" else 2 * level[1:]
-        level = np.clip(level, -1, 1) if loss.traits.link == "sign" else level
-        mu, resolution = 2.0, 1e-15  # At first the smoothing covers every row.
+        level, mu, resolution = _log_prior(loss, classes, found), 2.0, 1e-15  # This mu covers every row.
     else:
-        centre, variance, extent = robust_moments(
-            labels, sample.y[:, None] if sample and loss.has_kink else None
-        )
-        level, mu, resolution = _scales(loss, float(centre[0]), math.sqrt(variance[0]))
+        y = sample.y[:, None] if sample and loss.has_kink else None
+        centre, variance, extent = robust_moments(labels, y)
+        level, mu, resolution = _label_scales(loss, float(centre[0]), math.sqrt(variance[0]))
         if extent[0]:
             loss = dataclasses.replace(loss, cap=_CAP * mu * loss.traits.max_slope)
-    _require_size(features, len(level))
+    require_size(features * len(level), MAX_PARAMETERS)
 
     used = (moments.variance > 0) | (moments.mean != 0)
     if not _may_leave_out(used, options):
@@ -151,18 +144,19 @@ def _may_leave_out(used: Mask, options: SolverOptions) -> bool:
     return stays_zero and options.method == "auto" and len(used) > 100 and 0 < used.mean() < 0.7
 
 
-def _scales(loss: Loss, mean: float, spread: float) -> tuple[Floats, float, float]:
+def _log_prior(loss: Loss, classes: list[Any], stats: dataset_stats.DatasetStats) -> Floats:
+    """Return the margins that predict the classes' frequencies."""
+    if len(classes) < 2:
+        raise DataError(f"Every label is {classes[0]!r}, and a classifier needs two classes or more.")
+    logs = np.log([stats.class_weights.get(label, 1e-9 * stats.moments.weight) for label in classes])
+    level = logs - logs.mean() if loss.traits.link == "softmax" else 2 * (logs - logs.mean())[1:]
+    return np.clip(level, -1, 1) if loss.traits.link == "sign" else level
+
+
+def _label_scales(loss: Loss, mean: float, spread: float) -> tuple[Floats, float, float]:
     """Return the margin that predicts the mean, a first `mu`, and the loss that rounding can cause."""
     if loss.traits.link == "log":
         return np.array([math.log(mean or 1e-20)]), 1.0, 1e-14 * (mean or 1.0)
     error = 1e-11 * spread + 8 * EPSILON * abs(mean) or 1e-100
     resolution = error * (1 if loss.traits.form == "piecewise linear" else min(error, loss.traits.max_slope))
     return np.array([mean]), spread or abs(mean) or 1.0, resolution
-
-
-def _require_size(features: int, outputs: int) -> None:
-    if features * outputs > MAX_PARAMETERS:
-        raise LimitError(
-            f"The model would have {features * outputs:,} coefficients, and the limit is {MAX_PARAMETERS:,}. "
-            "Hash the features into fewer columns."
-        )

@@ -16,16 +16,16 @@ _TOLERANCE = 1e-8
 
 @dataclass(frozen=True, eq=False)
 class Regret:
-    """How much more a learner paid than the best fixed model would have."""
+    """A learner's cumulative loss, less that of the best fixed model."""
 
     value: float
     bound: float
-    """What the theory allows against that model, given the steps taken and the gradients seen."""
+    """The regret bound against that model, given the steps taken and the gradients seen."""
     best_loss: float
     coefficients: Floats
     intercept: Any
     gap: float
-    """An estimate of how much less than `best_loss` a model can pay, and so of how low `value` is."""
+    """An estimate of `best_loss` less the true minimum, by which `value` may be too low."""
 
 
 def regret_of(learner: OnlineGradientDescent, table: Passes) -> Regret:

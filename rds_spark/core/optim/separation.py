@@ -180,7 +180,7 @@ def _combined(table: Passes, problem: OptimizationProblem, point: Floats, known:
             continue
         if all(
             it.fold(lambda _, along=direction: _MarginChanges(preprocessor, along), size=16).separates  # type: ignore[misc]
-            for it in (LocalPasses([sample]), table)
+            for it in (LocalPasses(sample), table)
         ):
             return list(moved[~known[moved]].tolist())
     return []

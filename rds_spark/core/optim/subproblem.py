@@ -101,16 +101,16 @@ class QuadraticModel:
             for length in [*(size for size in (1.0, 0.5, 0.1, 0.01) if size > nearest), nearest]:
                 moved = np.where(room <= length, np.where(step > 0, upper, lower), point + length * step)
                 change = self.hessian.apply(moved - point) + shift * (moved - point)
-                fall = -float((moved - point) @ (slope + 0.5 * change))
-                if fall > 0:
-                    point, gradient, decrease = moved, gradient + change, decrease + fall
+                gain = -float((moved - point) @ (slope + 0.5 * change))
+                if gain > 0:
+                    point, gradient, decrease = moved, gradient + change, decrease + gain
                     break
             if room.min() >= 1:
-                if not held.any() and fall <= 1e-15 * decrease:
+                if not held.any() and gain <= 1e-15 * decrease:
                     break
                 held, solved = np.zeros_like(held), free
             else:  # Coordinates that hit a bound stay fixed until the minimum of this smaller face is found.
-                held, solved = held | (room <= (length if fall > 0 else 0.0)), None
+                held, solved = held | (room <= (length if gain > 0 else 0.0)), None
         self._latest = point
         return point
 

@@ -8,7 +8,7 @@ from rds_spark.core.arrays import Floats
 from rds_spark.core.optim.examples import Examples, add_gradients, margins_of
 from rds_spark.core.optim.losses import Loss, Smoothing
 from rds_spark.core.optim.objective import from_workers, to_workers
-from rds_spark.core.summary import TransientState
+from rds_spark.core.summary import Additive
 
 _LEAST_BATCH = 2048  # rows; fewer would spend the time in Python
 _RELAXATION_ROWS = 6  # per parameter: the rows over which the iterate forgets its start
@@ -30,7 +30,7 @@ class SvrgPlan:
         return LocalSvrg(self)
 
 
-class LocalSvrg(TransientState):
+class LocalSvrg(Additive):
     """Preconditioned SVRG (Johnson and Zhang, 2013): w -= eta H^-1 (g_B(w) - g_B(a) + g(a)).
 
     eta = b / (b + 6p) for b rows and p parameters. g_B is the batch's gradient and g(a) the whole table's at
@@ -50,10 +50,6 @@ class LocalSvrg(TransientState):
         count = -(-len(rows.y) // max(_LEAST_BATCH, len(self._point)))
         for batch in range(count):
             self._step(rows.take(slice(batch * len(rows.y) // count, (batch + 1) * len(rows.y) // count)))
-
-    def merge(self, other: "LocalSvrg") -> "LocalSvrg":
-        self.total, self.rows = self.total + other.total, self.rows + other.rows
-        return self
 
     def _step(self, batch: Examples) -> None:
         plan, size = self._plan, len(batch.y)

@@ -24,15 +24,18 @@ LOSSES = ["squared", "absolute", "huber", "poisson", "logistic", "hinge", "multi
 class Remote(LocalPasses):
     """Summaries are pickled on their way to the driver, as on Spark."""
 
+    def __init__(self, blocks):
+        super().__init__(blocks[0])
+        self.blocks = blocks
+
     def fold(self, zero, *, size):
         self.passes += 1
-        partials = (
-            LocalPasses([block]).fold(lambda _, at=at: zero(at), size=size)
-            for at, block in enumerate(self.blocks)
-        )
-        return functools.reduce(
-            lambda left, right: left.merge(right), map(pickle.loads, map(pickle.dumps, partials))
-        )
+        partials = []
+        for at, block in enumerate(self.blocks):
+            summary = zero(at)
+            summary.update(block)
+            partials.append(pickle.loads(pickle.dumps(summary)))
+        return functools.reduce(lambda left, right: left.merge(right), partials)
 
 
 def fit(x, y, *, weights=None, partitions=3, sample=None, start=None, categories=(), **options):

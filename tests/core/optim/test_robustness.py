@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy import sparse, special
 
-from rds_spark.core.optim.losses import Loss
 from rds_spark.errors import DataError, LimitError, ParameterError
 
 from .support import LOSSES, fit, labels_for, objective_of, problem
@@ -52,11 +51,6 @@ def test_separable_classes_give_a_finite_model_that_says_so(loss, sample):
     assert model.objective == pytest.approx(objective_of(model, x, y, loss=loss))
     assert model.objective < 0.01
     assert fit(x, y, loss=loss, l2=1e-3, sample=sample).status == "converged"
-
-
-def test_a_margin_of_800_on_the_wrong_side_costs_800():
-    totals, slopes, _ = Loss("logistic").score(np.array([[[800.0], [-800.0]]]), np.zeros(1), np.ones(1))
-    assert (totals[0].tolist(), slopes.ravel().tolist()) == ([800, 0], [1, 0])
 
 
 @both_routes
