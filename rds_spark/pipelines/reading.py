@@ -1,6 +1,7 @@
-"""Reading a job's input."""
+"""Reading a job's input: the options of each format, and its reader."""
 
 import difflib
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -54,6 +55,9 @@ def check_options(format: str, options: Mapping[str, Any]) -> None:
         if key in _CHOICES:
             spelled = str(value).lower() if isinstance(value, bool) else value
             one_of(f"The read option {key}", spelled, _CHOICES[key])
+    lowered = {str(key).lower(): str(it).lower() for key, it in options.items()}
+    if lowered.get("readchangefeed") != "true" and any(re.match("starting|ending", it) for it in lowered):
+        raise ParameterError("Delta ignores a starting or ending version without --read readChangeFeed=true.")
     if not str(options.get("skip", 0)).isdecimal():
         raise ParameterError(f"The read option skip must be a number of lines, not {options['skip']!r}.")
     if len(str(options.get("sep", ",")).replace("\\t", "\t")) != 1:

@@ -44,6 +44,12 @@ def test_a_misspelt_read_option_is_refused(format):
         check_options(format, {"versionAsof0": "3"})
 
 
+def test_a_range_of_versions_needs_the_change_feed():
+    check_options("delta", {"startingVersion": 3, "readChangeFeed": True})
+    with pytest.raises(rds.ParameterError, match="readChangeFeed=true"):
+        check_options("delta", {"startingVersion": 3})
+
+
 def test_sql_shows_how_it_uses_a_column():
     where = "Zip = 'note' and abs(`a b`) > 1 and lower(ip) like '1%' and day >= '2024' and n is null"
     roles = Uses(compared=[where], features=["x*"]).roles(
