@@ -107,7 +107,7 @@ def _require_mergeable(new: DataFrame, old: DataFrame, names: Container[str], re
         if ours is None or theirs is None:
             continue
         try:
-            theirs._header.joined(ours._header)
+            theirs._header.merged(ours._header)
         except IncompatibleError as error:
             raise IncompatibleError(
                 f"The new sketches do not fit column {name!r} of the output, so nothing was written. {error}"
