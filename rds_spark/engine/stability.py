@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame, SparkSession
 
 from rds_spark.engine.columns import require_batch
 from rds_spark.engine.failures import own_errors
-from rds_spark.engine.jvm import Unavailable, pinned, unpersist_checkpoint
+from rds_spark.engine.jvm import Unavailable, is_connect, pinned, unpersist_checkpoint
 from rds_spark.engine.scratch_folders import ScratchFolder, has_scratch, needs_scratch
 
 
@@ -37,7 +37,11 @@ def stabilize(df: DataFrame) -> Held:
     require_batch(df)
     with contextlib.suppress(Unavailable):
         return Held(pinned(df))
-    return materialize(df, eager=False)
+    held = materialize(df, eager=False)
+    if has_scratch() and not is_connect(df.sparkSession):
+        # A union has the attributes of its first input, so `df["x"]` and aliases resolve as on a checkpoint.
+        return Held(df.limit(0).union(held.df), held.close)
+    return held
 
 
 def materialize(df: DataFrame, *, eager: bool = True, ordered: bool = False) -> Held:

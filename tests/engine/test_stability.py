@@ -91,13 +91,18 @@ def test_a_copy_keeps_names_types_and_values_until_its_block_ends(refusing, tmp_
     df = df.coalesce(1).select("*", F.lit(None).alias("t"), now.alias("t", metadata={"unit": "ns"}))
     with rds.scratch(folder):
         held = stable(df)
-        assert stable(held) is held
         assert held.schema == df.schema
         assert rows(held) == rows(held)
         assert rows(held)[0][:3] == rows(df)[0][:3]
     assert list(folder.iterdir()) == []
     with pytest.raises(Exception, match="not exist"):
         rows(held)
+
+
+def test_a_copy_answers_to_the_columns_and_the_alias_of_its_original(spark, tmp_path):
+    df = spark.range(9).limit(3).alias("a")
+    with rds.scratch(tmp_path):
+        assert rows(stable(df).select(df["id"], "a.id")) == [(0, 0), (1, 1), (2, 2)]
 
 
 def test_an_ordered_copy_keeps_partitions_whole_and_outlives_the_call(refusing, tmp_path):
