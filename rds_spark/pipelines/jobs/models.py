@@ -11,11 +11,12 @@ import numpy as np
 import rds_spark as rds
 from rds_spark.core.parameters import whole_number
 from rds_spark.engine import require_new
-from rds_spark.errors import DataError, LimitError, ParameterError
+from rds_spark.errors import DataError, ParameterError
 from rds_spark.models.base import LinearModel
 from rds_spark.models.online import SavedLearner
 from rds_spark.models.sequence import source_of
 from rds_spark.pipelines.job import Names, Summary, check_options, job
+from rds_spark.pipelines.jobs.convergence import require_convergence
 from rds_spark.pipelines.jobs.features import FEATURES, feature_columns, keep_columns, require_columns
 from rds_spark.pipelines.run import Run
 
@@ -172,28 +173,12 @@ def _fit(run: Run, function: Callable[..., Any], **options: Any) -> Summary:
         require_new(df, output)
         require_columns(df, asked.keep)
     fit = function(df, feature_columns(df, asked.features, others), **options)
-    _require_convergence(fit, function, options)
+    require_convergence(fit, function, options)
     summary = {"model": asked.model, **_describe(fit)}
     if run.output:
         run.write(keep_columns(fit.transform(df, output=output), df, asked.keep))
     run.save(fit, asked.model)
     return summary
-
-
-def _require_convergence(fit: Any, function: Callable[..., Any], options: dict[str, Any]) -> None:
-    """A fit may end short of its tolerance only where the user's own budget ends it."""
-    status = getattr(fit, "status", "max_passes")  # of sgd; "max_passes" and "steps" name an option
-    if fit.converged or status == "separable" or status in options:
-        return
-    known = inspect.signature(function).parameters
-    easier = " or ".join(f"--{name}" for name in ("tol", "tolerance", "l2") if name in known)
-    budget = (
-        f", or set --{status.replace('_', '-')} to take the fit that it reaches" if status in known else ""
-    )
-    raise LimitError(
-        f"The fit has not converged after {fit.passes:,} passes, so nothing was written. "
-        f"Raise {easier}{budget}."
-    )
 
 
 def _categories(encoding: Any) -> list[str]:
