@@ -163,6 +163,13 @@ def test_renamed_swapped_repeated_and_constant_columns(files):
     check(files, "direct", [F.lit(1), "p"], rows=20)
 
 
+def test_filters_fields_and_unions(table, files):
+    check(table.where("id > 3 OR p = 1"), "direct: a query on", rows=17)
+    check(table.where("record.a > 6"), "direct", ["record.a", "record.b", "record", F.col("id") + 1], rows=13)
+    both = table.where("id < 5").select("s", "id", "p").union(files.selectExpr("'x'", "big", "i"))
+    check(both.where("p > 0").union(both), "direct: a query on", rows=46)
+
+
 def test_a_view_and_a_catalog_table(spark, files):
     files.select("id", "s", "p").write.partitionBy("p").saveAsTable("direct_table")
     try:
@@ -176,22 +183,17 @@ def test_a_view_and_a_catalog_table(spark, files):
 
 
 OTHER_PLANS = {
-    "row filter": (lambda df: df.where("id > 3"), "a filter on rows"),
-    "row or partition": (lambda df: df.where("id > 3 OR p = 1"), "a filter on rows"),
-    "random filter": (lambda df: df.where(F.rand() < 0.5), "a filter on rows"),
-    "random partitions": (lambda df: df.where(F.rand() * 3 < F.col("p")), "a filter on rows"),
+    "random filter": (lambda df: df.where(F.rand() < 0.5), "computes Rand"),
+    "random partitions": (lambda df: df.where(F.rand() * 3 < F.col("p")), "computes Rand"),
     "udf filter": (lambda df: df.where(F.udf(bool, "boolean", useArrow=False)("p")), "the plan has"),
     "subquery": (lambda df: df.where("p = (SELECT max(id) FROM range(2))"), "subquery"),
     "limit": (lambda df: df.limit(3), "Limit"),
     "sample": (lambda df: df.sample(0.5), "Sample"),
-    "union": (lambda df: df.union(df), "Union"),
     "join": (lambda df: df.join(df.select("id"), "id", "inner"), "Join"),
     "distinct": (lambda df: df.distinct(), "Deduplicate"),
     "explode": (lambda df: df.select("id", F.explode("xs")), "Generate"),
-    "cast": (lambda df: df.withColumn("id", F.col("x").cast("long")), "'id' is computed (Cast)"),
-    "arithmetic": (lambda df: df.withColumn("id", F.col("id") + 1), "'id' is computed (Add)"),
-    "struct field": (lambda df: df.select(F.col("record.a").alias("id")), "computed (GetStructField)"),
-    "metadata": (lambda df: df.select(F.col("_metadata.file_size").alias("id")), "metadata columns"),
+    "cast": (lambda df: df.withColumn("id", F.col("x").cast("long")), "computes Cast(double)"),
+    "metadata": (lambda df: df.select(F.col("_metadata.file_size").alias("id")), "by Spark's reader"),
     "file name": (lambda df: df.select(F.input_file_name().alias("id")), "InputFileName"),
 }
 
@@ -226,7 +228,7 @@ def test_settings_options_formats_and_types_outside_the_allowlist(spark, files, 
 
 
 def test_an_unknown_jvm_gives_a_reason(files, monkeypatch):
-    monkeypatch.setattr(plan, "_origins", lambda spark, scan, *rest: scan.noSuchMethod())
+    monkeypatch.setattr(plan, "_scanned", lambda spark, scan: scan.noSuchMethod())
     refused(files, "could not be inspected (Py4JError)")
 
 
@@ -412,12 +414,18 @@ def test_deletes_compaction_overwrites_and_time_travel(spark, delta, tmp_path):
     assert rds.explain(changes.load(str(tmp_path)), "a").source == "bridge"
 
 
-def test_deletion_vectors_matter_only_once_they_hide_rows(spark, delta):
+def test_deletion_vectors(spark, delta, tmp_path):
     name = delta("delta.enableDeletionVectors = true")
     check(spark.table(name), "direct", rows=10)
-    spark.sql(f"DELETE FROM {name} WHERE a = 3")
-    check(spark.table(name), "deletion vectors", ["a"], rows=9)
-    refused(spark.table(name), "deletion vectors", [F.lit(1)])
+    with settings(spark, {"parquet.block.size": 20_000}):
+        spark.sql(f"INSERT INTO {name} SELECT int(id), int(hash(id)), 2 FROM range(10, 100000, 1, 1)")
+    spark.sql(f"DELETE FROM {name} WHERE a = 3 OR a BETWEEN 100 AND 99000 AND a % 1000 > 0")
+    assert list(tmp_path.glob("deletion_vector_*"))
+    check(spark.table(name), "direct", ["a"], rows=1197)
+    check(spark.table(name).where("a > 70000"), "direct", [F.lit(1), "b"], rows=1028)
+    for path in tmp_path.glob("deletion_vector_*"):
+        path.write_bytes(path.read_bytes()[:-5] + b"wrong")
+    refused(spark.table(name), "fails its checksum")
 
 
 def test_the_remembered_files_of_a_snapshot_serve_only_where_they_hold(spark, delta):
@@ -434,7 +442,13 @@ def test_the_remembered_files_of_a_snapshot_serve_only_where_they_hold(spark, de
 
 
 def test_column_mapping(spark, delta):
-    refused(spark.table(delta("delta.columnMapping.mode = 'name'")), "column mapping")
+    name = delta("delta.columnMapping.mode = 'name'")
+    spark.sql(f"ALTER TABLE {name} ADD COLUMN r struct<x: int, `y z`: string>")
+    spark.sql(f"INSERT INTO {name} VALUES (10, 11, 1, struct(12, 'a')), (13, 14, 0, NULL)")
+    spark.sql(f"ALTER TABLE {name} DROP COLUMN a")
+    spark.sql(f"ALTER TABLE {name} RENAME COLUMN b TO a")
+    check(spark.table(name), "direct", rows=12)
+    check(spark.table(name).where("r.x = 12 AND p = 1"), "direct", ["a", "r.y z"], rows=1)
 
 
 def test_added_and_widened_columns(spark, delta):

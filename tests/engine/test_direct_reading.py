@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rds_spark.engine.jvm import DataColumn, File, PartitionColumn
-from rds_spark.engine.scan import decoding, footers, sizing, splits
+from rds_spark.engine.jvm import Call, DataColumn, File, FileScan, Literal, PartitionColumn, Query
+from rds_spark.engine.scan import decoding, footers, reading, sizing, splits
 from rds_spark.engine.scan.reading import CHECKS_PAGES, ParquetReader
 from rds_spark.engine.scan.request import Request
 from rds_spark.engine.scan.storage import split_uri
@@ -54,8 +54,9 @@ def stored(tmp_path, table, **options):
     return [splits.Piece(File(path.as_uri(), path.stat().st_size, None, ("north",)), 0, 1)]
 
 
-def reader(columns, dictionaries=()):
-    return ParquetReader(Request(columns, False, False), frozenset(dictionaries))
+def reader(columns, dictionaries=(), conditions=(), **options):
+    scan = FileScan([Query(columns, conditions)], [it.type for it in columns], False, True)
+    return ParquetReader(Request(scan, **options), frozenset(dictionaries))
 
 
 def cells(size, count):
@@ -102,11 +103,9 @@ def test_a_row_group_whose_pages_would_fill_a_worker_is_read_in_sweeps(tmp_path,
 def test_no_rows_spill_in_the_clear_where_spark_encrypts_its_own(tmp_path, monkeypatch):
     monkeypatch.setattr(sizing, "_OPEN_PAGES_BYTES", MB)
     table = pa.table({f"x{at}": np.arange(2000.0) + at for at in range(50)})
-    request = Request(
-        [DataColumn(name, pa.float64()) for name in table.column_names], False, False, may_spill=False
-    )
+    encrypted = reader([DataColumn(name, pa.float64()) for name in table.column_names], may_spill=False)
     with pytest.raises(ScanFallback, match="must be encrypted"):
-        ParquetReader(request).check(stored(tmp_path, table))
+        encrypted.check(stored(tmp_path, table))
 
 
 @pytest.mark.parametrize("use_dictionary", [False, True])
@@ -114,9 +113,7 @@ def test_int96_timestamps_of_another_writer(tmp_path, use_dictionary):
     moments = pa.array([1_700_000_000_000_001, None, -1, 0] * 100, pa.timestamp("us", "UTC"))
     table = pa.table({"a": moments, "n": range(400), "b": moments[::-1]})
     pieces = stored(tmp_path, table, use_deprecated_int96_timestamps=True, use_dictionary=use_dictionary)
-    (arrays,) = ParquetReader(
-        Request([DataColumn(it.name, it.type) for it in table.schema], False, True)
-    ).read(pieces)
+    (arrays,) = reader([DataColumn(it.name, it.type) for it in table.schema]).read(pieces)
     assert pa.table(arrays, table.column_names) == table
 
 
@@ -195,3 +192,19 @@ def test_names_that_differ_only_in_case_are_a_surprise(tmp_path):
 )
 def test_hadoops_uris_are_decoded_once(uri, parts):
     assert split_uri(uri) == parts
+
+
+def test_row_groups_that_cannot_match_are_not_decoded(tmp_path, monkeypatch):
+    decoded, decode = [], reading.decode
+    monkeypatch.setattr(reading, "decode", lambda *a: decoded.append(a[1]) or decode(*a))
+    moments = pa.array(range(100), pa.timestamp("ms", "UTC"))
+    table = pa.table({"r": [{"x": 0.0, "s": f"é{at:02}"} for at in range(100)], "t": moments})
+    pieces, t = stored(tmp_path, table, row_group_size=10), DataColumn("t", pa.timestamp("us", "UTC"))
+    s = Call("GetStructField", pa.string(), (DataColumn("r", pa.struct({"s": pa.string()})),), {"ordinal": 0})
+    late = Call("GreaterThanOrEqual", pa.bool_(), (t, Literal(89_000, t.type)), {})
+    listed = Call("InSet", pa.bool_(), (s,), {"values": ["é25", "z"]})
+    batches = reader([s], conditions=(Call("Or", pa.bool_(), (late, listed), {}),)).read(pieces)
+    assert [it for (column,) in batches for it in column.to_pylist()] == [
+        f"é{at}" for at in (25, *range(89, 100))
+    ]
+    assert decoded == [2, 8, 9]

@@ -61,7 +61,7 @@ def tables(spark, tmp_path_factory):
     files = spark.read.parquet(str(folder))
     # Spark's own splits would follow the number of executors alive, and a fit repeats only for equal splits.
     spark.conf.set("spark.sql.files.minPartitionNum", "2")
-    yield {"direct": files, "bridge": files.where("key > 0")}
+    yield {"direct": files, "bridge": files.where("sqrt(key) > 0")}
     spark.conf.unset("spark.sql.files.minPartitionNum")
 
 

@@ -1,31 +1,44 @@
-"""Proving from Spark's plans that a selection is just columns of one file scan."""
+"""Proving from Spark's plans that a selection is projections, filters and unions of file scans."""
 
+import functools
 import json
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
+from rds_spark.engine.jvm import tables
 from rds_spark.engine.jvm.access import Unavailable, is_connect, jvm_of
-from rds_spark.engine.jvm.datatypes import arrow_type, constant_type, field_type
-from rds_spark.engine.jvm.file_scan import DataColumn, FileScan, Literal, Origin, PartitionColumn
+from rds_spark.engine.jvm.datatypes import constant_type, field_type
+from rds_spark.engine.jvm.expressions import Scope, Translator
+from rds_spark.engine.jvm.file_scan import (
+    DataColumn,
+    Expression,
+    File,
+    FileScan,
+    Literal,
+    PartitionColumn,
+    Query,
+)
 from rds_spark.engine.jvm.listings import UNLISTED_DELTA, remember, with_known_files
-from rds_spark.engine.jvm.objects import class_name, fetch
-from rds_spark.engine.jvm.tables import delta_version, list_files, read_schema
+from rds_spark.engine.jvm.objects import class_name, fetch, items
 
 _LOGICAL = "org.apache.spark.sql.catalyst.plans.logical."
 _PHYSICAL = "org.apache.spark.sql.execution."
-_EXPRESSION = "org.apache.spark.sql.catalyst.expressions."
-_ABOVE_THE_RELATION = {_LOGICAL + name for name in ("Project", "Filter", "SubqueryAlias", "View")}
+_NARROW = {_LOGICAL + name for name in ("Project", "Filter", "SubqueryAlias", "View", "Union")}
 _RELATION = _PHYSICAL + "datasources.LogicalRelation"
 _DELTA_RELATION = "org.apache.spark.sql.delta.DeltaLog$"  # an anonymous subclass of HadoopFsRelation
-_STEPS = {
-    "FilterExec": "a filter on rows, or rows hidden by deletion vectors",
-    "InMemoryTableScanExec": "a cached DataFrame",
-    "LocalTableScanExec": "no files to read",
-    "FileSourceScanExec": "metadata columns",
-}
+_STEPS = {"InMemoryTableScanExec": "a cached DataFrame", "LocalTableScanExec": "no files to read"}
+_IS_ROW_DELETED = "__delta_internal_is_row_deleted"
 _FILLED_BY_THE_READER = ("_tmp_metadata_", "__delta_internal_")
+
+
+class _Branch(NamedTuple):
+    """One file scan with the steps above it. `scope` has its output, in order."""
+
+    scan: Any
+    scope: list[tuple[str, Callable[[], Expression]]]
+    conditions: tuple[Expression, ...] = ()
 
 
 def plan_text(df: DataFrame) -> str:
@@ -34,92 +47,94 @@ def plan_text(df: DataFrame) -> str:
     return str(df._jdf.queryExecution().analyzed().toString())
 
 
-def file_scan(df: DataFrame, select: Callable[[], DataFrame]) -> FileScan:
-    """Return the scan that gives exactly the rows of `select()`, a projection of `df`."""
+def file_scan(
+    df: DataFrame, select: Callable[[], DataFrame]
+) -> tuple[FileScan, list[File], list[int | None]]:
+    """Return the scan that gives exactly the rows of `select()`, a projection of `df`.
+
+    With it come its files, and the Delta version of each query's table.
+    """
     spark = df.sparkSession
     with jvm_of(spark):
         is_whole_delta, selected = _is_whole_delta_table(df), select()
-        scan, projection = _physical_scan(with_known_files(selected) if is_whole_delta else selected)
-        relation = scan.relation()
-        version = delta_version(spark, relation)
-        if is_whole_delta:
-            remember(spark, relation.location())
-        schema = read_schema(spark, _origins(spark, scan, relation, projection))
-        return FileScan(schema, list_files(spark, scan, relation, immutable=version is not None), version)
+        plan = (with_known_files(selected) if is_whole_delta else selected)._jdf.queryExecution().sparkPlan()
+        queries, files, versions = [], [], []
+        for number, branch in enumerate(_branches(spark, plan, Translator(spark))):
+            relation = branch.scan.relation()
+            versions.append(tables.delta_version(spark, relation))
+            if is_whole_delta:
+                remember(spark, relation.location())
+            queries.append(Query([column() for _, column in branch.scope], branch.conditions))
+            files += tables.list_files(spark, branch.scan, relation, number)
+        types = [
+            field_type(it | {"metadata": {}}) for it in fetch(spark, plan.schema().jsonValue())["fields"]
+        ]
+        return FileScan(queries, types, *tables.read_settings(spark, queries)), files, versions
 
 
 def _is_whole_delta_table(df: DataFrame) -> bool:
-    """Tell whether `df` has every row of a Delta table. Refuse all but projections and filters of one table.
+    """Tell whether `df` has every row of one Delta table. Refuse steps that no task can take.
 
     This needs no planning, so most DataFrames that are bound for the bridge lose no time.
     """
-    analyzed = node = df._jdf.queryExecution().analyzed()
-    is_whole = True
-    while (name := class_name(node)) in _ABOVE_THE_RELATION:
-        node, is_whole = node.child(), is_whole and name != _LOGICAL + "Filter"
-    if name != _RELATION:
-        raise Unavailable(f"the plan has a {name.rpartition('.')[2]} step")
+    analyzed = df._jdf.queryExecution().analyzed()
+    waiting, is_whole = [analyzed], True
+    while waiting:
+        node = waiting.pop()
+        if (name := class_name(node)) in _NARROW:
+            waiting += items(node.children())
+        elif name != _RELATION:
+            raise Unavailable(f"the plan has a {name.rpartition('.')[2]} step")
+        is_whole &= name not in (_LOGICAL + "Filter", _LOGICAL + "Union")
     if analyzed.subqueriesAll().nonEmpty():  # its result would prune partitions only at run time
         raise Unavailable("the plan has a subquery")
-    relation = node.relation()
-    if not is_whole or not class_name(relation).startswith(_DELTA_RELATION):
+    if not is_whole or not class_name(node.relation()).startswith(_DELTA_RELATION):
         return False
-    index = relation.location()
+    index = node.relation().location()
     return class_name(index) == UNLISTED_DELTA and index.partitionFilters().isEmpty()
 
 
-def _physical_scan(selected: DataFrame) -> tuple[Any, Any | None]:
-    """Return the file scan and the projection over it, if any.
+def _branches(spark: SparkSession, node: Any, translate: Translator) -> Iterator[_Branch]:
+    """Spark plans a filter for every condition that the choice of files does not settle."""
+    name = class_name(node).removeprefix(_PHYSICAL)
+    if name == "FileSourceScanExec":
+        yield _Branch(node, _scanned(spark, node))
+        return
+    if name not in ("ProjectExec", "FilterExec", "UnionExec"):
+        step = name.rpartition(".")[2]
+        raise Unavailable(f"the plan has {_STEPS.get(step, f'a {step} step')}")
+    output = fetch(spark, node.output())
+    for child in items(node.children()):
+        for scan, columns, conditions in _branches(spark, child, translate):
+            scope, values = dict(columns), [column for _, column in columns]
+            if name == "FilterExec":
+                conditions += (translate(node.condition(), scope),)
+            elif name == "ProjectExec":
+                values = [
+                    scope.get(it) or _computed(node, at, scope, translate) for at, it in enumerate(output)
+                ]
+            yield _Branch(scan, list(zip(output, values, strict=True)), conditions)
 
-    Spark plans a Filter step for every condition that the choice of files does not settle, and so does Delta
-    for deletion vectors. Where there is none, every row of every listed file counts.
-    """
-    node, projection = selected._jdf.queryExecution().sparkPlan(), None
-    name = class_name(node)
-    if name == _PHYSICAL + "ProjectExec":
-        node, projection = node.child(), node
-        name = class_name(node)
-    if name == _PHYSICAL + "FileSourceScanExec":
-        return node, projection
-    if name == _PHYSICAL + "ProjectExec":  # name the cause, which lies below
-        name = class_name(node.child())
-    step = name.rpartition(".")[2]
-    raise Unavailable(f"the plan has {_STEPS.get(step, f'a {step} step')}")
+
+def _computed(projection: Any, at: int, scope: Scope, translate: Translator) -> Callable[[], Expression]:
+    return functools.cache(lambda: translate(projection.projectList().apply(at), scope))
 
 
-def _origins(spark: SparkSession, scan: Any, relation: Any, projection: Any | None) -> list[Origin]:
-    """Return where each selected column comes from."""
-    stored = fetch(spark, scan.requiredSchema().jsonValue())["fields"]
-    schema = stored + json.loads(relation.partitionSchema().json())["fields"]
-    attributes = fetch(spark, scan.output())  # as in "price#12": the number makes each unique
-    if len(attributes) != len(schema) or any(f["name"].startswith(_FILLED_BY_THE_READER) for f in stored):
-        raise Unavailable("the scan has metadata columns")
-    position_of = {attribute: position for position, attribute in enumerate(attributes)}
+def _scanned(spark: SparkSession, scan: Any) -> list[tuple[str, Callable[[], Expression]]]:
+    """A scan's output is its data columns, then its partition columns, then metadata."""
+    relation = scan.relation()
+    stored = tables.physical_fields(spark, relation, scan.requiredSchema())
+    fields = stored + json.loads(relation.partitionSchema().json())["fields"]
 
-    def scanned(attribute: str) -> Origin:
-        position = position_of[attribute]
-        name, data_type = schema[position]["name"], field_type(schema[position])
-        if position < len(stored):
-            return DataColumn(name, data_type)
-        return PartitionColumn(position - len(stored), constant_type(data_type, name))
+    @functools.cache
+    def column(at: int) -> Expression:
+        name = fields[at]["name"] if at < len(fields) else None
+        if name == _IS_ROW_DELETED and tables.is_delta(relation):  # Tasks drop such rows themselves.
+            return Literal(0, field_type(fields[at]))
+        if name is None or name.startswith(_FILLED_BY_THE_READER):
+            raise Unavailable("the scan has metadata columns")
+        if at < len(stored):
+            return DataColumn(name, field_type(fields[at]))
+        return PartitionColumn(at - len(stored), constant_type(field_type(fields[at]), name))
 
-    def traced(expression: Any, column: str) -> Origin:
-        kind = class_name(expression).removeprefix(_EXPRESSION)
-        if kind in ("Alias", "UnwrapUDT"):
-            return traced(expression.child(), column)
-        if kind == "AttributeReference":
-            return scanned(expression.toString())
-        if kind == "Literal":
-            data_type = constant_type(arrow_type(json.loads(expression.dataType().json()), column), column)
-            value = fetch(spark, expression.value())
-            if "\N{REPLACEMENT CHARACTER}" not in str(value):  # which may stand for bytes that are no UTF-8
-                return Literal(value, data_type)
-        raise Unavailable(f"column {column!r} is computed ({kind.rpartition('.')[2]})")
-
-    if projection is None:
-        return [scanned(attribute) for attribute in attributes]
-    expressions = projection.projectList()
-    return [
-        scanned(text) if text in position_of else traced(named := expressions.apply(at), named.name())
-        for at, text in enumerate(fetch(spark, expressions))
-    ]
+    return [(it, functools.partial(column, at)) for at, it in enumerate(fetch(spark, scan.output()))]

@@ -64,5 +64,10 @@ def _through_disk(file: pq.ParquetFile, group: int, sizing: Sizing) -> Batches:
 
 
 def _longest_entries(batch: pa.RecordBatch) -> int:
-    dictionaries = (array.dictionary for array in batch.columns if isinstance(array, pa.DictionaryArray))
-    return sum(int(np.diff(slices(dictionary)[1]).max(initial=0)) for dictionary in dictionaries) or 1
+    def longest(array: pa.Array) -> int:
+        if isinstance(array, pa.StructArray):
+            return sum(longest(array.field(at)) for at in range(array.type.num_fields))
+        is_encoded = isinstance(array, pa.DictionaryArray)
+        return int(np.diff(slices(array.dictionary)[1]).max(initial=0)) if is_encoded else 0
+
+    return sum(map(longest, batch.columns)) or 1

@@ -5,9 +5,11 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StringType, StructField, StructType
 
 from rds_spark.engine.columns import Assembly, Inputs, lay_out, select
-from rds_spark.engine.jvm import File, Unavailable, file_scan
+from rds_spark.engine.jvm import Call, File, Unavailable, file_scan
 from rds_spark.engine.scan import splits
 from rds_spark.engine.scan.access import require_same_access
+from rds_spark.engine.scan.deletion_vectors import Descriptor
+from rds_spark.engine.scan.functions import require_known
 from rds_spark.engine.scan.reading import ParquetReader
 from rds_spark.engine.scan.request import Request
 from rds_spark.engine.session import local_slots, setting
@@ -26,16 +28,20 @@ def direct_scan(df: DataFrame, inputs: Inputs) -> Source:
     if setting(spark, SWITCH, "true").strip().lower() != "true":
         raise Unavailable(f"{SWITCH} is off")
     columns, assembly = lay_out(inputs, native=False)
-    schema, files, version = file_scan(df, lambda: select(df, columns))
-    if not columns or len(schema.columns) != len(columns):
+    scan, files, versions = file_scan(df, lambda: select(df, columns))
+    if not columns or len(scan.types) != len(columns):
         raise Unavailable("the selection is not one column for each input")
+    calls = [it for query in scan.queries for it in query.nodes if isinstance(it, Call)]
+    for call in calls:
+        require_known(call)
+    vectors = (Descriptor.of(*file.deletion_vector).uri for file in files if file.deletion_vector)
+    buckets = require_same_access(spark, [*(file.uri for file in files), *filter(None, vectors)])
     may_spill = setting(spark, "spark.io.encryption.enabled", "false").strip().lower() == "false"
-    buckets = require_same_access(spark, (file.uri for file in files))
     counted = f"{len(files):,} Parquet file{'' if len(files) == 1 else 's'}"
-    reason = f"plain columns of {counted}" + ("" if version is None else f" of Delta version {version}")
-    return DirectScan(
-        spark, files, Request(**vars(schema), may_spill=may_spill, buckets=buckets), assembly, reason
-    )
+    reason = f"a query on {counted}" if calls else f"plain columns of {counted}"
+    if len(versions) == 1 and versions[0] is not None:
+        reason += f" of Delta version {versions[0]}"
+    return DirectScan(spark, files, Request(scan, may_spill, buckets), assembly, reason)
 
 
 class DirectScan(Source):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from rds_spark.engine.jvm import ReadSchema
+from rds_spark.engine.jvm import FileScan
 
 
 class S3Access(NamedTuple):
@@ -15,6 +15,7 @@ class S3Access(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Request(ReadSchema):
+class Request:
+    scan: FileScan
     may_spill: bool = True  # False where Spark encrypts what it writes to local disk
     buckets: dict[str, S3Access] = field(default_factory=dict)

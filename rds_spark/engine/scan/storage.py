@@ -41,15 +41,16 @@ def key_digest(*keys: str | None) -> str:
     return hashlib.sha256(repr([key or "" for key in keys]).encode()).hexdigest()
 
 
-def open_file(file: File, buckets: Mapping[str, S3Access]) -> pa.NativeFile:
-    """Open the file, if it is still the one that Spark listed."""
-    scheme, bucket, path = split_uri(file.uri)
+def open_file(uri: str, buckets: Mapping[str, S3Access], listed: File | None = None) -> pa.NativeFile:
+    """Open a file. One that Spark `listed` must still be the same."""
+    scheme, bucket, path = split_uri(uri)
     filesystem, root = (
         (fs.LocalFileSystem(), "") if scheme == "file" else (_s3(bucket, buckets[bucket]), bucket)
     )
-    found = filesystem.get_file_info(root + path)
-    if found.size != file.size or not _same_time(file.modified_ms, found.mtime_ns):
-        raise ScanFallback("the size or the time is not what Spark listed")
+    if listed is not None:
+        found = filesystem.get_file_info(root + path)
+        if found.size != listed.size or not _same_time(listed.modified_ms, found.mtime_ns):
+            raise ScanFallback("the size or the time is not what Spark listed")
     return filesystem.open_input_file(root + path)
 
 
