@@ -143,7 +143,7 @@ def sparks(df):
 
 def compare(df, expressions, condition="true"):
     """Return whether there was a result to compare: one of ours must be Spark's, and so must a failure."""
-    df = df.where(condition).select("id", *(F.expr(it).alias(f"c{at}") for at, it in enumerate(expressions)))
+    df = df.where(condition).selectExpr("id", *(f"{it} AS c{at}" for at, it in enumerate(expressions)))
     try:
         found = ours(df)
     except ScanFallback:

@@ -1,4 +1,4 @@
-"""The allowlist of storage. These tests look at settings alone; tests/platforms/test_s3.py has a server."""
+"""The allowlist of storage. These tests look at settings alone; tests/s3 has a server."""
 
 import os
 

@@ -308,7 +308,8 @@ def test_int96_timestamps_of_every_era(spark, tmp_path):
     df = spark.createDataFrame([(it,) for it in micros], "n long").select(
         "n", F.timestamp_micros("n").alias("t")
     )
-    df.coalesce(1).write.parquet(str(tmp_path / "t"))
+    with settings(spark, dict.fromkeys(rebase_modes("Write"), "CORRECTED")):
+        df.coalesce(1).write.parquet(str(tmp_path / "t"))
     rows = engine.Rows(spark.read.parquet(str(tmp_path / "t")), {"n": "n", "t": "t"})
     (batch,) = rows.fold(collecting(), size=1).batches
     assert rows.explanation.source == "direct"
