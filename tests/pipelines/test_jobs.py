@@ -111,7 +111,7 @@ def test_a_bloom_filter_of_all_rows_is_sized_from_them(run):
 def test_a_sketch_without_output_prints_its_answer(run):
     summary = run("sketch --input data/events --kind minhash --column 'pmod(user, 7)' --by url")
     assert answers(summary) == [("/home", 7, 7, 7), ("/pricing", 7, 7, 7)]
-    assert summary["sources"][0]["source"] == "bridge"
+    assert summary["sources"][0]["source"] == "direct"
 
 
 def test_lstsq_equals_numpy_and_keeps_its_model(run, flights):
