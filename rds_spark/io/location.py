@@ -60,6 +60,9 @@ class Location:
         text, local = _text(path), LocalFileSystem()
         is_on_databricks = "DATABRICKS_RUNTIME_VERSION" in os.environ
         if text.startswith("file:/"):
+            text = text.replace("file://localhost/", "file:/", 1)
+            if re.match("file://[^/]", text):
+                raise ParameterError(f"{text!r} names a host. Write file:/ before an absolute path.")
             literal = local_path(text)  # Spark escapes nothing in a URI, and `Path.as_uri` does
             return cls("file:" + os.path.realpath(literal if local.exists(text) else unquote(literal)), local)
         if is_on_databricks and text.startswith(_DATABRICKS_MOUNTS):

@@ -13,7 +13,7 @@ def test_every_spelling_of_a_local_path_is_one_file(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))
     path = tmp_path / "a b[1]" / "é"
-    spellings = [path, "a b[1]/é", "~/a b[1]/./é/", path.as_uri(), f"file:{path}"]
+    spellings = [path, "a b[1]/é", "~/a b[1]/./é/", path.as_uri(), f"file:{path}", f"file://localhost{path}"]
     assert {Location.resolve(it, None).local_path for it in spellings} == {str(path)}
     assert Location.resolve(path, None).pattern.endswith(r"/a b\[1\]/é")
 

@@ -114,6 +114,7 @@ def test_a_model_is_saved_with_sparks_settings_and_loads_without_spark(trips):
     seen.update(range(4_000_000))
     seen.save("s3a://lake/models/a b.rds")
     assert rds.load("/models/a b.rds") == seen
+    assert Location.of("s3://lake/models").name == "s3a://lake/models"
     with pytest.raises(rds.StorageError, match="exists"):
         rds.MinHash().save("s3a://lake/models/a b.rds")
     with pytest.raises(rds.StorageError, match=r"Cannot read 's3a://lake/absent'"):

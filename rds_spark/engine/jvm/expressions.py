@@ -13,13 +13,18 @@ from rds_spark.engine.jvm.objects import class_name, fetch, items
 from rds_spark.engine.jvm.zones import zone_of
 
 Scope: TypeAlias = Mapping[str, Callable[[], Expression]]
-"""What each attribute, as in "price#12", stands for. It is translated only if it is used."""
+"""What each attribute stands for, by its number. It is translated only if it is used."""
 
 _PACKAGE = "org.apache.spark.sql.catalyst.expressions."
 _TRANSPARENT = {"Alias", "UnwrapUDT", "KnownNotNull", "KnownNullable"}
 _WITH_MODE = {"Add", "Subtract", "Multiply", "Divide", "Remainder", "Pmod", "Cast"}
 _WITH_ZONE = {"Cast", "Hour", "Minute", "TruncTimestamp"}
 _MAX_NODES = 2000  # each takes half a millisecond of calls to the JVM
+
+
+def number_of(attribute: str) -> str:
+    """Return what identifies an attribute such as "price#12". Its name keeps the letter case of each use."""
+    return attribute.rpartition("#")[2]
 
 
 class Translator:
@@ -36,7 +41,7 @@ class Translator:
         # A collation shows in an expression's type, and not in that of its field in a schema.
         data_type = arrow_type(json.loads(node.dataType().json()), name)
         if name == "AttributeReference":
-            return scope[node.toString()]()
+            return scope[number_of(node.toString())]()
         if name == "Literal":
             return Literal(self._constant(node.value()), constant_type(data_type, name))
         arguments = tuple(self(child, scope) for child in items(node.children()))

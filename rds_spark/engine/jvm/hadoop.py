@@ -30,7 +30,8 @@ class HadoopFileSystem:
             try:
                 self._hadoop.FileSystem.getFileSystemClass(path.partition(":")[0], self._settings)
             except Py4JJavaError:
-                return None
+                is_s3 = path.startswith(("s3:", "s3n:")) and "?" not in path  # PyArrow's URIs take options
+                return self.qualify("s3a:" + path.partition(":")[2]) if is_s3 else None
         elif self._settings.get("fs.defaultFS").startswith("file:"):
             return None
         with self._opened(path) as (system, place):
@@ -41,17 +42,19 @@ class HadoopFileSystem:
         with jvm_of(self._spark), self._opened(path) as (system, _):
             return class_name(system)
 
-    def changed_settings(self, path: str, pattern: str) -> dict[str, str]:
-        """Return the settings for `path` that match `pattern` and are not Hadoop's defaults."""
+    def changed_settings(self, path: str, pattern: str) -> list[dict[str, str]]:
+        """Return the settings that match `pattern` and are not Hadoop's defaults.
+
+        Those of the session come first, then those of the connector of `path`, which Hadoop may have cached.
+        """
         with jvm_of(self._spark) as jvm, self._opened(path) as (system, _):
             defaults = jvm.org.apache.hadoop.conf.Configuration(False)
             defaults.addResource("core-default.xml")
-            # Hadoop caches connectors, so one may have older settings than the session.
             usual, *used = (
                 fetch(self._spark, it.getValByRegex(pattern))
                 for it in (defaults, self._settings, system.getConf())
             )
-        return {key: it for each in used for key, it in each.items() if it.strip() and it != usual.get(key)}
+        return [{key: it for key, it in each.items() if it.strip() and it != usual.get(key)} for each in used]
 
     def exists(self, path: str) -> bool:
         with self._opened(path) as (system, place):

@@ -10,8 +10,9 @@ from pyspark.sql import DataFrame, SparkSession
 from rds_spark.engine.jvm import tables
 from rds_spark.engine.jvm.access import Unavailable, is_connect, jvm_of
 from rds_spark.engine.jvm.datatypes import constant_type, field_type
-from rds_spark.engine.jvm.expressions import Scope, Translator
+from rds_spark.engine.jvm.expressions import Scope, Translator, number_of
 from rds_spark.engine.jvm.file_scan import (
+    Call,
     DataColumn,
     Expression,
     File,
@@ -104,16 +105,27 @@ def _branches(spark: SparkSession, node: Any, translate: Translator) -> Iterator
         step = name.rpartition(".")[2]
         raise Unavailable(f"the plan has {_STEPS.get(step, f'a {step} step')}")
     output = fetch(spark, node.output())
+    # An alias may reuse the number of the attribute that it replaces, so only its text tells them apart.
+    projected = fetch(spark, node.projectList()) if name == "ProjectExec" else []
     for child in items(node.children()):
         for scan, columns, conditions in _branches(spark, child, translate):
-            scope, values = dict(columns), [column for _, column in columns]
+            scope, values = {number_of(text): it for text, it in columns}, [it for _, it in columns]
             if name == "FilterExec":
-                conditions += (translate(node.condition(), scope),)
+                conditions += tuple(_conjuncts(translate(node.condition(), scope)))
             elif name == "ProjectExec":
                 values = [
-                    scope.get(it) or _computed(node, at, scope, translate) for at, it in enumerate(output)
+                    scope[number_of(text)] if text == output[at] else _computed(node, at, scope, translate)
+                    for at, text in enumerate(projected)
                 ]
             yield _Branch(scan, list(zip(output, values, strict=True)), conditions)
+
+
+def _conjuncts(condition: Expression) -> Iterator[Expression]:
+    if isinstance(condition, Call) and condition.function == "And":
+        for argument in condition.arguments:
+            yield from _conjuncts(argument)
+    else:
+        yield condition
 
 
 def _computed(projection: Any, at: int, scope: Scope, translate: Translator) -> Callable[[], Expression]:

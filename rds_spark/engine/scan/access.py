@@ -51,18 +51,21 @@ def require_same_access(spark: SparkSession, uris: Iterable[str]) -> dict[str, S
         if scheme != "file":
             if any(name.startswith("AWS_") for name in spark.sparkContext.environment):
                 raise Unavailable("workers have AWS variables of their own")
-            buckets[authority] = s3_access(
-                hadoop.changed_settings(root, r"^(fs\.s3a|hadoop\.security\.cred)")
-            )
+            changed = hadoop.changed_settings(root, r"^(fs\.s3a|hadoop\.security\.cred)")
+            buckets[authority], cached = (s3_access(it, authority) for it in changed)
+            if cached != buckets[authority]:
+                raise Unavailable("the settings of S3 changed after Spark first opened the bucket")
     return buckets
 
 
-def s3_access(changed: Mapping[str, str]) -> S3Access:
+def s3_access(changed: Mapping[str, str], bucket: str) -> S3Access:
     """Return what a bucket's connector uses, given its settings that are not Hadoop's defaults.
 
     The default providers take keys from the settings, then from the environment, then the instance role.
     """
     settings = {key.removeprefix("fs.s3a."): it for key, it in changed.items() if ".s3a.bucket." not in key}
+    own = f"fs.s3a.bucket.{bucket}."
+    settings |= {key.removeprefix(own): it for key, it in changed.items() if key.startswith(own)}
     for key in sorted(settings):
         if not _S3_SETTINGS.fullmatch(key):
             raise Unavailable(f"access to the files may depend on the setting {key}, which only Spark reads")

@@ -43,14 +43,24 @@ class Evaluator:
 
         return Evaluator(rows, leaf)
 
+    def passing(self, conditions: Sequence[Expression]) -> "Evaluator":
+        """Return the evaluator of the rows that meet all conditions. Only those that meet the rest may fail."""
+        if not conditions or not self.rows:
+            return self
+        results = [self._attempt(it) for it in conditions]
+        masks = [it for it in results if it is not None] or [self(conditions[0])]
+        failed = [it for it, result in zip(conditions, results, strict=True) if result is None]
+        return self.where(functools.reduce(pc.and_, masks)).passing(failed)
+
+    def _attempt(self, expression: Expression) -> Value | None:
+        try:
+            return self(expression)
+        except pa.ArrowInvalid:
+            return None
+
     def _operands(self, call: Call) -> list[Value]:
         """Spark evaluates an operand only for the rows that need it, so only those may fail."""
-        operands: list[Value | None] = []
-        for argument in call.arguments:
-            try:
-                operands.append(self(argument))
-            except pa.ArrowInvalid:
-                operands.append(None)
+        operands = [self._attempt(argument) for argument in call.arguments]
         for at, argument in enumerate(call.arguments):
             if operands[at] is None:
                 operands[at] = self._only_where(argument, _is_needed(call.function, operands, at))

@@ -52,9 +52,7 @@ class ParquetReader:
                 for first, batch in _batches(source, metadata, layout, piece, query):
                     stored = dict(zip(layout.leaves, batch.columns, strict=True))
                     rows = Evaluator(batch.num_rows, functools.partial(_leaf, stored, constant))
-                    rows = rows.where(live_mask(deleted, first, batch.num_rows))
-                    for condition in query.conditions:
-                        rows = rows.where(rows(condition)) if rows.rows else rows
+                    rows = rows.where(live_mask(deleted, first, batch.num_rows)).passing(query.conditions)
                     if rows.rows:
                         yield [self._column(at, rows(it), rows.rows) for at, it in enumerate(query.columns)]
 

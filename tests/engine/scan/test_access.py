@@ -5,7 +5,12 @@ import os
 import pytest
 
 from rds_spark.engine.jvm import Unavailable
-from rds_spark.engine.scan.access import require_same_access, s3_access
+from rds_spark.engine.scan.access import require_same_access
+from rds_spark.engine.scan.access import s3_access as access_to
+
+
+def s3_access(settings):
+    return access_to(settings, "b")
 
 
 @pytest.fixture
@@ -25,13 +30,17 @@ def environment(monkeypatch, tmp_path):
         "fs.s3a.custom.signers",
         "fs.s3a.delegation.token.binding",
         "fs.s3a.ext.raz.s3.access.control.enabled",
+        "fs.s3a.bucket.b.aws.credentials.provider",
         "fs.s3a.not.yet.invented",
         "hadoop.security.credential.provider.path",
     ],
 )
 def test_an_unknown_setting_is_left_to_spark(environment, key):
-    assert s3_access({"fs.s3a.connection.maximum": "200"}).identity == "instance role"
-    with pytest.raises(Unavailable, match=key.removeprefix("fs.s3a.")):
+    assert (
+        s3_access({"fs.s3a.connection.maximum": "200", "fs.s3a.bucket.other.x": "y"}).identity
+        == "instance role"
+    )
+    with pytest.raises(Unavailable, match=key.removeprefix("fs.s3a.").removeprefix("bucket.b.")):
         s3_access({key: "x"})
 
 

@@ -182,6 +182,7 @@ def test_ansi_fails_only_where_spark_does(table):
     df = table(True, "UTC")
     assert compare(df, GUARDED)
     assert compare(df, ["int1 * 1000", "5 % int1"], "int1 BETWEEN 1 AND 9 AND int1 * 1000 > 1000")
+    assert compare(df, ["INT1"], "(int1 != 0 OR nullif(int1, 0) > int2) AND 10 / Int1 > 1")
     for failing in ("int1 + 1", "long1 * 2", "- int1", "abs(long1)", "int(long1)", "1 / double1", "5 % int1"):
         assert not compare(df, [failing])
 
