@@ -5,11 +5,11 @@ from py4j.protocol import Py4JJavaError as JavaError
 from rds_spark.engine.jvm.access import Unavailable, is_connect
 from rds_spark.engine.jvm.batches import batches_of_at_most, has_python_udf
 from rds_spark.engine.jvm.file_scan import (
-    Call,
     DataColumn,
     Expression,
     File,
     FileScan,
+    FunctionCall,
     Literal,
     PartitionColumn,
     Query,

@@ -8,7 +8,7 @@ from pyspark.sql import SparkSession
 
 from rds_spark.engine.jvm.access import Unavailable
 from rds_spark.engine.jvm.datatypes import arrow_type, constant_type
-from rds_spark.engine.jvm.file_scan import Call, Expression, Literal
+from rds_spark.engine.jvm.file_scan import Expression, FunctionCall, Literal
 from rds_spark.engine.jvm.objects import class_name, fetch, items
 from rds_spark.engine.jvm.zones import zone_of
 
@@ -45,7 +45,7 @@ class Translator:
         if name == "Literal":
             return Literal(self._constant(node.value()), constant_type(data_type, name))
         arguments = tuple(self(child, scope) for child in items(node.children()))
-        return Call(name, data_type, arguments, self._options(name, node))
+        return FunctionCall(name, data_type, arguments, self._options(name, node))
 
     def _options(self, name: str, node: Any) -> dict[str, Any]:
         options: dict[str, Any] = {}

@@ -25,7 +25,7 @@ class Literal(NamedTuple):
     type: pa.DataType
 
 
-class Call(NamedTuple):
+class FunctionCall(NamedTuple):
     """`function` is the name of Catalyst's class, and `options` what it holds beside its children."""
 
     function: str
@@ -34,7 +34,7 @@ class Call(NamedTuple):
     options: dict[str, Any]
 
 
-Expression: TypeAlias = DataColumn | PartitionColumn | Literal | Call
+Expression: TypeAlias = DataColumn | PartitionColumn | Literal | FunctionCall
 
 
 class Query(NamedTuple):
@@ -73,4 +73,4 @@ def _distinct(expressions: Iterable[Expression], seen: set[int]) -> Iterator[Exp
         if id(expression) not in seen:
             seen.add(id(expression))
             yield expression
-            yield from _distinct(expression.arguments if isinstance(expression, Call) else (), seen)
+            yield from _distinct(expression.arguments if isinstance(expression, FunctionCall) else (), seen)

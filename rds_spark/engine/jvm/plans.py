@@ -12,11 +12,11 @@ from rds_spark.engine.jvm.access import Unavailable, is_connect, jvm_of
 from rds_spark.engine.jvm.datatypes import constant_type, field_type
 from rds_spark.engine.jvm.expressions import Scope, Translator, number_of
 from rds_spark.engine.jvm.file_scan import (
-    Call,
     DataColumn,
     Expression,
     File,
     FileScan,
+    FunctionCall,
     Literal,
     PartitionColumn,
     Query,
@@ -121,7 +121,7 @@ def _branches(spark: SparkSession, node: Any, translate: Translator) -> Iterator
 
 
 def _conjuncts(condition: Expression) -> Iterator[Expression]:
-    if isinstance(condition, Call) and condition.function == "And":
+    if isinstance(condition, FunctionCall) and condition.function == "And":
         for argument in condition.arguments:
             yield from _conjuncts(argument)
     else:

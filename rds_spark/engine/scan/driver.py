@@ -5,7 +5,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StringType, StructField, StructType
 
 from rds_spark.engine.columns import Assembly, Inputs, lay_out, select
-from rds_spark.engine.jvm import Call, File, Unavailable, file_scan
+from rds_spark.engine.jvm import File, FunctionCall, Unavailable, file_scan
 from rds_spark.engine.scan import splits
 from rds_spark.engine.scan.access import require_same_access
 from rds_spark.engine.scan.deletion_vectors import Descriptor
@@ -31,7 +31,7 @@ def direct_scan(df: DataFrame, inputs: Inputs) -> Source:
     scan, files, versions = file_scan(df, lambda: select(df, columns))
     if not columns or len(scan.types) != len(columns):
         raise Unavailable("the selection is not one column for each input")
-    calls = [it for query in scan.queries for it in query.nodes if isinstance(it, Call)]
+    calls = [it for query in scan.queries for it in query.nodes if isinstance(it, FunctionCall)]
     for call in calls:
         require_known(call)
     vectors = (Descriptor.of(*file.deletion_vector).uri for file in files if file.deletion_vector)

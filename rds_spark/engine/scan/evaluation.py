@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rds_spark.engine.jvm import Call, Expression
+from rds_spark.engine.jvm import Expression, FunctionCall
 from rds_spark.engine.scan.arrays import conform
 from rds_spark.engine.scan.functions import FUNCTIONS
 
@@ -25,7 +25,7 @@ class Evaluator:
 
     def __call__(self, expression: Expression) -> Value:
         if id(expression) not in self._known:
-            is_call = isinstance(expression, Call)
+            is_call = isinstance(expression, FunctionCall)
             value = _apply(expression, self._operands(expression)) if is_call else self._leaf(expression)  # type: ignore[arg-type]
             is_ready = isinstance(value, pa.Scalar) or pa.types.is_nested(expression.type)
             self._known[id(expression)] = value if is_ready else conform(value, expression.type, encoded=True)
@@ -44,7 +44,7 @@ class Evaluator:
         return Evaluator(rows, leaf)
 
     def passing(self, conditions: Sequence[Expression]) -> "Evaluator":
-        """Return the evaluator of the rows that meet all conditions. Only those that meet the rest may fail."""
+        """Keep the rows that meet all conditions. One may fail only in rows that meet the others."""
         if not conditions or not self.rows:
             return self
         results = [self._attempt(it) for it in conditions]
@@ -58,7 +58,7 @@ class Evaluator:
         except pa.ArrowInvalid:
             return None
 
-    def _operands(self, call: Call) -> list[Value]:
+    def _operands(self, call: FunctionCall) -> list[Value]:
         """Spark evaluates an operand only for the rows that need it, so only those may fail."""
         operands = [self._attempt(argument) for argument in call.arguments]
         for at, argument in enumerate(call.arguments):
@@ -77,7 +77,7 @@ class Evaluator:
         return value.take(pa.array(np.cumsum(chosen) - 1, mask=~chosen))
 
 
-def _apply(call: Call, operands: Sequence[Value]) -> Value:
+def _apply(call: FunctionCall, operands: Sequence[Value]) -> Value:
     compute = FUNCTIONS[call.function].compute
     arrays = [it for it in operands if isinstance(it, pa.Array)]
     if not arrays:

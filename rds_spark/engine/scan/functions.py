@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from rds_spark.core.arrays import Longs
-from rds_spark.engine.jvm import Call, Literal, Unavailable
+from rds_spark.engine.jvm import FunctionCall, Literal, Unavailable
 from rds_spark.engine.scan import datetimes
 from rds_spark.engine.scan.arrays import constants, is_bytes
 from rds_spark.engine.scan.datetimes import DAY
@@ -25,11 +25,11 @@ _INSTANT = pa.timestamp("us", "UTC")
 class Function(NamedTuple):
     """`accepts` sees the call when it is planned. `compute` gets the call, then its operands."""
 
-    accepts: Callable[[Call], bool]
+    accepts: Callable[[FunctionCall], bool]
     compute: Callable[..., Any]
 
 
-def require_known(call: Call) -> None:
+def require_known(call: FunctionCall) -> None:
     if call.function not in FUNCTIONS or not FUNCTIONS[call.function].accepts(call):
         operands = ", ".join(str(it.type) for it in call.arguments)
         raise Unavailable(f"the plan computes {call.function.rpartition('.')[2]}({operands})")
@@ -38,19 +38,19 @@ def require_known(call: Call) -> None:
 # What a function accepts
 
 
-def _on(*kinds: Callable[[pa.DataType], bool]) -> Callable[[Call], bool]:
+def _on(*kinds: Callable[[pa.DataType], bool]) -> Callable[[FunctionCall], bool]:
     return lambda call: all(any(is_kind(it.type) for is_kind in kinds) for it in call.arguments)
 
 
-def _has_unit(position: int, units: set[str]) -> Callable[[Call], bool]:
+def _has_unit(position: int, units: set[str]) -> Callable[[FunctionCall], bool]:
     return lambda call: isinstance(call.arguments[position], Literal) and _unit(call, position) in units
 
 
-def _unit(call: Call, position: int) -> str:
+def _unit(call: FunctionCall, position: int) -> str:
     return str(call.arguments[position].value).lower()
 
 
-def _is_literal_list(call: Call) -> bool:
+def _is_literal_list(call: FunctionCall) -> bool:
     value, *listed = call.arguments
     is_exact = not types.is_floating(value.type) and not types.is_binary(value.type)
     return _ATOMS(call) and is_exact and all(isinstance(it, Literal) for it in listed)
@@ -81,7 +81,7 @@ def _is_in(value: Any, listed: list[Any]) -> Any:
     return pc.if_else(pc.is_valid(value), found, unknown) if value.null_count else found
 
 
-def _case(call: Call, *operands: Any) -> Any:
+def _case(call: FunctionCall, *operands: Any) -> Any:
     result = operands[-1] if len(operands) % 2 else pa.scalar(None, call.type)
     for condition, value in reversed(list(zip(operands[::2], operands[1::2], strict=False))):
         result = pc.if_else(pc.coalesce(condition, False), value, result)
@@ -95,18 +95,18 @@ def _checked(name: str) -> Callable[..., Any]:
     return lambda call, *operands: pc.call_function(name + "_checked" * call.options["ansi"], operands)
 
 
-def _divisor(call: Call, divisor: Any) -> Any:
+def _divisor(call: FunctionCall, divisor: Any) -> Any:
     """Outside ANSI mode, division by zero is null."""
     null = pa.scalar(None, divisor.type)
     return divisor if call.options["ansi"] else pc.if_else(pc.equal(divisor, 0), null, divisor)
 
 
-def _remainder(call: Call, a: Any, b: Any) -> Any:
+def _remainder(call: FunctionCall, a: Any, b: Any) -> Any:
     b = _divisor(call, pc.if_else(pc.equal(b, -1), pa.scalar(1, b.type), b))  # min / -1 would overflow
     return pc.subtract(a, pc.multiply(pc.divide_checked(a, b), b))
 
 
-def _pmod(call: Call, a: Any, b: Any) -> Any:
+def _pmod(call: FunctionCall, a: Any, b: Any) -> Any:
     rest = _remainder(call, a, b)
     return pc.if_else(pc.less(rest, 0), _remainder(call, pc.add(rest, b), b), rest)
 
@@ -114,10 +114,10 @@ def _pmod(call: Call, a: Any, b: Any) -> Any:
 # Dates and casts
 
 
-def _by_numpy(compute: Callable[[Call, Longs], Longs], position: int = 0) -> Callable[..., Any]:
+def _by_numpy(compute: Callable[[FunctionCall, Longs], Longs], position: int = 0) -> Callable[..., Any]:
     """Apply `compute` to the days of dates, or to the whole seconds of timestamps. Results are alike."""
 
-    def apply(call: Call, *operands: Any) -> Any:
+    def apply(call: FunctionCall, *operands: Any) -> Any:
         array = operands[position]
         is_date = types.is_date(array.type)
         ticks = array.view(pa.int32() if is_date else pa.int64())
@@ -131,7 +131,7 @@ def _by_numpy(compute: Callable[[Call, Longs], Longs], position: int = 0) -> Cal
     return apply
 
 
-def _clock(call: Call, seconds: Longs) -> Longs:
+def _clock(call: FunctionCall, seconds: Longs) -> Longs:
     return datetimes.local(seconds, call.options["zone"]) if call.arguments[0].type.tz else seconds
 
 
@@ -139,7 +139,7 @@ def _days(operand: Any) -> Any:
     return operand.cast(pa.int32())
 
 
-def _cast(call: Call) -> Callable[..., Any] | None:
+def _cast(call: FunctionCall) -> Callable[..., Any] | None:
     """Return the computation of a cast that both libraries define alike."""
     source, target = call.arguments[0].type, call.type
     if types.is_timestamp(source) and types.is_date(target):
@@ -170,7 +170,7 @@ def _plain(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _match(function: Callable[..., Any]) -> Function:
-    def accepts(call: Call) -> bool:
+    def accepts(call: FunctionCall) -> bool:
         pattern = call.arguments[1]
         return _STRINGS(call) and isinstance(pattern, Literal) and pattern.value is not None
 

@@ -5,7 +5,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from rds_spark.engine.jvm import Call, DataColumn, Expression, Literal
+from rds_spark.engine.jvm import DataColumn, Expression, FunctionCall, Literal
 from rds_spark.engine.scan.footers import FieldPath, LeafLayout, ticks_per_second
 
 _MAY_HOLD = {
@@ -19,7 +19,7 @@ _MAY_HOLD = {
 
 def may_match(condition: Expression, group: pq.RowGroupMetaData, layout: LeafLayout) -> bool:
     """Return False only if `condition` is true for no row of the group."""
-    if not isinstance(condition, Call) or not condition.arguments:
+    if not isinstance(condition, FunctionCall) or not condition.arguments:
         return True
     if condition.function in ("And", "Or"):
         combine = all if condition.function == "And" else any
@@ -47,6 +47,6 @@ def _bounds(column: Expression, group: pq.RowGroupMetaData, layout: LeafLayout) 
 
 
 def _path(expression: Expression) -> FieldPath:
-    if isinstance(expression, Call) and expression.function == "GetStructField":
+    if isinstance(expression, FunctionCall) and expression.function == "GetStructField":
         return (*_path(expression.arguments[0]), expression.options["ordinal"])
     return (expression.name if isinstance(expression, DataColumn) else None,)

@@ -9,7 +9,7 @@ import pytest
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from rds_spark.engine.jvm import Call, file_scan
+from rds_spark.engine.jvm import FunctionCall, file_scan
 from rds_spark.engine.scan.driver import direct_scan
 from rds_spark.engine.scan.functions import FUNCTIONS
 from rds_spark.engine.scan.reading import ParquetReader
@@ -192,7 +192,7 @@ def test_the_forms_reach_every_function(table):
     forms = [(kind, it) for kind in FORMS for it in FORMS[kind] + OF_ANY] + [("int", it) for it in OF_NUMBERS]
     df = df.selectExpr(*(fill(choose, form, kind, 0) for kind, form in forms * 3))
     (query,) = file_scan(df, lambda: df)[0].queries
-    assert {it.function for it in query.nodes if isinstance(it, Call)} == set(FUNCTIONS)
+    assert {it.function for it in query.nodes if isinstance(it, FunctionCall)} == set(FUNCTIONS)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from rds_spark.engine.jvm import Call, DataColumn, File, FileScan, Literal, PartitionColumn, Query
+from rds_spark.engine.jvm import DataColumn, File, FileScan, FunctionCall, Literal, PartitionColumn, Query
 from rds_spark.engine.scan import decoding, footers, reading, sizing, splits
 from rds_spark.engine.scan.reading import CHECKS_PAGES, ParquetReader
 from rds_spark.engine.scan.request import Request
@@ -200,10 +200,12 @@ def test_row_groups_that_cannot_match_are_not_decoded(tmp_path, monkeypatch):
     moments = pa.array(range(100), pa.timestamp("ms", "UTC"))
     table = pa.table({"r": [{"x": 0.0, "s": f"é{at:02}"} for at in range(100)], "t": moments})
     pieces, t = stored(tmp_path, table, row_group_size=10), DataColumn("t", pa.timestamp("us", "UTC"))
-    s = Call("GetStructField", pa.string(), (DataColumn("r", pa.struct({"s": pa.string()})),), {"ordinal": 0})
-    late = Call("GreaterThanOrEqual", pa.bool_(), (t, Literal(89_000, t.type)), {})
-    listed = Call("InSet", pa.bool_(), (s,), {"values": ["é25", "z"]})
-    batches = reader([s], conditions=(Call("Or", pa.bool_(), (late, listed), {}),)).read(pieces)
+    s = FunctionCall(
+        "GetStructField", pa.string(), (DataColumn("r", pa.struct({"s": pa.string()})),), {"ordinal": 0}
+    )
+    late = FunctionCall("GreaterThanOrEqual", pa.bool_(), (t, Literal(89_000, t.type)), {})
+    listed = FunctionCall("InSet", pa.bool_(), (s,), {"values": ["é25", "z"]})
+    batches = reader([s], conditions=(FunctionCall("Or", pa.bool_(), (late, listed), {}),)).read(pieces)
     assert [it for (column,) in batches for it in column.to_pylist()] == [
         f"é{at}" for at in (25, *range(89, 100))
     ]
