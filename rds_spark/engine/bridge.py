@@ -5,6 +5,7 @@ import contextlib
 from pyspark.sql import DataFrame
 from pyspark.sql.types import BooleanType, DateType, NumericType, StructType, TimestampType
 
+from rds_spark.engine import wire
 from rds_spark.engine.columns import Inputs, arrow_ready, lay_out, select
 from rds_spark.engine.jvm import Unavailable, batches_of_at_most, has_python_udf
 from rds_spark.engine.source import Batches, Explanation, Source, Task
@@ -16,7 +17,8 @@ _FIXED_WIDTH = (NumericType, BooleanType, DateType, TimestampType)
 
 
 class Bridge(Source):
-    def __init__(self, df: DataFrame, inputs: Inputs, reason: str) -> None:
+    def __init__(self, df: DataFrame, inputs: Inputs, reason: str, numbered: bool) -> None:
+        self._numbered = numbered
         self.explanation = Explanation("bridge", reason)
         columns, self._assembly = lay_out(inputs, native=True)
         self.width = len(columns)
@@ -43,7 +45,9 @@ class Bridge(Source):
         def assembled(partition: int, batches: Batches) -> Batches:
             return task(partition, (assembly(batch.columns) for batch in batches))
 
-        return run_task(self._selected.coalesce(max_tasks), assembled, schema), max_tasks
+        numbered = self._numbered or schema is not wire.SCHEMA
+        rows = run_task(self._selected.coalesce(max_tasks), assembled, schema, numbered=numbered)
+        return rows if numbered else wire.with_senders(rows), max_tasks
 
     def verify(self) -> None:
         """Spark itself reads the rows, so there is nothing to check."""

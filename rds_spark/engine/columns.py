@@ -13,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.pandas.types import to_arrow_type
 from pyspark.sql.types import DataType, StructType, UserDefinedType
 
+from rds_spark.engine.identifiers import name_parts
 from rds_spark.engine.jvm import is_connect
 from rds_spark.engine.session import setting
 from rds_spark.errors import ParameterError
@@ -198,10 +199,8 @@ def _identifiers(df: DataFrame, names: Sequence[str]) -> list[str]:
     for name in names:
         if name.lower() in known:
             identifiers.append(quoted(name))
-        elif len(name) > 2 and name[0] == name[-1] == "`" and name[1:-1].lower() in known:
-            identifiers.append(quoted(name[1:-1]))
-        elif "." in name:
-            identifiers.append(".".join(map(quoted, name.split("."))))
+        elif len(parts := name_parts(name)) > 1 or parts[0].lower() in known:
+            identifiers.append(".".join(map(quoted, parts)))
         else:
             nearest = difflib.get_close_matches(name, existing, n=8, cutoff=0)
             raise ParameterError(

@@ -51,7 +51,7 @@ def fold_by(
         columns = (batch.columns[0 if is_grouped else 1 :] for batch in finished)
         yield from columns if is_grouped else list(columns) or [_of_no_rows(folders)]
 
-    rows = Rows(df, {**{f"group {at}": key for at, key in enumerate(keys)}, **inputs})
+    rows = Rows(df, {**{f"group {at}": key for at, key in enumerate(keys)}, **inputs}, numbered=False)
     sent = Messages.of(
         rows, lambda it: _scatter(it, AggregationBuffer(key_count, folders), held_bytes, routes)
     )

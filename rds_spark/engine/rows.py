@@ -39,15 +39,24 @@ class Rows:
 
     Filling the cache costs more than it saves in a few passes, so the first `uncached_passes` compute the
     plan anew. An algorithm that sets them runs through `restartable`.
+
+    A summary that draws no random numbers says `numbered=False`, and may then get 0 for every partition. On
+    the bridge the number is one more column, which makes a pass over narrow rows half as long again.
     """
 
     def __init__(
-        self, df: DataFrame, inputs: Inputs, *, repeat: bool = False, uncached_passes: int = 0
+        self,
+        df: DataFrame,
+        inputs: Inputs,
+        *,
+        repeat: bool = False,
+        uncached_passes: int = 0,
+        numbered: bool = True,
     ) -> None:
         require_batch(df)
         self.spark = df.sparkSession
         self.passes, self.uncached_passes = 0, uncached_passes
-        self._df, self._inputs, self._repeat = df, inputs, repeat
+        self._df, self._inputs, self._repeat, self._numbered = df, inputs, repeat, numbered
         self._first_pass: tuple[int, int] | None = None
         self._cleanup = contextlib.ExitStack()
         self._direct: Source | None = None
@@ -119,7 +128,7 @@ class Rows:
 
     @functools.cached_property
     def _bridge(self) -> Bridge:
-        return Bridge(self._df, self._inputs, self.explanation.reason)
+        return Bridge(self._df, self._inputs, self.explanation.reason, self._numbered)
 
     @functools.cached_property
     def _cache(self) -> CachedBatches:

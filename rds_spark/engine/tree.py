@@ -46,16 +46,16 @@ def fold_tree(spark: SparkSession, run: Runner, zero: Callable[[int], Any], size
                 summary.update(batch)
         except RdsError as error:
             summary = error
-        yield from wire.send(partition, [(partition // fan_in, summary)])
+        yield from wire.send(partition, [(0, summary)])
 
     def combine(_: int, batches: Batches) -> Batches:
         for route, summary in _merge_by_route(wire.receive(batches)):
-            yield from wire.send(route, [(route // fan_in, summary)])
+            yield from wire.send(route, [(0, summary)])
 
     rows, partials = run(summarize, wire.SCHEMA, task_limit(spark, size))
     while partials > 1 and partials * size > min(_DRIVER_BYTES, room):
         partials = math.ceil(partials / fan_in)
-        rows = run_task(wire.deliver(rows, partials), combine, wire.SCHEMA)
+        rows = run_task(wire.deliver(wire.routed_by_sender(rows, fan_in), partials), combine, wire.SCHEMA)
     received = [summary for _, summary in wire.receive(fetch(rows, jobs=math.ceil(size / room)))]
     result = functools.reduce(_merge, received) if received else zero(0)
     if isinstance(result, RdsError):

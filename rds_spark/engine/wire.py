@@ -76,6 +76,20 @@ def receive(batches: Iterable[pa.RecordBatch]) -> Iterator[tuple[int, Any]]:
             row = after
 
 
+def with_senders(rows: DataFrame) -> DataFrame:
+    """Add the partition's number to the sender of its rows, for tasks that did not know it."""
+    return rows.selectExpr(
+        "route", "place + shiftleft(bigint(spark_partition_id()), 32) AS place", "remaining", "chunk"
+    )
+
+
+def routed_by_sender(rows: DataFrame, senders: int) -> DataFrame:
+    """Give each run of so many senders one route."""
+    return rows.selectExpr(
+        f"int(shiftright(place, 32) DIV {senders}) AS route", "place", "remaining", "chunk"
+    )
+
+
 def deliver(rows: DataFrame, tasks: int | None = None) -> DataFrame:
     """Shuffle rows so that each route reaches one task, with its messages whole and in sender order."""
     if tasks is None:

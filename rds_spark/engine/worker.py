@@ -11,24 +11,25 @@ from rds_spark.engine.columns import arrow_schema, conform
 from rds_spark.engine.source import Batches, Task
 
 
-def run_task(df: DataFrame, task: Task, schema: StructType) -> DataFrame:
+def run_task(df: DataFrame, task: Task, schema: StructType, *, numbered: bool = True) -> DataFrame:
     """Return the lazy output of `task` on each partition of `df` that has rows, in the types of `schema`.
 
     The partition's number travels as a column. A platform may have no `TaskContext`, and after a later
-    `coalesce` that would give several partitions one number.
+    `coalesce` that would give several partitions one number. Unless `numbered`, every task gets 0.
     """
     output = arrow_schema(schema)
 
     def start(batches: Batches) -> Batches:
         filled: Batches = (batch for batch in batches if batch.num_rows)
         if (first := next(filled, None)) is not None:
-            number, columns = first.columns[-1][0].as_py(), range(first.num_columns - 1)
+            number = first.columns[-1][0].as_py() if numbered else 0
+            columns = range(first.num_columns - numbered)
             filled, first = itertools.chain([first], filled), None
             for batch in task(number, (it.select(columns) for it in filled)):
                 yield conform(batch, output)
         freeze_imports()
 
-    return df.selectExpr("*", "spark_partition_id()").mapInArrow(start, schema)
+    return (df.selectExpr("*", "spark_partition_id()") if numbered else df).mapInArrow(start, schema)
 
 
 @functools.cache

@@ -75,7 +75,7 @@ def read_graph(
     names = [str(it) for it in inputs.values()]
     way_out = "Lower k" if limit < MAX_VERTICES else "Split it, or drop the vertices of few edges"
     kind, limit = arrow_type(id_type), min(limit, MAX_VERTICES)
-    with engine.holding_in(scratch), engine.Rows(edges, inputs, repeat=True) as rows:
+    with engine.holding_in(scratch), engine.Rows(edges, inputs, repeat=True, numbered=False) as rows:
         collector = rows.fold(lambda _: VertexCollector(names, kind, limit, way_out), size=_ID_BYTES)
         hashes, ids = collector.vertices()
         if not len(ids):

@@ -64,7 +64,7 @@ class RuntimeFilter:
     def __init__(self, df: DataFrame, key_hash: Column, capacity: int) -> None:
         spark = df.sparkSession
         words = int(min(capacity * BYTES_PER_KEY, _MAX_BYTES, result_limit(spark) / 2)) // 8 + 1
-        hashes = engine.Rows(df, {"hash": key_hash})
+        hashes = engine.Rows(df, {"hash": key_hash}, numbered=False)
         built = hashes.fold(lambda _: RegisterBlockedBloom(words), size=8 * words)
         shared = engine.share(spark, (built.words, masks()))
         names = [f"rds_{uuid.uuid4().hex}" for _ in range(2)]

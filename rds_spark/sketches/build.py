@@ -43,7 +43,10 @@ def sketch(df: DataFrame, /, *specs: Spec, scratch: engine.Scratch = None) -> An
         binding.bind(minhash(spec.columns, _SIZING_K) if at in unsized else spec)
         for at, spec in enumerate(specs)
     ]
-    with engine.holding_in(scratch), engine.Rows(df, binding.inputs, repeat=bool(unsized)) as rows:
+    with (
+        engine.holding_in(scratch),
+        engine.Rows(df, binding.inputs, repeat=bool(unsized), numbered=False) as rows,
+    ):
         results: list[Any] = native_count_mins(df, specs) if rows.explanation.source == "bridge" else []
         if results:
             rows.count_pass()

@@ -86,8 +86,8 @@ def tripwire(fault, record, spark_process):
         os._exit(1)
 
     class Tripwire:
-        def __init__(self, summary, partition):
-            self.summary, self.batches, self.is_armed = summary, 0, partition == 1
+        def __init__(self, summary):
+            self.summary, self.batches, self.is_armed = summary, 0, TaskContext.get().partitionId() == 1
             self.retries = TaskContext.get().attemptNumber() if self.is_armed else 0
 
         def update(self, batch):
@@ -126,7 +126,7 @@ def test_the_result_is_the_undisturbed_one(tables, undisturbed, monkeypatch, tmp
     def disturbed_fold(rows, zero, *, size):
         if len(passes) + 1 != struck_pass:
             return fold(rows, zero, size=size)
-        wrapped = fold(rows, lambda partition: Tripwire(zero(partition), partition), size=size)
+        wrapped = fold(rows, lambda partition: Tripwire(zero(partition)), size=size)
         retries.append(wrapped.retries)
         return wrapped.summary
 
