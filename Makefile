@@ -25,7 +25,7 @@ test-platforms: $(PLATFORMS) ## Run every feature on each platform: the seven ta
 
 test-local: java install ## ... in local mode, with ANSI mode off; and the rarer histories of Delta tables
 	"$(BIN)/python" -m pytest tests/platforms --full --modes=ansi-off $(ARGS)
-	"$(BIN)/python" -m pytest tests/incremental --full $(ARGS)
+	"$(BIN)/python" -m pytest tests/sketches/incremental --full $(ARGS)
 
 test-connect: java install ## ... through Spark Connect, also with caches, checkpoints and settings refused
 	"$(BIN)/python" tests/platforms/hosts.py connect tests/platforms --full --modes=ansi-on,refusing $(ARGS)

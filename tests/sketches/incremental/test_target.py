@@ -13,7 +13,7 @@ from rds_spark.engine.delta import DeltaTable
 from rds_spark.pipelines.cli import main
 
 thorough = pytest.mark.usefixtures("thorough")
-GOLDEN = Path(__file__).parents[1] / "golden" / "sketch_table.json"
+GOLDEN = Path(__file__).parents[2] / "golden" / "sketch_table.json"
 KEY = "rds_spark.sketch_table"
 
 
