@@ -143,14 +143,23 @@ class ScratchFolder:
         try:
             if self.location.files is not None:
                 self.location.remove()
-                return
-            # A Connect client cannot delete the server's files, but an overwrite does.
-            self._spark.range(0).write.parquet(self.location.name, mode="overwrite")
-            with contextlib.suppress(StorageError):
-                Location.resolve(self.location.name, None).remove()  # the empty folder, if it is in reach
+            else:
+                self._remove_on_server()
         except Exception as error:  # Each file system fails in its own way, and the result stands.
             cause = str(error).partition("\n")[0]
             warnings.warn(f"Delete {self.location} yourself: {cause}", stacklevel=2)
+
+    def _remove_on_server(self) -> None:
+        """A Connect client cannot delete the server's files. An overwrite does, while the session lasts."""
+        in_reach = Location.resolve(self.location.name, None)
+        try:
+            self._spark.range(0).write.parquet(self.location.name, mode="overwrite")
+        except Exception:
+            if not in_reach.exists():
+                raise
+            in_reach.remove()
+        with contextlib.suppress(StorageError):
+            in_reach.remove()  # the empty folder
 
 
 def _checked(folder: object) -> str:
