@@ -33,7 +33,8 @@ class Evaluator:
 
     def where(self, mask: Value) -> "Evaluator":
         """Return the evaluator of the rows where `mask` is true."""
-        rows = self.rows * bool(mask.as_py()) if isinstance(mask, pa.Scalar) else mask.true_count
+        # In PyArrow 14, `true_count` crashes on an array whose nulls are not yet counted.
+        rows = pc.sum(mask, min_count=0).as_py() * (self.rows if isinstance(mask, pa.Scalar) else 1)
         if rows == self.rows:
             return self
 

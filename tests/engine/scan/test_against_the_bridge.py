@@ -280,7 +280,7 @@ def test_arrow_types_that_spark_does_not_see(spark, tmp_path):
     check(spark.read.parquet(str(tmp_path)), "direct")
 
 
-def test_a_surprise_in_one_file_restarts_on_the_bridge(spark, tmp_path):
+def test_a_fallback_in_one_file_restarts_on_the_bridge(spark, tmp_path):
     write(tmp_path, "a", x=pa.array([1], pa.int64()))
     write(tmp_path, "b", x=pa.array([2**32 - 1], pa.uint32()))
     df = spark.read.schema("x long").parquet(str(tmp_path))

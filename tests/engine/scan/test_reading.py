@@ -139,7 +139,7 @@ def test_dictionaries_are_kept_only_where_they_are_welcome(tmp_path):
 
 
 @pytest.mark.skipif(not CHECKS_PAGES, reason="page checksums need PyArrow 15")
-def test_a_flipped_bit_is_a_surprise(tmp_path):
+def test_a_flipped_bit_is_left_to_spark(tmp_path):
     table = pa.table({"x": range(1000)})
     pieces = stored(tmp_path, table, compression="none", use_dictionary=False, write_page_checksum=True)
     damaged = bytearray((tmp_path / "a.parquet").read_bytes())
@@ -150,7 +150,7 @@ def test_a_flipped_bit_is_a_surprise(tmp_path):
 
 
 @pytest.mark.parametrize("damage", [lambda p: p.unlink(), lambda p: p.write_bytes(bytes(p.stat().st_size))])
-def test_a_missing_or_unreadable_file_is_a_surprise(tmp_path, damage):
+def test_a_missing_or_unreadable_file_is_left_to_spark(tmp_path, damage):
     pieces = stored(tmp_path, pa.table({"x": [1]}))
     damage(tmp_path / "a.parquet")
     with pytest.raises(ScanFallback, match=r"a\.parquet"):
@@ -171,13 +171,13 @@ def test_a_missing_or_unreadable_file_is_a_surprise(tmp_path, damage):
     ],
     ids=str,
 )
-def test_another_stored_type_is_a_surprise(tmp_path, found, wanted):
+def test_another_stored_type_is_left_to_spark(tmp_path, found, wanted):
     pieces = stored(tmp_path, pa.table({"x": pa.nulls(1, found)}))
     with pytest.raises(ScanFallback, match="is stored as"):
         reader([DataColumn("x", wanted)]).check(pieces)
 
 
-def test_names_that_differ_only_in_case_are_a_surprise(tmp_path):
+def test_names_that_differ_only_in_case_are_left_to_spark(tmp_path):
     with pytest.raises(ScanFallback, match="several columns are named 'x'"):
         reader([DataColumn("x", pa.int64())]).check(stored(tmp_path, pa.table({"x": [1], "X": [2]})))
 
