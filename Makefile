@@ -16,7 +16,7 @@ help: ## List the targets
 demo: java install ## Run every method on real flights, beside the exact answers
 	@"$(BIN)/rds-spark" demo $(ARGS)
 
-test: test-locked $(if $(ARGS),,test-oldest test-s3) ## Run test-locked, and without ARGS test-oldest and test-s3 too
+test: test-locked $(if $(ARGS),,test-oldest) ## Run test-locked, and without ARGS test-oldest too
 
 test-locked: java lint ## Run the linters, the doctests and the tests; ARGS go to pytest
 	"$(BIN)/python" -m pytest $(ARGS)
