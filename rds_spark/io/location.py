@@ -26,6 +26,10 @@ _PASSWORD = re.compile(r"(://[^/:@\s]*:)(?!\d+/)[^@\s]+(?=@)")
 _DATABRICKS_MOUNTS = ("/Volumes/", "/dbfs/", "/Workspace/")
 
 
+def is_on_databricks() -> bool:
+    return "DATABRICKS_RUNTIME_VERSION" in os.environ
+
+
 def glob_escape(path: str) -> str:
     """Escape a path for Spark's file readers, to which a bracket would be a pattern."""
     return re.sub(r"[\\*?\[\]{}]", r"\\\g<0>", path)
@@ -58,14 +62,13 @@ class Location:
     def resolve(cls, path: PathLike, spark: SparkFileSystem | None) -> "Location":
         """Resolve `path` against the default file system of `spark`, or against the working folder."""
         text, local = _text(path), LocalFileSystem()
-        is_on_databricks = "DATABRICKS_RUNTIME_VERSION" in os.environ
         if text.startswith("file:/"):
             text = text.replace("file://localhost/", "file:/", 1)
             if re.match("file://[^/]", text):
                 raise ParameterError(f"{text!r} names a host. Write file:/ before an absolute path.")
             literal = local_path(text)  # Spark escapes nothing in a URI, and `Path.as_uri` does
             return cls("file:" + os.path.realpath(literal if local.exists(text) else unquote(literal)), local)
-        if is_on_databricks and text.startswith(_DATABRICKS_MOUNTS):
+        if is_on_databricks() and text.startswith(_DATABRICKS_MOUNTS):
             return cls(text if text.startswith("/Volumes/") else f"file:{text}", local)
         with _reported("resolve", text):
             uri = spark and spark.qualify(text)
@@ -73,7 +76,7 @@ class Location:
             return cls(uri, spark)
         if not cls.has_scheme(text):
             return cls(os.path.realpath(os.path.expanduser(text)), local)
-        return cls(text, local if is_on_databricks and text.startswith("dbfs:") else ArrowFileSystem())
+        return cls(text, local if is_on_databricks() and text.startswith("dbfs:") else ArrowFileSystem())
 
     @classmethod
     def on_server(cls, path: PathLike) -> "Location":

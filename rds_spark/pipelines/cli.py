@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from rds_spark.errors import ParameterError, RdsError
+from rds_spark.io import is_on_databricks
 from rds_spark.pipelines.job import Job, Summary
 
 if TYPE_CHECKING:
@@ -92,7 +93,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         cause = report.without_secrets(foreseen or traceback.format_exc().rstrip())
         if wants_json:
             print(report.as_json({"job": name, "succeeded": False, "error": cause}))
-        if session.is_on_databricks():
+        if is_on_databricks():
             raise RdsError(cause) from None
         if not (wants_json and session.is_submitted()):
             print(f"rds-spark {name}: {cause}", file=sys.stderr)

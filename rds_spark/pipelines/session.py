@@ -18,6 +18,7 @@ from pyspark.sql import SparkSession
 
 from rds_spark import engine
 from rds_spark.errors import ParameterError, RdsError
+from rds_spark.io import is_on_databricks
 from rds_spark.pipelines.delta_jars import delta_jars, delta_package
 from rds_spark.pipelines.java import require_java
 
@@ -124,10 +125,6 @@ def _starts_locally(master: str | None) -> bool:
 def is_submitted() -> bool:
     """Return whether spark-submit started this process, and so has started the JVM already."""
     return "PYSPARK_GATEWAY_PORT" in os.environ
-
-
-def is_on_databricks() -> bool:
-    return "DATABRICKS_RUNTIME_VERSION" in os.environ
 
 
 def _is_hosted() -> bool:
