@@ -18,6 +18,10 @@ class Kind(enum.IntEnum):
     COUNT_MIN = 2
     MINHASH = 3
     FREQUENT_ITEMS = 4
+    THETA = 5
+    HLL = 6
+    KLL = 7
+    REGRESSION = 8
     LEAST_SQUARES = 16
     SGD = 17
     DECOMPOSITION = 18
