@@ -25,6 +25,10 @@ class Block:
     weights: Floats | None = None
     partner: Matrix = None
     """For a product, the same rows of a second matrix."""
+    frequencies: Floats | None = None
+    """How many times each row counts. `weights` are already multiplied by them."""
+    keys: Longs | None = None
+    """The hash of each row's level, with a column for each fixed effect or clustering."""
 
     def __len__(self) -> int:
         return self.x.shape[0]
@@ -33,6 +37,11 @@ class Block:
     def y(self) -> Floats:
         """A numeric or boolean label, as floats."""
         return numbers(self.label)
+
+    @property
+    def observations(self) -> int:
+        """The rows, each counted by its frequency."""
+        return len(self) if self.frequencies is None else int(self.frequencies.sum())
 
     def pieces(self, rows: int) -> Iterator["Block"]:
         """Split into blocks of equal size, at most `rows`."""
