@@ -2,14 +2,16 @@
 
 import contextlib
 import functools
+import os
 import re
 import shutil
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import psutil
 from pyspark.sql import DataFrame, SparkSession
@@ -22,6 +24,7 @@ PEER_SETTINGS = {
     "spark.sql.optimizer.runtime.bloomFilter.maxNumItems": str(2**40),
     "spark.sql.optimizer.runtime.bloomFilter.maxNumBits": str(2**40),
     "spark.driver.maxResultSize": "0",
+    "spark.connect.grpc.binding.port": "0",
 }
 _SLOW_SECONDS = 12  # a run this long has warmed itself up, and counts
 
@@ -60,6 +63,19 @@ class Bench:
         from rds_spark.pipelines.session import local_session
 
         return local_session(PEER_SETTINGS)
+
+    @contextlib.contextmanager
+    def connect(self) -> Iterator[SparkSession]:
+        """Yield a Spark Connect session that the same JVM serves. Make and use its Columns in the block."""
+        from pyspark.sql.connect.session import SparkSession as RemoteSession
+
+        port = _connect_port(self.spark)
+        with mock.patch.dict(os.environ, SPARK_CONNECT_MODE_ENABLED="1"):
+            remote: Any = RemoteSession.builder.remote(f"sc://127.0.0.1:{port}").create()
+            try:
+                yield remote
+            finally:
+                remote.stop()
 
     def wants(self, *labels: str) -> bool:
         """Say whether `--only` matches, so that a suite can skip making data that nobody will read."""
@@ -130,6 +146,13 @@ class Bench:
                 return self
 
         return lambda: engine.Rows(df, {name: name for name in df.columns}).fold(lambda _: Nothing(), size=1)
+
+
+@functools.cache
+def _connect_port(spark: Any) -> int:
+    service = getattr(spark._jvm.org.apache.spark.sql.connect.service, "SparkConnectService$")
+    getattr(service, "MODULE$").start(spark._jsc.sc())
+    return getattr(service, "MODULE$").localPort()
 
 
 def computed(df: DataFrame) -> DataFrame:
