@@ -17,16 +17,20 @@ from rds_spark.core.blocks import affine
 from rds_spark.core.features.decoding import wrong_length
 from rds_spark.core.features.encoding import Encoding
 from rds_spark.errors import DataError
-from rds_spark.features.columns import DOUBLE, DOUBLES, length_of, require_encodable, with_values
+from rds_spark.features.columns import DOUBLE, DOUBLES, length_of, require_encodable, sources, with_values
 
 
 def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any, output: str) -> DataFrame:
     """Return `df` with ``weights @ row + offsets``: a double, or for a matrix an array. Null if unusable."""
     row, vector, raw = (f"{name}_{uuid.uuid4().hex}" for name in ("row", "vector", "raw"))
     require_encodable(df, encoding)
-    is_struct = isinstance(engine.column_types(df, encoding.columns)[0], T.StructType)  # MLlib needs the UDT.
+    if encoding.scale is not None:
+        weights, encoding = weights / encoding.scale, encoding.unscaled()
+    is_struct = isinstance(
+        engine.column_types(df, sources(encoding))[0], T.StructType
+    )  # MLlib needs the UDT.
     operator = None
-    if not encoding.levels and encoding.fill is None and not is_struct:
+    if not encoding.levels and not encoding.terms and encoding.fill is None and not is_struct:
         with contextlib.suppress(engine.Unavailable):
             operator = engine.affine_map(df.sparkSession, weights, offsets)
     if operator is None:
@@ -45,10 +49,10 @@ def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any
 
 def _row(df: DataFrame, encoding: Encoding) -> Column:
     """Return the features as one Vector, or one array of doubles."""
-    columns = [engine.column(df, name) for name in encoding.columns]
+    columns = [engine.column(df, name) for name in sources(encoding)]
     if not encoding.length:
         return F.array(*(column.cast(DOUBLE) for column in columns))
-    (data_type,) = engine.column_types(df, encoding.columns)
+    (data_type,) = engine.column_types(df, sources(encoding))
     if isinstance(data_type, T.ArrayType):
         return columns[0].cast(T.ArrayType(DOUBLE, data_type.containsNull))
     return columns[0]

@@ -1,8 +1,6 @@
 """The `features` argument: its checks, its `Encoding`, and columns computed from it in Python."""
 
-import dataclasses
 import functools
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -18,6 +16,7 @@ from rds_spark.core.features.block_reader import empty_row
 from rds_spark.core.features.decoding import to_arrow
 from rds_spark.core.features.encoding import UNMEASURED, Encoding, MissingCounts
 from rds_spark.errors import DataError, ParameterError
+from rds_spark.features.formula import expression, parse
 
 Features: TypeAlias = str | Sequence[str]
 RowFunction: TypeAlias = Callable[[Matrix], Floats]
@@ -49,43 +48,63 @@ def describe(
 
 def outline(df: DataFrame, features: Features, *, categories: bool) -> Encoding:
     """Return the encoding from the schema alone. Without ML attributes, a length is `UNMEASURED`."""
-    names: list[Any] = list(features) if hasattr(type(features), "__len__") else [features]
-    names = [features] if isinstance(features, str) else names
-    if not names or not all(isinstance(name, str) for name in names):
-        raise ParameterError(
-            f"features must be one column name or a list of them, not {features!r}. "
-            "Add a computed feature with withColumn first."
-        )
-    if len(set(names)) < len(names):
-        raise ParameterError(f"features names {Counter(names).most_common(1)[0][0]!r} twice. Name it once.")
-    types = engine.column_types(df, names)
-    if len(names) == 1 and _kind(types[0]) == "vector":
-        return _describe_vectors(df, names[0])
+    terms, expressions = parse(df, features)
+    names = list(dict.fromkeys(name for term in terms for name in term))
+    types = engine.column_types(df, sources(Encoding(names, expressions=expressions)))
     levels: dict[str, list[Any]] = {}
+    vectors = {}
     for name, data_type in zip(names, types, strict=True):
         kind = _kind(data_type)
-        if kind in ("string", "boolean") and categories:
+        if kind == "vector":
+            vectors[name] = _describe_vectors(df, name)
+        elif kind in ("string", "boolean") and categories:
             levels[name] = []
         elif kind not in ("number", "boolean"):
-            is_vector = kind == "vector"
-            way_out = "Pass it alone, or assemble one vector" if is_vector else way_to_numbers(data_type)
-            raise ParameterError(f"Feature {name!r} has type {data_type.simpleString()}. {way_out}.")
-    return Encoding(names, levels=levels)
+            raise ParameterError(
+                f"Feature {name!r} has type {data_type.simpleString()}. {way_to_numbers(data_type)}."
+            )
+    if terms == [[*vectors]] and len(names) == 1:
+        return Encoding(names, *vectors[names[0]], expressions=expressions)
+    for term in terms:
+        if sum(name in vectors for name in term) > 1:
+            raise ParameterError(
+                f"The feature {':'.join(term)!r} multiplies two vectors. Use pyspark.ml's Interaction first."
+            )
+    return Encoding(
+        sorted(names, key=vectors.__contains__),
+        levels=levels,
+        expressions=expressions,
+        terms=terms if vectors or any(len(term) > 1 for term in terms) else None,
+        lengths={name: length for name, (length, _) in vectors.items()},
+        elements={name: named for name, (_, named) in vectors.items() if named},
+    )
+
+
+def sources(encoding: Encoding) -> list[engine.ColumnLike]:
+    """Return what to select for each of the encoding's columns."""
+    return [expression(name) if name in encoding.expressions else name for name in encoding.columns]
 
 
 def measured(df: DataFrame, encoding: Encoding, *, allow_empty: bool = False) -> Encoding:
-    """Return `encoding` with its length, for which a job may have to read one row."""
-    if encoding.length != UNMEASURED:
-        return encoding
+    """Return `encoding` with the length of each vector, for which a job may have to read one row."""
+    lengths = {
+        name: (first_length(df, encoding, name, allow_empty) or 1) if length == UNMEASURED else length
+        for name, length in encoding.vectors.items()
+    }
+    return encoding.with_lengths(lengths)
+
+
+def first_length(df: DataFrame, encoding: Encoding, name: str, allow_empty: bool) -> int | None:
+    """Return the length of a column's first array or Vector, or None if all are null."""
     engine.require_batch(df)
-    (name,), (data_type,) = encoding.columns, engine.column_types(df, encoding.columns)
-    column = engine.column(df, name)
+    source = sources(encoding)[encoding.columns.index(name)]
+    column, (data_type,) = engine.column(df, source), engine.column_types(df, [source])
     first = df.where(column.isNotNull()).select(length_of(column, data_type)).first()
     if first is None and not allow_empty:
         raise DataError(f"Column {name!r} has no rows, so there is no matrix. Check the input's filters.")
     if first is not None and not first[0]:
         raise DataError(empty_row(name))
-    return dataclasses.replace(encoding, length=1 if first is None else first[0])
+    return None if first is None else first[0]
 
 
 def length_of(column: Column, data_type: T.DataType) -> Column:
@@ -100,16 +119,19 @@ def inputs_of(
     encoding: Encoding, df: DataFrame | None = None, prefix: str = "x"
 ) -> dict[str, engine.ColumnLike | engine.Input]:
     """Return the engine's inputs for the features. Given `df`, Vectors take a faster form on the bridge."""
-    if encoding.length and df is not None and _is_vector(engine.column_types(df, encoding.columns)[0]):
-        native = functools.partial(_without_null_indices, df, encoding.columns[0])
-        return {f"{prefix}0": engine.Input((encoding.columns[0],), lambda array: array, native)}
-    return {f"{prefix}{at}": name for at, name in enumerate(encoding.columns)}
+    inputs: dict[str, engine.ColumnLike | engine.Input] = {}
+    for at, (name, source) in enumerate(zip(encoding.columns, sources(encoding), strict=True)):
+        inputs[f"{prefix}{at}"] = source
+        if name in encoding.vectors and df is not None and _is_vector(engine.column_types(df, [source])[0]):
+            native = functools.partial(_without_null_indices, df, source)
+            inputs[f"{prefix}{at}"] = engine.Input((source,), lambda array: array, native)
+    return inputs
 
 
 def require_encodable(df: DataFrame, encoding: Encoding) -> None:
     """Refuse a table whose columns are not of the kinds that a model was fitted on."""
-    for name, data_type in zip(encoding.columns, engine.column_types(df, encoding.columns), strict=True):
-        expected = "vector" if encoding.length else "number"
+    for name, data_type in zip(encoding.columns, engine.column_types(df, sources(encoding)), strict=True):
+        expected = "vector" if name in encoding.vectors else "number"
         if name in encoding.levels:
             expected = "boolean" if isinstance(encoding.levels[name][0], bool) else "string"
         if _kind(data_type) != expected and (expected, _kind(data_type)) != ("number", "boolean"):
@@ -152,9 +174,9 @@ def _vector_fields(vector: Column, data_type: T.DataType) -> Column:
     return vector if isinstance(data_type, T.StructType) else F.unwrap_udt(vector)
 
 
-def _without_null_indices(df: DataFrame, name: str) -> Column:
+def _without_null_indices(df: DataFrame, source: engine.ColumnLike) -> Column:
     """Spark's Arrow writer takes time quadratic in a run of null arrays, and dense Vectors are one."""
-    parts = _vector_fields(engine.column(df, name), engine.column_types(df, [name])[0])
+    parts = _vector_fields(engine.column(df, source), engine.column_types(df, [source])[0])
     return parts.withField("indices", F.coalesce(parts["indices"], F.expr("CAST(array() AS array<int>)")))
 
 
@@ -175,10 +197,11 @@ def _kind(data_type: T.DataType) -> str | None:
     return "number" if isinstance(data_type, T.NumericType) else None
 
 
-def _describe_vectors(df: DataFrame, name: str) -> Encoding:
+def _describe_vectors(df: DataFrame, name: str) -> tuple[int, list[str] | None]:
+    """Return the length and the elements' names, as far as ML attributes give them."""
     attributes = df.schema[name].metadata.get("ml_attr", {}) if name in df.columns else {}
     length = attributes.get("num_attrs") or UNMEASURED
     named = {it["idx"]: it.get("name") for group in attributes.get("attrs", {}).values() for it in group}
     names = [named.get(at) for at in range(length)] if len(named) == length else []
     is_named = all(names) and len(set(names)) == length
-    return Encoding([name], length, [str(it) for it in names] if is_named else None)
+    return length, [str(it) for it in names] if is_named else None

@@ -4,19 +4,23 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 from pyspark.sql.types import BooleanType, DataType, NumericType, StringType
 
 from rds_spark import engine
+from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block
 from rds_spark.core.features.block_reader import BlockFeeder, BlockReader
 from rds_spark.core.features.encoding import UNMEASURED, Encoding
 from rds_spark.core.features.encoding_fitter import EncodingFitter
+from rds_spark.core.features.moments import Moments, require_finite
 from rds_spark.core.linalg.factoring import LazyWidthSummary, Problem, TooWide
 from rds_spark.core.summary import Summary
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.features.columns import Features, inputs_of, measured, outline, way_to_numbers
-from rds_spark.features.options import Missing, choice
+from rds_spark.features.options import Missing, Unseen, choice
 
 S = TypeVar("S", bound=Summary[Block])
 
@@ -25,13 +29,16 @@ _UNCACHED_PASSES = 3  # an exact fit seldom takes more
 
 
 class DesignMatrix:
-    """Use it in a `with` block. Categories and `missing="impute"` cost one pass, on entry.
+    """Use it in a `with` block. Categories and `missing="impute"` cost one pass, on entry, and so does
+    `standardize`.
 
     After a fold, `rows` is the number of rows that it took in, and `dropped` the number that lacked a value.
     Rows of zero weight are in neither.
 
     Args:
-        baselines: Whether each category's first level has no indicator.
+        baselines: Whether each category's first level has no indicator. Under a penalty it needs one.
+        standardize: Divide each column by its standard deviation, which becomes `encoding.scale`.
+        unseen: How the fitted model will score a new level.
         partner: The features of a second matrix, for a product.
         repeat: As in `engine.Rows`. False suits one fold, or rows that are already stable.
         uncached_width: A matrix up to this wide is cached only after a few passes. Use `restartable`.
@@ -49,6 +56,8 @@ class DesignMatrix:
         intercept: bool = True,
         categories: bool = True,
         baselines: bool = True,
+        standardize: bool = False,
+        unseen: str = "null",
         partner: Features | None = None,
         text_label: bool = False,
         repeat: bool = True,
@@ -63,11 +72,13 @@ class DesignMatrix:
         self.label_type = _target_type(df, "label", label, text_label)
         _target_type(df, "weight", weight, False)
         encoding = outline(df, features, categories=categories)
+        encoding = dataclasses.replace(encoding, unseen=choice("unseen", unseen, Unseen))
         self._fits_encoding = bool(encoding.levels) or missing == "impute"
-        encoding = encoding if exact and not self._fits_encoding else measured(df, encoding)
+        self._standardize, prepares = standardize, self._fits_encoding or standardize
+        encoding = encoding if exact and encoding.length and not prepares else measured(df, encoding)
         inputs = inputs_of(encoding, df)
         second = None if partner is None else outline(df, partner, categories=False)
-        if second and second.columns == encoding.columns:
+        if second and second.factors == encoding.factors:
             second = encoding
         elif second:
             second = measured(df, second)
@@ -75,8 +86,9 @@ class DesignMatrix:
         label_name, weight_name = (None if it is None else str(it) for it in (label, weight))
         self.reader = BlockReader(encoding, label_name, weight_name, second)
         inputs |= {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
-        uncached = _UNCACHED_PASSES if uncached_width and not self._fits_encoding else 0
-        self._rows = engine.Rows(df, inputs, repeat=repeat or self._fits_encoding, uncached_passes=uncached)
+        uncached = _UNCACHED_PASSES if uncached_width and not prepares else 0
+        self._rows = engine.Rows(df, inputs, repeat=repeat or prepares, uncached_passes=uncached)
+        self._df, self._inputs = df, inputs
         self.restartable = self._rows.restartable
         self.progress = engine.Progress(title, progress)
         self.rows = self.dropped = 0
@@ -85,6 +97,9 @@ class DesignMatrix:
         try:
             if self._fits_encoding:
                 self._fit_encoding()
+            if self._standardize:
+                width = self.width
+                self.scale_by(self.fold(lambda _: Moments(width), size=16 * width).variance)
         except BaseException:
             self.__exit__()
             raise
@@ -132,6 +147,27 @@ class DesignMatrix:
             except TooWide as found:
                 self.reader = self.reader.with_length(found.args[0])
         return Problem(self, intercept, l2, first)
+
+    def scale_by(self, variances: Floats) -> Floats:
+        """Standardize the blocks of later passes, and return the divisors."""
+        require_finite(variances)
+        scale = np.sqrt(np.where(variances > 0, variances, 1.0))
+        self.reader = dataclasses.replace(
+            self.reader, encoding=dataclasses.replace(self.encoding, scale=scale)
+        )
+        return scale
+
+    def recounted(self) -> engine.Rows:
+        """Return the distinct rows, as batches that `reader` reads, with the number of "copies" of each."""
+        columns = [
+            (it.native() if callable(it.native) else it.native) if isinstance(it, engine.Input) else it
+            for it in self._inputs.values()
+        ]
+        names = list(self._inputs)
+        counted = engine.select(self._df, columns).toDF(*names).groupBy(*names)  # type: ignore[arg-type]
+        distinct = counted.agg(F.count(F.lit(1)).alias("copies"))
+        self._rows.count_pass()
+        return engine.Rows(distinct, {name: name for name in distinct.columns}, numbered=False)
 
     def share(self, value: Any) -> engine.Shared[Any]:
         return engine.share(self._rows.spark, value)

@@ -5,6 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 from rds_spark.core.parameters import one_of
 
 Missing: TypeAlias = Literal["error", "drop", "impute"]
+Unseen: TypeAlias = Literal["null", "zero"]
 EmbeddingKind: TypeAlias = Literal["sparse", "gaussian", "srht"]
 
 

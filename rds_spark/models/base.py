@@ -58,7 +58,7 @@ class Model(Stored):
         return predictions
 
     def to_bytes(self) -> bytes:
-        return seal(self.kind, records.pack({**_fields(self), "encoding": _fields(self.encoding)}))
+        return seal(self.kind, records.pack({**_fields(self), "encoding": self.encoding.to_record()}))
 
     @classmethod
     def _from_body(cls, body: memoryview) -> Any:
@@ -81,7 +81,8 @@ class Model(Stored):
         if not columns or hasattr(data, "mapInArrow"):
             raise ParameterError(
                 f"Expected local data with the columns {self.encoding.columns[:8]}, by name. "
-                "For a Spark DataFrame, call transform."
+                + "Name a SQL expression's values by its text. " * bool(self.encoding.expressions)
+                + "For a Spark DataFrame, call transform."
             )
         try:
             arrays = [contiguous(_to_arrow(column)) for column in columns]
@@ -100,7 +101,7 @@ class LinearModel(Model):
     """A float; with several outputs, an array."""
 
     def transform(self, df: "DataFrame", *, output: str = "prediction") -> "DataFrame":
-        """Return `df` with the prediction, which is null for an unseen category or a missing feature."""
+        """Return `df` with the prediction, which is null for a missing feature or by `unseen`."""
         from rds_spark.features.affine import with_affine
 
         return with_affine(df, self.encoding, self.coefficients, self.intercept, output)

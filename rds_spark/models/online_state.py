@@ -36,7 +36,7 @@ class OnlineState:
 
     def to_bytes(self) -> bytes:
         learner, ledger = self.learner.to_record(), exactly_once.to_record(self.ledgers)
-        encoding = self.encoding and dataclasses.asdict(self.encoding)
+        encoding = self.encoding and self.encoding.to_record()
         record = {"learner": learner, "ledger": ledger, "encoding": encoding}
         return seal(Kind.ONLINE_LEARNER, records.pack(record))
 

@@ -74,10 +74,10 @@ class DataFrameSource:
             repeat=repeat,
             title="online",
         ) as table:
-            if known is not None and known.columns != table.encoding.columns:
+            if known is not None and known.factors != table.encoding.factors:
+                old, new = ([":".join(term) for term in it.factors[:8]] for it in (known, table.encoding))
                 raise IncompatibleError(
-                    f"The learner has the features {known.columns[:8]}, not {table.encoding.columns[:8]}. "
-                    "Name the same columns in the same order."
+                    f"The learner has the features {old}, not {new}. Name the same columns in the same order."
                 )
             yield table
 
@@ -86,10 +86,15 @@ class DataFrameSource:
         from pyspark.sql import functions as F
 
         from rds_spark import engine
+        from rds_spark.features.columns import outline, sources
 
         if not (keys := _listed(self.order_by)):
             raise ParameterError("The rows of a DataFrame have no order of their own. Pass order_by=.")
-        used = [*_listed(self.features), self.label, *_listed(self.weight)]
+        used = [
+            *sources(outline(self.df, self.features, categories=False)),
+            self.label,
+            *_listed(self.weight),
+        ]
         tie_break = F.xxhash64(*(engine.column(self.df, it) for it in used))
         ordering = [engine.column(self.df, key) for key in keys]
         return self.df.repartition(1).sortWithinPartitions(*ordering, tie_break)

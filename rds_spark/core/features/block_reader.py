@@ -36,7 +36,7 @@ class BlockReader:
         """Return the usable rows of a batch `without_zero_weights`, and how many rows lacked a value."""
         x, usable = self.encoding.encode(batch.columns, gaps)
         partner = None
-        if self.partner is not None and self.partner.columns == self.encoding.columns:
+        if self.partner is not None and self.partner.factors == self.encoding.factors:
             partner = x
         elif self.partner is not None:
             own = MissingCounts(ignored=self.encoding.columns)  # A column on both sides counts once.

@@ -1,6 +1,7 @@
-"""One-hot encoding and imputation: from a table's columns to a matrix's. Models store its fields."""
+"""One-hot encoding, products and imputation: from a table's columns to a matrix's."""
 
 import dataclasses
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Sequence
@@ -11,23 +12,27 @@ import numpy as np
 import pyarrow as pa
 
 from rds_spark.core.arrays import Floats, Mask
-from rds_spark.core.blocks import Matrix, csr, entry_rows, is_sparse, numbers, with_entries
+from rds_spark.core.blocks import Matrix, dense, entry_rows, is_sparse, numbers, with_entries
 from rds_spark.core.buffers import validity
 from rds_spark.core.features.decoding import side_by_side, unpack
+from rds_spark.core.features.terms import Supports, Term, level_name, omitted_supports
 
 UNMEASURED = -1
 """The length of arrays or vectors of which none has been read yet."""
 
 _UNSEEN = -1.0
-_SPARSE_WIDTH, _SPARSE_RATIO = 64, 8  # CSR from this width, and this many times the table's
+_SPARSE_WIDTH, _SPARSE_RATIO = 64, 8  # CSR from this width, and this many times a row's entries
+_ALWAYS_STORED = ("columns", "length", "element_names", "levels", "baselines", "fill")
 
 
 @dataclass(frozen=True, eq=False)
 class Encoding:
-    """Either numeric and category columns, or one column of arrays or vectors that are `length` long."""
+    """How the `columns` become a matrix. Models store these fields by name."""
 
     columns: list[str]
+    """Numbers and categories, and after them any arrays or vectors."""
     length: int | None = None
+    """Of the arrays or vectors, if their column is the only feature."""
     element_names: list[str] | None = None
     levels: dict[str, list[Any]] = dataclasses.field(default_factory=dict)
     """The sorted values of each category column. Each has an indicator, except a baseline."""
@@ -35,60 +40,148 @@ class Encoding:
     """The category columns whose first level has no indicator."""
     fill: Floats | None = None
     """What replaces a missing value, by column or element: a mean, or the position of a level."""
+    expressions: list[str] = dataclasses.field(default_factory=list)
+    """The `columns` that are SQL expressions."""
+    terms: list[list[str]] | None = None
+    """The factors of each term. None if each column is one term, and no vector stands beside another."""
+    lengths: dict[str, int] = dataclasses.field(default_factory=dict)
+    """Of each array or vector column among `terms`."""
+    elements: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    """The names of their elements, where they have any."""
+    omitted: list[Supports] | None = None
+    """For each of `terms`, the cells that have no column."""
+    scale: Floats | None = None
+    """What each column of the matrix is divided by."""
+    unseen: str = "null"
+    """Whether a new level makes its row unusable, or with "zero" only has no indicator."""
 
     @property
+    def vectors(self) -> dict[str, int]:
+        """The length of each array or vector column."""
+        return {self.columns[0]: self.length} if self.length else self.lengths
+
+    @property
+    def factors(self) -> list[list[str]]:
+        """The columns that each term multiplies."""
+        return self.terms or [[name] for name in self.columns]
+
+    @functools.cached_property
+    def layout(self) -> list[Term]:
+        omitted = self.omitted or [[[]] * (it[0] in self.baselines) for it in self.factors]
+        vectors, layout = self.vectors, []
+        for factors, supports in zip(self.factors, omitted, strict=True):
+            levels = {name: self.levels[name] for name in factors if name in self.levels}
+            vector = next((name for name in factors if name in vectors), None)
+            layout.append(Term(factors, levels, supports, vector, vectors[vector] if vector else 1))
+        return layout
+
+    @functools.cached_property
     def width(self) -> int:
-        return self.length or sum(self._spans())
+        return sum(term.width for term in self.layout)
 
     @property
     def names(self) -> list[str]:
         """One name for each column of the matrix."""
         if self.length:
-            return self.element_names or [f"{self.columns[0]}[{at}]" for at in range(self.length)]
-        names = []
-        for name in self.columns:
-            if name in self.levels:
-                names += [_level_name(name, it) for it in self.levels[name][name in self.baselines :]]
-            else:
-                names.append(name)
-        return names
+            return self.names_in(self.columns[0])
+        return [name for term in self.layout for name in term.names(self.names_in(term.vector))]
+
+    def names_in(self, column: str | None) -> list[str]:
+        """Return the names of a vector's elements, or the one name of another column."""
+        if column not in self.vectors:
+            return [column or ""]
+        named = self.element_names or self.elements.get(column)
+        return named or [f"{column}[{at}]" for at in range(self.vectors[column])]
 
     @property
     def baseline_indicators(self) -> dict[str, range]:
         """By the name of each baseline level, the columns of the matrix that its category has."""
-        spans = self._spans()
+        ends = itertools.accumulate(term.width for term in self.layout)
         return {
-            _level_name(name, self.levels[name][0]): range(end - span, end)
-            for name, span, end in zip(self.columns, spans, itertools.accumulate(spans), strict=True)
-            if name in self.baselines
+            level_name(name, self.levels[name][0]): range(end - term.width, end)
+            for term, end in zip(self.layout, ends, strict=True)
+            if len(term.factors) == 1 and (name := term.factors[0]) in self.baselines
+        }
+
+    def with_levels(self, levels: dict[str, list[Any]], *, intercept: bool, baselines: bool) -> "Encoding":
+        """Return the encoding of these sorted levels. With `baselines`, no indicator repeats the others."""
+        if not baselines:
+            return dataclasses.replace(self, levels=levels)
+        omitted = omitted_supports(self.factors, levels, intercept=intercept)
+        first = [it[0] for it, cells in zip(self.factors, omitted, strict=True) if len(it) == 1 and cells]
+        return dataclasses.replace(self, levels=levels, baselines=first, omitted=self.terms and omitted)
+
+    def with_lengths(self, lengths: dict[str, int]) -> "Encoding":
+        if self.length:
+            return dataclasses.replace(self, length=lengths[self.columns[0]])
+        return dataclasses.replace(self, lengths=lengths)
+
+    def unscaled(self) -> "Encoding":
+        return dataclasses.replace(self, scale=None)
+
+    def to_record(self) -> dict[str, Any]:
+        """Return the fields to store. An optional one is left out while it has its default."""
+        blank = vars(Encoding([]))
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {
+            name: value
+            for name, value in fields.items()
+            if name in _ALWAYS_STORED or isinstance(value, np.ndarray) or value != blank[name]
         }
 
     def encode(
         self, arrays: Sequence[pa.Array], gaps: "MissingCounts | None" = None
     ) -> tuple[Matrix, Mask | None]:
         """Return the finite matrix of all rows, and which of them are usable, or None if all are."""
-        raw, usable = self.read(arrays), validity(arrays[0]) if self.length else None
-        gaps = MissingCounts() if gaps is None else gaps
-        if usable is not None:
-            gaps.add(self.columns[0], arrays[0].null_count)
-        if not all_finite(raw):
-            raw, complete = self._impute(raw, arrays, gaps)
-            usable = both(usable, complete)
-        if not self.levels:
-            return raw, usable
-        categories = [at for at, name in enumerate(self.columns) if name in self.levels]
-        return self._one_hot(raw), both(usable, (raw[:, categories] != _UNSEEN).all(axis=1))
+        x, usable = self.read_finite(arrays, MissingCounts() if gaps is None else gaps)
+        if self.levels or self.terms:
+            values = self.by_column(x)
+            for name in self.levels if self.unseen == "null" else ():
+                usable = both(usable, values[name] != _UNSEEN)
+            x = self._expand(values, x)
+        if self.scale is not None:
+            x = with_entries(x, x.data / self.scale[x.indices]) if is_sparse(x) else x / self.scale
+        return x, usable
 
     def read(self, arrays: Sequence[pa.Array]) -> Matrix:
         """Return the values as they are: NaN for a null, and for a category the position of its level."""
-        if self.length:
-            return unpack(arrays[0], self.length, self.columns[0])
-        return side_by_side(
-            [
-                _positions(array, self.levels[name]) if name in self.levels else numbers(array)
-                for name, array in zip(self.columns, arrays, strict=False)
-            ]
-        )
+        vectors, scalars, parts = self.vectors, [], []
+        for name, array in zip(self.columns, arrays, strict=False):
+            if name in vectors:
+                parts.append(unpack(array, vectors[name], name))
+            else:
+                scalars.append(
+                    _positions(array, self.levels[name]) if name in self.levels else numbers(array)
+                )
+        parts = [side_by_side(scalars), *parts] if scalars else parts
+        if len(parts) == 1:
+            return parts[0]
+        return _sparse_hstack(parts) if any(map(is_sparse, parts)) else np.hstack(parts)
+
+    def read_finite(self, arrays: Sequence[pa.Array], gaps: "MissingCounts") -> tuple[Matrix, Mask | None]:
+        """Return what `read` does with its gaps filled, and which rows are usable."""
+        raw, usable = self.read(arrays), self.with_vectors(arrays)
+        for name in self.vectors:
+            gaps.add(name, arrays[self.columns.index(name)].null_count)
+        if not all_finite(raw):
+            raw, complete = self._impute(raw, arrays, gaps)
+            usable = both(usable, complete)
+        return raw, usable
+
+    def with_vectors(self, arrays: Sequence[pa.Array]) -> Mask | None:
+        """Return the rows in which no array or vector is null."""
+        return functools.reduce(both, (validity(arrays[self.columns.index(it)]) for it in self.vectors), None)
+
+    def by_column(self, raw: Matrix) -> dict[str, Matrix]:
+        """Split what `read` returns."""
+        start = len(self.columns) - len(self.vectors)
+        values = dict(zip(self.columns, dense(raw[:, :start]).T, strict=False))
+        for name, length in self.vectors.items():
+            values[name], start = raw[:, start : start + length], start + length
+        return values
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     def _impute(
         self, raw: Matrix, arrays: Sequence[pa.Array], gaps: "MissingCounts"
@@ -103,34 +196,21 @@ class Encoding:
             complete, patched = ~bad.any(axis=1), np.where(bad, fill, raw)
         if self.fill is not None:
             return patched, None
-        if self.length:
-            gaps.add(self.columns[0], elements=int(bad.sum()))
-        else:
-            for name, array, count in zip(self.columns, arrays, bad.sum(axis=0), strict=False):
-                gaps.add(name, array.null_count, int(count) - array.null_count)
+        counts = np.bincount(raw.indices[bad], minlength=raw.shape[1]) if is_sparse(raw) else bad.sum(axis=0)
+        for (name, count), array in zip(self.by_column(counts[None]).items(), arrays, strict=False):
+            if name in self.vectors:
+                gaps.add(name, elements=int(count.sum()))
+            else:
+                gaps.add(name, array.null_count, int(count[0]) - array.null_count)
         return patched, complete
 
-    def _spans(self) -> list[int]:
-        return [
-            len(self.levels[name]) - (name in self.baselines) if name in self.levels else 1
-            for name in self.columns
-        ]
-
-    def _one_hot(self, raw: Floats) -> Matrix:
-        spans = np.array(self._spans())
-        is_category = np.array([name in self.levels for name in self.columns])
-        skipped = np.array([name in self.baselines for name in self.columns])
-        within = np.where(is_category, raw, 0).astype(np.int64) - skipped
-        stored = (within >= 0) & (within < spans)
-        indices, entries = (
-            (within + np.cumsum(spans) - spans)[stored],
-            np.where(is_category, 1.0, raw)[stored],
-        )
-        counts, width = stored.sum(axis=1), int(spans.sum())
-        if width >= max(_SPARSE_WIDTH, _SPARSE_RATIO * len(spans)):
-            return csr(entries, indices, np.append(0, np.cumsum(counts)), width)
-        matrix = np.zeros((len(raw), width))
-        matrix[np.repeat(np.arange(len(raw)), counts), indices] = entries
+    def _expand(self, values: dict[str, Matrix], raw: Matrix) -> Matrix:
+        entries = sum(term.length for term in self.layout)
+        if is_sparse(raw) or self.width >= max(_SPARSE_WIDTH, _SPARSE_RATIO * entries):
+            return _sparse_hstack([term.sparse(values) for term in self.layout])
+        matrix, start = np.zeros((len(raw), self.width), order="F"), 0
+        for term in self.layout:
+            term.write(values, matrix[:, start : (start := start + term.width)])
         return matrix
 
 
@@ -175,8 +255,10 @@ def both(left: Mask | None, right: Mask | None) -> Mask | None:
     return None if mask is None or mask.all() else mask
 
 
-def _level_name(column: str, level: Any) -> str:
-    return f"{column}={str(level).lower() if isinstance(level, bool) else level}"
+def _sparse_hstack(parts: Sequence[Matrix]) -> Matrix:
+    from scipy.sparse import csr_matrix, hstack
+
+    return hstack([csr_matrix(part) for part in parts], format="csr")
 
 
 def _positions(array: pa.Array, levels: list[Any]) -> Floats:

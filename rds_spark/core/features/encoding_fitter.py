@@ -1,20 +1,21 @@
 """The pass that learns an encoding: the levels of categories, and the values to impute."""
 
 import dataclasses
+import math
 from collections import Counter
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from rds_spark.core.blocks import is_sparse
-from rds_spark.core.buffers import validity
+from rds_spark.core.blocks import entry_rows, is_sparse
 from rds_spark.core.features.block_reader import BlockReader
 from rds_spark.core.features.decoding import python_values
 from rds_spark.core.features.encoding import Encoding, MissingCounts, both
 from rds_spark.errors import DataError, LimitError
 
 MAX_LEVELS = 1_000_000
+MAX_PRODUCT = 1 << 24
 
 
 class EncodingFitter:
@@ -24,7 +25,8 @@ class EncodingFitter:
         self._reader, self._impute = reader, impute
         encoding = reader.encoding
         self._levels: dict[str, Counter[Any]] = {name: Counter() for name in encoding.levels}
-        self._sums, self._absent = np.zeros((2, encoding.length or len(encoding.columns)))
+        values = sum(encoding.vectors.get(name, 1) for name in encoding.columns)
+        self._sums, self._absent = np.zeros((2, values))
         self._rows = 0
 
     def update(self, batch: pa.RecordBatch) -> None:
@@ -33,8 +35,9 @@ class EncodingFitter:
             return
         raw = encoding.read(batch.columns)
         used, _ = self._reader.targets(batch, MissingCounts())
-        if encoding.length:
-            used = both(used, validity(batch.column(0)))
+        used = both(used, encoding.with_vectors(batch.columns))
+        if not self._impute and is_sparse(raw):
+            used = both(used, np.bincount(entry_rows(raw)[~np.isfinite(raw.data)], minlength=len(batch)) == 0)
         elif not self._impute:
             used = both(used, np.isfinite(raw).all(axis=1))
         if used is not None:
@@ -68,13 +71,19 @@ class EncodingFitter:
         fill = None
         if self._impute and self._rows:
             if (empty := np.flatnonzero(self._absent == self._rows)).size:
-                name = (blank.names if blank.length else blank.columns)[empty[0]]
+                name = [it for column in blank.columns for it in blank.names_in(column)][empty[0]]
                 raise DataError(f"Column {name!r} has no value to impute from. Leave it out of features.")
             fill = self._sums / (self._rows - self._absent)
             for name, counts in self._levels.items():
                 fill[blank.columns.index(name)] = np.argmax([counts[level] for level in levels[name]])
-        reduced = [name for name in levels if levels[name] and baselines][0 if intercept else 1 :]
-        return dataclasses.replace(blank, levels=levels, baselines=reduced, fill=fill)
+        encoding = blank.with_levels(levels, intercept=intercept, baselines=baselines and bool(self._rows))
+        for term in encoding.layout:
+            if term.levels and (width := math.prod(term.shape) * term.length) > MAX_PRODUCT:
+                raise LimitError(
+                    f"The feature {':'.join(term.factors)!r} would have {width:,} columns, over the limit of "
+                    f"{MAX_PRODUCT:,}. Join its categories with concat_ws, which keeps only the cells that occur."
+                )
+        return dataclasses.replace(encoding, fill=fill)
 
     def _require_few_levels(self) -> None:
         for name, counts in self._levels.items():

@@ -1,0 +1,71 @@
+"""The text of a feature: a column's name, a SQL expression, or a product of these, as in "a:b"."""
+
+import re
+from collections import Counter
+from typing import Any
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from rds_spark import engine
+from rds_spark.core.features.terms import split_product
+from rds_spark.errors import ParameterError
+
+_PATH = re.compile(r"(?:\w+|`(?:``|[^`])+`)(?:\.(?:\w+|`(?:``|[^`])+`))*")
+_CALLS_JAVA = re.compile(r"\b(?:(?:try_)?reflect|java_method|identifier)`?\s*(?:\(|/\*|--)", re.IGNORECASE)
+
+
+def listed_features(features: Any) -> list[str]:
+    """Return the features as a list of texts, none of them twice."""
+    names: list[Any] = list(features) if hasattr(type(features), "__len__") else [features]
+    names = [features] if isinstance(features, str) else names
+    if not names or not all(isinstance(name, str) for name in names):
+        raise ParameterError(
+            f"features must be one column name or a list of them, not {features!r}. "
+            'A model stores its features, so give a computed one as SQL text, such as "ln(price)".'
+        )
+    if len(set(names)) < len(names):
+        raise ParameterError(f"features names {Counter(names).most_common(1)[0][0]!r} twice. Name it once.")
+    return names
+
+
+def parse(df: DataFrame, features: Any) -> tuple[list[list[str]], list[str]]:
+    """Return the factors of each feature, and those that are expressions. A column's name is never parsed."""
+    texts = listed_features(features)
+    engine.require_table(df)
+    known = {name.lower() for name in df.columns}
+    terms = [[text] if text.lower() in known else list(split_product(text)) for text in texts]
+    seen: dict[frozenset[str], str] = {}
+    for text, term in zip(texts, terms, strict=True):
+        if len(term) > 1 and (len(set(term)) < len(term) or not all(term)):
+            raise ParameterError(
+                f'The feature {text!r} repeats or lacks a factor. Write a product as "a:b", a square as "a * a".'
+            )
+        if (other := seen.setdefault(frozenset(term), text)) != text:
+            raise ParameterError(f"The features {other!r} and {text!r} are one product. Name it once.")
+    factors = dict.fromkeys(name for term in terms for name in term)
+    return terms, [name for name in factors if name.lower() not in known and _is_expression(df, name)]
+
+
+def expression(text: str) -> Column:
+    """Return the column of a feature's SQL, which may come from a stored model."""
+    if _CALLS_JAVA.search(text):
+        raise ParameterError(f"The feature {text!r} may call Java. Add its values with withColumn first.")
+    return F.expr(text)
+
+
+def _is_expression(df: DataFrame, text: str) -> bool:
+    """Say False for a path into a struct, and raise for SQL that is not a function of one row."""
+    if _PATH.fullmatch(text):
+        return False
+    try:  # A filter refuses aggregates, windows and generators.
+        _ = df.where(expression(text).isNull()).schema
+        return True
+    except AnalysisException as error:
+        reason = str(error).strip().splitlines()[0]
+    try:
+        engine.select(df, [text])
+        return False
+    except ParameterError as error:
+        raise ParameterError(f"{error} Nor is {text!r} a SQL expression of one row: {reason}") from None
