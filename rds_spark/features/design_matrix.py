@@ -1,7 +1,7 @@
 """A DataFrame as a design matrix, with a label and weights: the Spark side of `core.passes.Passes`."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,7 +13,7 @@ from rds_spark import engine
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block
 from rds_spark.core.features.block_reader import BlockFeeder, BlockReader
-from rds_spark.core.features.encoding import UNMEASURED, Encoding
+from rds_spark.core.features.encoding import UNMEASURED, Encoding, MissingCounts
 from rds_spark.core.features.encoding_fitter import EncodingFitter
 from rds_spark.core.features.moments import Moments, require_finite
 from rds_spark.core.linalg.factoring import LazyWidthSummary, Problem, TooWide
@@ -40,6 +40,8 @@ class DesignMatrix:
         standardize: Divide each column by its standard deviation, which becomes `encoding.scale`.
         unseen: How the fitted model will score a new level.
         partner: The features of a second matrix, for a product.
+        keys: By name, the hashes for `Block.keys`. A null is a missing value in the first `absorbed` of
+            them, and an error in the others.
         repeat: As in `engine.Rows`. False suits one fold, or rows that are already stable.
         uncached_width: A matrix up to this wide is cached only after a few passes. Use `restartable`.
         exact: Leave the length of arrays for `problem` to find, in an exact method's first pass.
@@ -52,6 +54,9 @@ class DesignMatrix:
         label: engine.ColumnLike | None = None,
         *,
         weight: engine.ColumnLike | None = None,
+        frequency: engine.ColumnLike | None = None,
+        keys: Mapping[str, engine.Input] | None = None,
+        absorbed: int = 0,
         missing: str = "error",
         intercept: bool = True,
         categories: bool = True,
@@ -71,6 +76,7 @@ class DesignMatrix:
         self._may_impute = categories  # Every caller offers both or neither.
         self.label_type = _target_type(df, "label", label, text_label)
         _target_type(df, "weight", weight, False)
+        _target_type(df, "frequency", frequency, False)
         encoding = outline(df, features, categories=categories)
         encoding = dataclasses.replace(encoding, unseen=choice("unseen", unseen, Unseen))
         self._fits_encoding = bool(encoding.levels) or missing == "impute"
@@ -83,9 +89,11 @@ class DesignMatrix:
         elif second:
             second = measured(df, second)
             inputs |= inputs_of(second, df, "partner")
-        label_name, weight_name = (None if it is None else str(it) for it in (label, weight))
-        self.reader = BlockReader(encoding, label_name, weight_name, second)
-        inputs |= {key: it for key, it in (("label", label), ("weight", weight)) if it is not None}
+        roles, keys = {"label": label, "weight": weight, "frequency": frequency}, keys or {}
+        given = {role: it for role, it in roles.items() if it is not None}
+        names = {role: str(it) for role, it in given.items()}
+        self.reader = BlockReader(encoding, partner=second, keys=tuple(keys), absorbed=absorbed, **names)
+        inputs |= given | {f"key{at}": it for at, it in enumerate(keys.values())}
         uncached = _UNCACHED_PASSES if uncached_width and not prepares else 0
         self._rows = engine.Rows(df, inputs, repeat=repeat or prepares, uncached_passes=uncached)
         self._df, self._inputs = df, inputs
@@ -137,6 +145,16 @@ class DesignMatrix:
         self.rows, self.dropped = fed.rows, fed.dropped
         self.progress.update(self.passes)
         return fed.summary
+
+    def send(self, produce: Callable[[Iterator[Block]], engine.Routed]) -> engine.Messages:
+        """Return the lazy messages that `produce` makes of each partition's blocks. Fold once first."""
+        reader = self.reader
+
+        def blocks(batches: engine.Batches) -> Iterator[Block]:
+            counted = filter(len, map(reader.without_zero_weights, batches))
+            return filter(len, (reader.read(batch, MissingCounts())[0] for batch in counted))
+
+        return engine.Messages.of(self._rows, lambda batches: produce(blocks(batches)))
 
     def problem(self, intercept: bool, l2: float = 0.0) -> Problem:
         """Return the problem on these rows. An unknown width is found by an exact method's first pass."""

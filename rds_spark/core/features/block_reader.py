@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rds_spark.core.arrays import Floats, Mask
+from rds_spark.core.arrays import Floats, Longs, Mask
 from rds_spark.core.blocks import Block, numbers
-from rds_spark.core.buffers import validity
+from rds_spark.core.buffers import validity, values
 from rds_spark.core.features.decoding import first_length, wrong_length
 from rds_spark.core.features.encoding import UNMEASURED, Encoding, MissingCounts, both
 from rds_spark.core.summary import TransientState
@@ -17,20 +17,26 @@ from rds_spark.errors import DataError
 
 @dataclass(frozen=True)
 class BlockReader:
-    """Reads batches that hold the features, a second matrix (`partner`), then "label" and "weight"."""
+    """Reads batches that hold the features, a second matrix (`partner`), then the other roles by name."""
 
     encoding: Encoding
     label: str | None = None
     weight: str | None = None
     partner: Encoding | None = None
+    frequency: str | None = None
+    keys: tuple[str, ...] = ()
+    """The columns whose hashes are "key0" and on: `absorbed` fixed effects, and then clusterings."""
+    absorbed: int = 0
 
     def with_length(self, length: int) -> "BlockReader":
         return replace(self, encoding=replace(self.encoding, length=length))
 
     def without_zero_weights(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         """Leave out the rows of weight zero, whatever else they hold or lack."""
-        counts = numbers(batch.column("weight")) != 0 if self.weight else None
-        return batch if counts is None or counts.all() else batch.filter(pa.array(counts))
+        for key, name in (("weight", self.weight), ("frequency", self.frequency)):
+            if name and not (counts := numbers(batch.column(key)) != 0).all():
+                batch = batch.filter(pa.array(counts))
+        return batch
 
     def read(self, batch: pa.RecordBatch, gaps: MissingCounts) -> tuple[Block, int]:
         """Return the usable rows of a batch `without_zero_weights`, and how many rows lacked a value."""
@@ -51,12 +57,17 @@ class BlockReader:
             x, weights = x[usable], None if weights is None else weights[usable]
             label = None if label is None else label.filter(pa.array(usable))
             partner = None if partner is None else partner[usable]
-        return Block(x, label, weights, partner), incomplete
+        frequencies = self._frequencies(batch, usable) if self.frequency else None
+        if frequencies is not None:
+            weights = frequencies if weights is None else weights * frequencies
+        keys = self._keys(batch, usable) if self.keys else None
+        return Block(x, label, weights, partner, frequencies, keys), incomplete
 
     def targets(self, batch: pa.RecordBatch, gaps: MissingCounts) -> tuple[Mask | None, Floats | None]:
         """Return which rows have their label and weight, and the weights."""
         complete = None
-        for key, name in (("label", self.label), ("weight", self.weight)):
+        roles = {"label": self.label, "weight": self.weight, "frequency": self.frequency}
+        for key, name in (roles | {f"key{at}": self.keys[at] for at in range(self.absorbed)}).items():
             if name is not None:
                 array = batch.column(key)
                 present = np.isfinite(numbers(array)) if pa.types.is_floating(array.type) else validity(array)
@@ -70,6 +81,23 @@ class BlockReader:
                 "Weights must be zero or more."
             )
         return complete, weights
+
+    def _frequencies(self, batch: pa.RecordBatch, usable: Mask | None) -> Floats:
+        counts = numbers(batch.column("frequency"))[slice(None) if usable is None else usable]
+        if (wrong := (counts < 0) | (counts != np.floor(counts))).any():
+            raise DataError(
+                f"Column {self.frequency!r} has the frequency {counts[wrong][0]:g}. Frequencies are whole "
+                "numbers, zero or more. Pass other weights as weight=."
+            )
+        return counts
+
+    def _keys(self, batch: pa.RecordBatch, usable: Mask | None) -> Longs:
+        columns = [batch.column(f"key{at}") for at in range(len(self.keys))]
+        columns = columns if usable is None else [it.filter(pa.array(usable)) for it in columns]
+        for name, column in zip(self.keys, columns, strict=True):
+            if column.null_count:
+                raise DataError(f"The cluster column {name!r} has a null. Fill it, or filter such rows out.")
+        return np.stack([values(column, np.int64) for column in columns]).T
 
 
 class BlockFeeder(TransientState):
