@@ -40,7 +40,8 @@ def parse(df: DataFrame, features: Any) -> tuple[list[list[str]], list[str]]:
     for text, term in zip(texts, terms, strict=True):
         if len(term) > 1 and (len(set(term)) < len(term) or not all(term)):
             raise ParameterError(
-                f'The feature {text!r} repeats or lacks a factor. Write a product as "a:b", a square as "a * a".'
+                f"The feature {text!r} repeats or lacks a factor. "
+                'Write a product as "a:b", and a square as "a * a".'
             )
         if (other := seen.setdefault(frozenset(term), text)) != text:
             raise ParameterError(f"The features {other!r} and {text!r} are one product. Name it once.")

@@ -81,7 +81,7 @@ class EncodingFitter:
             if term.levels and (width := math.prod(term.shape) * term.length) > MAX_PRODUCT:
                 raise LimitError(
                     f"The feature {':'.join(term.factors)!r} would have {width:,} columns, over the limit of "
-                    f"{MAX_PRODUCT:,}. Join its categories with concat_ws, which keeps only the cells that occur."
+                    f"{MAX_PRODUCT:,}. Join its categories with concat_ws: only cells that occur then count."
                 )
         return dataclasses.replace(encoding, fill=fill)
 

@@ -1,0 +1,73 @@
+"""Features as people state them, against statsmodels."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from pyspark.ml.functions import array_to_vector
+
+import rds_spark as rds
+
+
+@pytest.fixture(scope="module")
+def local():
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.random((200, 5)) + 1, columns=["x", "p", "u", "w", "y"])
+    return rows.assign(g=random.choice(["a", "b", "c"], 200))
+
+
+@pytest.fixture(scope="module")
+def df(spark, local):
+    rows = spark.createDataFrame(local).coalesce(2).selectExpr("*", "array(u, w) AS v", "u AS `x:p`")
+    return rows.withColumn("v", array_to_vector("v"))
+
+
+def test_products_expressions_and_a_vector_fit_score_and_load(df, local):
+    features = ["v", "g", "ln(p)", "g:ln(p)", "x > 1.5", "x:v"]
+    fit = rds.from_bytes(rds.lstsq(df, features, "y").to_bytes())
+    peer = smf.ols("y ~ u + w + g * np.log(p) + I(x > 1.5) + x:u + x:w", local).fit()
+    order = ["u", "w", "g[T.b]", "g[T.c]", "np.log(p)", "g[T.b]:np.log(p)", "g[T.c]:np.log(p)"]
+    order += ["I(x > 1.5)[T.True]", "x:u", "x:w"]
+    assert fit.feature_names[5:] == ["g=b:ln(p)", "g=c:ln(p)", "x > 1.5=true", "x:v[0]", "x:v[1]"]
+    assert fit.coefficients == pytest.approx(peer.params[order].to_numpy())
+    assert fit.standard_errors == pytest.approx(peer.bse[order].to_numpy())
+    scored = [row.prediction for row in fit.transform(df).select("prediction").collect()]
+    assert scored == pytest.approx(peer.fittedvalues.tolist())
+    with pytest.raises(rds.ParameterError, match="by its text"):
+        fit.predict(local)
+    computed = {
+        **local,
+        "ln(p)": np.log(local.p),
+        "x > 1.5": local.x > 1.5,
+        "v": local[["u", "w"]].to_numpy(),
+    }
+    assert fit.predict(computed) == pytest.approx(scored)
+
+
+def test_a_columns_name_is_never_parsed_and_expressions_alone_score(df, local):
+    fit = rds.lstsq(df, ["x:p", "x * p"], "y")
+    peer = smf.ols("y ~ u + x:p", local).fit()
+    assert [row.prediction for row in fit.transform(df).collect()] == pytest.approx(
+        peer.fittedvalues.tolist()
+    )
+
+
+@pytest.mark.parametrize(
+    ("features", "message"),
+    [
+        (["x:q"], "no column 'q'"),
+        (["x:"], "lacks a factor"),
+        (["x:x"], 'a square as "a \\* a"'),
+        (["x:g", "g:x"], "one product"),
+        (["ln(q)"], "Nor is 'ln\\(q\\)' a SQL expression.*`q`"),
+        (["unit price"], "no column 'unit price'"),
+        (["x - avg(x) OVER ()"], "of one row"),
+        (["explode(array(x, p))"], "of one row"),
+        (["sum(x)"], "of one row"),
+        (["v:array(x)"], "two vectors"),
+        (["reflect('java.lang.Math', 'abs', x)"], "may call Java"),
+    ],
+)
+def test_a_bad_feature_is_named(df, features, message):
+    with pytest.raises(rds.ParameterError, match=message):
+        rds.lstsq(df, features, "y")
