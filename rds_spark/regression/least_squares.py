@@ -1,6 +1,5 @@
 """Least squares on a DataFrame."""
 
-import math
 from typing import Literal, TypeAlias
 
 from pyspark.sql import DataFrame
@@ -98,28 +97,6 @@ def lstsq(
         stop = f"lstsq stopped short of full precision after {table.passes} passes"
         warn(ConvergenceWarning(f"{stop}. Raise l2 or max_passes."))
 
-    errors, added, total = found.errors, found.sketch_errors, found.centre.total
-    return LeastSquaresFit(
-        encoding=table.encoding,
-        rows=table.rows,
-        dropped=table.dropped,
-        passes=table.passes,
-        coefficients=found.coefficients,
-        intercept=float(found.intercept),
-        method=found.method,
-        has_intercept=intercept,
-        l2=l2,
-        converged=bool(found.converged),
-        rank=found.rank,
-        condition_number=found.condition,
-        residual_norm=math.sqrt(found.squares),
-        r_squared=float(1 - found.squares / total) if total else 1.0,
-        degrees_of_freedom=found.freedom,
-        standard_errors=None if errors is None else errors[:-1],
-        intercept_standard_error=None if errors is None else float(errors[-1]),
-        sketch_errors=None if added is None else added[:-1],
-        intercept_sketch_error=None if added is None else float(added[-1]),
-        sketch_rows=found.sketch_rows,
-        eps=eps if method in _APPROXIMATE else None,
-        delta=delta if method in _APPROXIMATE else None,
-    )
+    guarantee = {"eps": eps, "delta": delta} if method in _APPROXIMATE else {}
+    counts = {"rows": table.rows, "dropped": table.dropped, "passes": table.passes}
+    return LeastSquaresFit.of(found, encoding=table.encoding, l2=l2, **counts, **guarantee)

@@ -24,11 +24,12 @@ def test_a_stored_fit_scores_and_reports():
     assert fit.summary().splitlines() == [
         "Least squares (direct) on 6 rows, in 2 passes",
         "R squared 0.981481, residual norm 1.73205, rank 3 of 3, condition number 1",
+        "Standard errors: classical. Tests use Student's t with 3 degrees of freedom.",
         "",
-        "              coefficient     std error     lower 95%     upper 95%",
-        "(intercept)             2        1.1547      -1.67477       5.67477",
-        "size                  1.5           0.5    -0.0912232       3.09122",
-        "city=Oslo              10      0.816497       7.40154       12.5985",
+        "              coefficient     std error     lower 95%     upper 95%       p value",
+        "(intercept)             2        1.1547      -1.67477       5.67477         0.182",
+        "size                  1.5           0.5    -0.0912232       3.09122        0.0577",
+        "city=Oslo              10      0.816497       7.40154       12.5985       0.00117",
     ]
     assert fit.summary(limit=1).endswith("... and 1 more features")
 

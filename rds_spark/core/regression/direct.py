@@ -14,7 +14,7 @@ from rds_spark.core.linalg.tsqr import Tsqr
 from rds_spark.core.regression import pcgls
 from rds_spark.core.regression.solution import Solution, rounding_scale, unit_variances
 
-_REFINABLE = 1e-2  # each pass of refinement multiplies the error by the factor's own
+REFINABLE = 1e-2  # each pass of refinement multiplies the error by the factor's own
 _WELL_CONDITIONED = 4.0  # up to here Cholesky loses under one digit more than QR
 
 
@@ -25,24 +25,35 @@ def automatic(problem: Problem, kind: str, seed: int, max_passes: int) -> Soluti
         return pcgls.jacobi(problem, max_passes)
     gram = factoring.first_summary(problem)
     if isinstance(gram, Tsqr):
-        return _refine(problem, *factoring.factor_qr(problem, gram), max_passes)
-    centre, entries, factor = gram.centre(), gram.entries, factoring.factor_gram(problem, gram, _REFINABLE)
+        return refine(problem, *factoring.factor_qr(problem, gram), max_passes)
+    centre, entries, factor = gram.centre(), gram.entries, factoring.factor_gram(problem, gram, REFINABLE)
     del gram
     if factor is None and _iterating_is_cheaper(centre.rows, width, entries):
         return pcgls.sketch_and_precondition(problem, kind, seed, max_passes)
-    return _refine(problem, *((factor, centre) if factor else factoring.factor_qr(problem)), max_passes)
+    return refine(problem, *((factor, centre) if factor else factoring.factor_qr(problem)), max_passes)
 
 
 def direct(problem: Problem, max_passes: int) -> Solution:
     factoring.require_square_fits(problem.rows.width, 'Pass method="auto"')
-    return _refine(problem, *factoring.factor_exactly(problem, _REFINABLE), max_passes)
+    return refine(problem, *factoring.factor_exactly(problem, REFINABLE), max_passes)
 
 
-def _refine(problem: Problem, factor: Factor, centre: Centre, max_passes: int) -> Solution:
+def from_factor(factor: Factor, centre: Centre, ridge: float, absorbed: int = 0) -> Solution:
+    """Return the factor's own solution, with no pass over the rows."""
+    factor = factor.minimum_norm()
+    coefficients = factor.solution
+    squares = _unpenalized(factor, ridge)
+    found = Solution(
+        "direct", coefficients, centre.intercept(coefficients), squares, centre, absorbed=absorbed
+    )
+    return found.with_errors(factor, ridge, unit_variances(factor, centre, ridge))
+
+
+def refine(problem: Problem, factor: Factor, centre: Centre, max_passes: int) -> Solution:
     """Iterate w += inv(H) (X'r - ridge w) on compensated residuals, until the next step is negligible."""
     factor, ridge = factor.minimum_norm(), problem.ridge(centre)
     coefficients, intercept = factor.solution, centre.intercept(factor.solution)
-    squares = max(factor.objective - ridge * float(coefficients @ coefficients), 0.0)
+    squares = _unpenalized(factor, ridge)
     converged, previous = _is_accurate(factor, centre, squares), math.inf
     while not converged and problem.rows.passes < max_passes:
         found = evaluate(problem.rows, centre, coefficients, intercept)
@@ -59,6 +70,10 @@ def _refine(problem: Problem, factor: Factor, centre: Centre, max_passes: int) -
         problem.rows.report(f"relative error {error / (size or 1):.0e}")
     solution = Solution("direct", coefficients, intercept, squares, centre, converged)
     return solution.with_errors(factor, ridge, unit_variances(factor, centre, ridge))
+
+
+def _unpenalized(factor: Factor, ridge: float) -> float:
+    return max(factor.objective - ridge * float(factor.solution @ factor.solution), 0.0)
 
 
 def _is_accurate(factor: Factor, centre: Centre, squares: float) -> bool:

@@ -23,24 +23,54 @@ class Solution:
     condition: float = 1.0
     rank: int | None = None
     freedom: float | None = None
-    """The residual degrees of freedom."""
+    """The degrees of freedom of the t statistics."""
     errors: Floats | None = None
     """The standard error of each coefficient, and last of the intercept."""
     sketch_errors: Floats | None = None
     sketch_rows: int | None = None
+    factor: Factor | None = None
+    ridge: float = 0.0
+    noise: float | None = None
+    """s^2, the variance of the noise in a row of unit weight."""
+    covariance: Floats | None = None
+    """Of the coefficients, and last of the prediction at the features' mean. None unless it is computed."""
+    absorbed: int = 0
+    """The degrees of freedom that fixed effects take."""
+    clusters: tuple[int, ...] = ()
+    """How many clusters each clustering has."""
 
     def with_errors(
         self, factor: Factor, ridge: float, unit: Floats, added: Floats | float = 0.0
     ) -> "Solution":
         """Add the factor's statistics, and the errors sqrt(s^2 unit + added) for s^2 = squares / freedom."""
         centre = self.centre
-        freedom = centre.rows - centre.centred - factor.hat_trace(ridge)
+        freedom = centre.rows - centre.centred - factor.hat_trace(ridge) - self.absorbed
+        noise = self.squares / freedom if freedom > 1e-6 else math.nan
         of_mean = np.append(np.zeros(len(unit) - 1), centre.centred / centre.weight)
-        errors = np.sqrt((unit + of_mean) * (self.squares / freedom if freedom > 1e-6 else math.nan) + added)
-        rank = factor.rank + centre.centred
         return dataclasses.replace(
-            self, condition=factor.condition, rank=rank, freedom=freedom, errors=errors
+            self,
+            condition=factor.condition,
+            rank=factor.rank + centre.centred,
+            freedom=freedom,
+            errors=np.sqrt((unit + of_mean) * noise + added),
+            factor=factor,
+            ridge=ridge,
+            noise=noise,
         )
+
+    def with_covariance(self) -> "Solution":
+        """Add s^2 inv(H) X'X inv(H), scaled to `errors`, which may include those of a sketch."""
+        if self.covariance is not None or self.factor is None or self.errors is None or self.noise is None:
+            return self
+        inverse = self.factor.basis @ self.factor.basis.T
+        covariance = np.zeros((len(self.errors), len(self.errors)))
+        covariance[:-1, :-1] = inverse - self.ridge * (inverse @ inverse) if self.ridge else inverse
+        covariance[-1, -1] = self.centre.centred / self.centre.weight
+        covariance *= self.noise
+        with np.errstate(all="ignore"):
+            ratios = np.append(self.errors[:-1] / np.sqrt(covariance.diagonal()[:-1]), 1.0)
+        ratios[~np.isfinite(ratios)] = 1.0
+        return dataclasses.replace(self, covariance=covariance * ratios * ratios[:, None])
 
 
 def rounding_scale(coefficients: Floats, scale: Floats, squares: float) -> float:
