@@ -42,7 +42,7 @@ class MatrixSummary(TransientState, ABC):
         if self.centred and not self.rows:
             self.origin[1:] = np.append(_origin(x, block.weights), _origin(y[:, None], block.weights))
         roots = None if block.weights is None else np.sqrt(block.weights)
-        self.rows += count
+        self.rows += block.observations
         self.entries += x.nnz if is_sparse(x) else x.size
         filled_in = count * np.count_nonzero(self.origin)
         if is_sparse(x) and self._takes_sparse and x.nnz + filled_in < _SPARSE_DENSITY * count * width:
