@@ -2,6 +2,8 @@
 
 Wherever a function takes a sketch, it takes a sketch object, or the name or Column of stored sketches.
 An object is sent to each worker once; a column is read row by row. A null sketch gives null.
+An array of sketches, as from ``collect_list``, stands for their union.
+The aggregates stand beside Spark's own in ``agg``, also under ``rollup`` and ``cube``, and take ``over``.
 Write a column whose own name holds a dot in backticks, which `rds` functions also accept.
 """
 
@@ -11,13 +13,11 @@ from functools import partial
 import pyarrow as pa
 from pyspark.sql import Column
 
-from rds_spark import engine
-from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, whole_number
 from rds_spark.core.sketches.minhash import CONFIDENCE
 from rds_spark.engine import ColumnLike, KeyColumns
-from rds_spark.sketches import lookups, specs
-from rds_spark.sketches.expressions import SketchLike, as_column, key_columns, over_sketches
+from rds_spark.sketches import lookups, specs, udafs
+from rds_spark.sketches.expressions import SketchLike, over_sketches
 
 __all__ = [
     "bloom_agg",
@@ -98,8 +98,8 @@ def top_items(frequent: SketchLike, n: int = 10) -> Column:
 
 
 def bloom_agg(col: KeyColumns, capacity: int, fpp: float = 0.01, *, seed: int = 0) -> Column:
-    """The aggregate for `rds.bloom`, in `agg` or over a window. `rds.aggregate` is faster: see the docs."""
-    return _build("bloom_agg", specs.bloom(col, capacity, fpp, seed=seed))
+    """The aggregate for `rds.bloom`. Above a capacity of one million, it must be alone in its `agg`."""
+    return udafs.build("bloom_agg", specs.bloom(col, capacity, fpp, seed=seed))
 
 
 def count_min_agg(
@@ -111,7 +111,7 @@ def count_min_agg(
     seed: int = 0,
 ) -> Column:
     """The aggregate for `rds.count_min`."""
-    return _build("count_min_agg", specs.count_min(col, eps, delta, weight=weight, seed=seed))
+    return udafs.build("count_min_agg", specs.count_min(col, eps, delta, weight=weight, seed=seed))
 
 
 def minhash_agg(col: KeyColumns, k: int = 4096, *, seed: int = 0) -> Column:
@@ -121,29 +121,19 @@ def minhash_agg(col: KeyColumns, k: int = 4096, *, seed: int = 0) -> Column:
     >>> sketches.select(distinct_count("ids")).first()[0]
     10.0
     """
-    return _build("minhash_agg", specs.minhash(col, k, seed=seed))
+    return udafs.build("minhash_agg", specs.minhash(col, k, seed=seed))
 
 
 def frequent_items_agg(col: KeyColumns, eps: float = 1e-4, *, weight: ColumnLike | None = None) -> Column:
     """The aggregate for `rds.frequent_items`."""
-    return _build("frequent_items_agg", specs.frequent_items(col, eps, weight=weight))
+    return udafs.build("frequent_items_agg", specs.frequent_items(col, eps, weight=weight))
 
 
 def merge_agg(col: ColumnLike) -> Column:
     """The aggregate for `rds.merged`: the union of a group's stored sketches."""
-    return engine.aggregate_column("merge_agg", lookups.merge_one, [as_column(col)])
+    return udafs.merge("merge_agg", col)
 
 
 def _estimate(name: str, sketches: Sequence[SketchLike], bounds: bool, confidence: float) -> Column:
     compute = partial(lookups.estimate, confidence=fraction("confidence", confidence) if bounds else None)
     return over_sketches(name, sketches, compute, lookups.BOUNDS if bounds else pa.float64())
-
-
-def _build(name: str, spec: specs.Spec) -> Column:
-    layout, width = specs.sized_layout(spec), len(spec.columns)
-
-    def compute(*arrays: pa.Array) -> pa.Array:
-        return lookups.build_one(layout, Keys.of(*arrays[:width]), *arrays[width:])
-
-    arguments = key_columns(spec.columns) + ([] if spec.weight is None else [as_column(spec.weight)])
-    return engine.aggregate_column(name, compute, arguments)

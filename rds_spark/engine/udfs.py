@@ -7,7 +7,7 @@ as text.
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -20,6 +20,7 @@ from rds_spark.engine.worker import freeze_imports
 from rds_spark.errors import ParameterError
 
 ArrayFunction: TypeAlias = Callable[..., pa.Array]
+GroupFunction: TypeAlias = Callable[[Iterator[Sequence[pa.Array]]], bytes | None]
 
 _F: Any = F  # Spark's stubs admit only some result types
 _IN_UTC = {"timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS'Z'", "timeZone": "UTC"}
@@ -43,9 +44,12 @@ def fit_for_udfs(df: DataFrame) -> DataFrame:
 
 
 def scalar_column(
-    name: str, function: ArrayFunction, arguments: Sequence[Column], result: DataType
+    name: str, function: ArrayFunction, arguments: Sequence[Column], result: DataType, *, plain: int = 0
 ) -> Column:
-    """Return the column that `function` computes from a batch of each argument."""
+    """Return the column that `function` computes from a batch of each argument.
+
+    The first `plain` arguments are bytes, or arrays, which pandas does not change.
+    """
     if has_arrow_udfs():
         return _F.arrow_udf(_hinted(name, function, pa.Array, pa.Array), result)(*arguments)
     import pandas as pd
@@ -53,20 +57,35 @@ def scalar_column(
     is_struct = isinstance(result, StructType)
 
     def through_pandas(*series: Any) -> Any:
-        computed = function(*_from_text(series))
-        return (pa.RecordBatch.from_struct_array(computed) if is_struct else computed).to_pandas()
+        computed = function(*map(pa.array, series[:plain]), *_from_text(series[plain:]))
+        columns = pa.RecordBatch.from_struct_array(computed) if is_struct else computed
+        return columns.to_pandas(integer_object_nulls=True)
 
     hinted = _hinted(name, through_pandas, pd.Series, pd.DataFrame if is_struct else pd.Series)
-    return _F.pandas_udf(hinted, result)(*_as_text(arguments))
+    return _F.pandas_udf(hinted, result)(*arguments[:plain], *_as_text(arguments[plain:]))
 
 
-def aggregate_column(name: str, function: ArrayFunction, arguments: Sequence[Column]) -> Column:
-    """Return the binary aggregate whose value is the one element that `function` makes of a whole group."""
+def aggregate_column(
+    name: str, function: GroupFunction, arguments: Sequence[Column], *, streams: bool = False
+) -> Column:
+    """Return the binary aggregate that `function` makes of a group's batches. It has no partial step.
+
+    A group comes as one batch. If the aggregate `streams`, which takes Spark 4.2 and two arguments or more,
+    it comes in many; Spark then admits no other aggregate beside it, and no window.
+    """
+    if streams and hasattr(getattr(F, "ArrowUDFType", None), "GROUPED_AGG_ITER"):
+
+        def udf(batches: Iterator[tuple[pa.Array, ...]]) -> bytes | None:
+            freeze_imports()
+            return function(batches)
+
+        udf.__name__ = name
+        return _F.arrow_udf(udf, BinaryType())(*arguments)
     if has_arrow_udfs():
-        return _arrow_aggregate(name, function)(*arguments)
+        return _arrow_aggregate(name, lambda *arrays: function(iter([arrays])))(*arguments)
     import pandas as pd
 
-    hinted = _hinted(name, lambda *series: function(*_from_text(series))[0].as_py(), pd.Series, bytes)
+    hinted = _hinted(name, lambda *series: function(iter([_from_text(series)])), pd.Series, bytes)
     return _F.pandas_udf(hinted, BinaryType())(*_as_text(arguments))
 
 
@@ -75,9 +94,9 @@ def register_scalar(
 ) -> None:
     """Register a SQL function. SQL's arguments cannot be wrapped, so before Spark 4.1 it goes row by row."""
 
-    def one_row(*values: Any) -> Any:
-        arrays = (pa.array([bytes(value) if isinstance(value, bytearray) else value]) for value in values)
-        return function(*arrays)[0].as_py()
+    def one_row(*values: Any, **named: Any) -> Any:
+        options = {option: pa.array([value]) for option, value in named.items()}
+        return function(*(pa.array([value]) for value in values), **options)[0].as_py()
 
     if has_arrow_udfs():
         _register(spark, name, _F.arrow_udf(_hinted(name, function, pa.Array, pa.Array), result), check)
@@ -86,7 +105,7 @@ def register_scalar(
 
 
 def register_aggregate(
-    spark: SparkSession, name: str, function: ArrayFunction, check: TypeCheck | None = None
+    spark: SparkSession, name: str, function: Callable[..., bytes | None], check: TypeCheck | None = None
 ) -> None:
     """Register a binary SQL aggregate, which needs `has_arrow_udfs`."""
     _register(spark, name, _arrow_aggregate(name, function), check)
@@ -99,9 +118,8 @@ def _register(spark: SparkSession, name: str, udf: Any, check: TypeCheck | None)
         check_calls(spark, name, registered, check)
 
 
-def _arrow_aggregate(name: str, function: ArrayFunction) -> Any:
-    hinted = _hinted(name, lambda *arrays, **named: function(*arrays, **named)[0].as_py(), pa.Array, bytes)
-    return _F.arrow_udf(hinted, BinaryType())
+def _arrow_aggregate(name: str, function: Callable[..., bytes | None]) -> Any:
+    return _F.arrow_udf(_hinted(name, function, pa.Array, bytes), BinaryType())
 
 
 def _hinted(name: str, function: Callable[..., Any], takes: type, gives: type) -> Any:

@@ -11,9 +11,10 @@ from pyspark.sql.pandas.types import from_arrow_type
 from rds_spark import engine
 from rds_spark.core.sketches.base import Sketch
 from rds_spark.core.sketches.layout import Header
-from rds_spark.engine import COLLATED_KEY, COLLATED_TYPE, KeyColumns, listed
+from rds_spark.engine import KeyColumns, listed
 from rds_spark.errors import ParameterError
 from rds_spark.sketches import lookups
+from rds_spark.sketches.key_expressions import uncollated
 
 SketchLike: TypeAlias = Sketch[Any] | engine.ColumnLike
 
@@ -28,10 +29,7 @@ def as_column(wanted: engine.ColumnLike) -> Column:
 
 
 def key_columns(key: KeyColumns) -> list[Column]:
-    """Guard the key's columns against collations, which Python cannot see. The optimizer folds the guard."""
-    columns = map(as_column, listed(key))
-    refusal = F.raise_error(engine.encode_error(ParameterError(COLLATED_KEY)))
-    return [F.when(F.typeof(x).rlike(COLLATED_TYPE), refusal).otherwise(x) for x in columns]
+    return list(map(as_column, listed(key)))
 
 
 def over_sketches(
@@ -46,12 +44,13 @@ def over_sketches(
         lookups.Call(name, (), 0).check(Header.merged(*headers))
     handles = [engine.share(SparkSession.active(), x) if isinstance(x, Sketch) else None for x in sketches]
     stored = [as_column(x) for x in sketches if not isinstance(x, Sketch)]
-    keys = [] if key is None else key_columns(key)
-    width = len(keys)
+    keys = [] if key is None else list(map(uncollated, key_columns(key)))
+    width, has_key = len(stored), key is not None
 
     def on_batch(*arrays: pa.Array) -> pa.Array:
-        columns = iter(arrays[width:])
+        columns = iter(arrays)
         operands = [handle.get() if handle else next(columns) for handle in handles]
-        return compute(lookups.Call(name, operands, len(arrays[0]), arrays[:width]))
+        return compute(lookups.Call(name, operands, len(arrays[0]), arrays[width:] if has_key else ()))
 
-    return engine.scalar_column(name, on_batch, keys + stored or [F.lit(0)], from_arrow_type(result))
+    arguments = stored + keys or [F.lit(0)]
+    return engine.scalar_column(name, on_batch, arguments, from_arrow_type(result), plain=width)

@@ -7,15 +7,17 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
+from rds_spark.core.arrays import Longs, Mask
 from rds_spark.core.buffers import Slices, offsets_of, one_run, validity
-from rds_spark.core.keys import Keys, unify
+from rds_spark.core.keys import Keys, KeyType, unify
 from rds_spark.core.sketches import minhash
 from rds_spark.core.sketches.base import Sketch, restore
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.column import (
+    NULL,
     SketchColumn,
-    build_groups,
     fold_column,
     merge_groups,
     row_wise,
@@ -24,6 +26,7 @@ from rds_spark.core.sketches.column import (
 from rds_spark.core.sketches.count_min import CountMinLayout
 from rds_spark.core.sketches.frequent_items import FrequentLayout
 from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads
+from rds_spark.core.sketches.native_states import built_cells
 from rds_spark.errors import IncompatibleError
 
 Operand: TypeAlias = pa.Array | Sketch[Any]
@@ -47,6 +50,14 @@ LAYOUT_OF: dict[str, Any] = {
     **dict.fromkeys(_MINHASH, minhash.MinHashLayout),
 }
 """The kind of sketch that each function takes."""
+_STAND_IN: dict[str, Layout] = {
+    "might_contain": BloomLayout.sized(1, 0.5, 0),
+    "frequency": CountMinLayout.sized(0.5, 0.5, 0),
+    "top_items": FrequentLayout.sized(0.5),
+    **dict.fromkeys(["distinct_count", "jaccard", "containment"], minhash.MinHashLayout.sized(2, 0)),
+}
+"""The empty sketch that answers for the union of no sketches, whose kind is unknown."""
+NOTHING = bytes.fromhex("01030300ff1ecc93")
 
 
 @dataclass(frozen=True)
@@ -66,15 +77,23 @@ class Call:
             unify(header.key_type, Keys.of(*self.key).type)
 
     def row_wise(self, compute: Callable[..., pa.Array], result: pa.DataType) -> pa.Array:
+        """Return ``compute(header, rows, *payloads)``. An array of sketches stands for their union."""
+
         def checked(header: Header, *arguments: Any) -> pa.Array:
             self.check(header)
             return compute(header, *arguments)
 
-        columns = [
-            SketchColumn.repeating(it, self.rows) if isinstance(it, Sketch) else SketchColumn.open(it)
-            for it in self.operands
-        ]
-        return row_wise(columns, checked, result, skip_nulls=self.function == "union")
+        columns, is_nothing = zip(*(_open(operand, self.rows) for operand in self.operands), strict=True)
+        is_union = self.function == "union"
+        if not np.any(is_nothing):
+            return row_wise(columns, checked, result, skip_nulls=is_union)
+        if not is_union:
+            columns = _as_empty(columns, is_nothing, _STAND_IN.get(self.function))
+        answers = row_wise(columns, checked, result, skip_nulls=is_union)
+        if result != pa.binary():
+            return answers
+        has_no_kind = (np.any if is_union else np.all)(is_nothing, axis=0) & np.array(answers.is_null())
+        return pc.if_else(has_no_kind, NOTHING, answers)
 
 
 def might_contain(call: Call) -> pa.Array:
@@ -137,15 +156,66 @@ def top_items(call: Call, *, n: int) -> pa.Array:
     return call.row_wise(each, TOP_ITEMS)
 
 
-def build_one(layout: Layout, keys: Keys, weights: pa.Array | None = None) -> pa.Array:
+def key_type_of(keys: Keys) -> KeyType:
+    """Return the type of keys that are about to be sketched."""
+    return keys.type
+
+
+def build_one(layout: Layout, keys: Keys, weights: pa.Array | None = None) -> bytes:
     """Return the stored sketch of one group."""
-    header, additions = Header(layout, keys.type), Additions.of(layout.encode(keys), weights)
-    return build_groups(header, additions, pa.array([], pa.binary()), one_run(0), final=True)
+    key_type, encoded = key_type_of(keys), layout.encode(keys)
+    return built_cells(layout, encoded, weights, one_run(len(encoded)), key_type)[0].as_py()
 
 
-def merge_one(stored: pa.Array) -> pa.Array:
+def merge_one(stored: pa.Array) -> bytes | None:
     """Return the union of one group's stored sketches."""
-    return merge_groups(stored, one_run(len(stored)), final=True)
+    return merge_groups(stored, one_run(len(stored)), final=True)[0].as_py() if len(stored) else NOTHING
+
+
+def united(arrays: pa.Array) -> pa.Array:
+    """Return the union of each array of sketches: `NOTHING` if it holds none, and null for a null array."""
+    cells, offsets = runs_of(arrays)
+    unions = merge_groups(_without_nothing(cells)[0], offsets, final=True).cast(pa.binary())
+    return pc.if_else(arrays.is_valid(), unions.fill_null(NOTHING), None)
+
+
+def runs_of(arrays: pa.Array) -> tuple[pa.Array, Longs]:
+    """Return the elements of all arrays, and the offsets of each array's among them."""
+    if pa.types.is_null(arrays.type):
+        arrays = arrays.cast(pa.list_(pa.null()))
+    return arrays.flatten(), offsets_of(arrays.value_lengths().fill_null(0).to_numpy())
+
+
+def _open(operand: Operand, rows: int) -> tuple[SketchColumn, Mask]:
+    """Return the operand's sketches, and which of its nulls stand for the union of no sketches."""
+    if isinstance(operand, Sketch):
+        return SketchColumn.repeating(operand, rows), np.zeros(rows, bool)
+    is_array = pa.types.is_list(operand.type) or pa.types.is_large_list(operand.type)
+    cells, is_nothing = _without_nothing(united(operand) if is_array else operand)
+    return SketchColumn.open(cells), is_nothing
+
+
+def _without_nothing(cells: pa.Array) -> tuple[pa.Array, Mask]:
+    if cells.type not in (pa.binary(), pa.large_binary()):
+        return cells, np.zeros(len(cells), bool)
+    is_nothing = np.array(pc.equal(cells, pa.scalar(NOTHING, cells.type)).fill_null(False))
+    return pc.if_else(is_nothing, None, cells) if is_nothing.any() else cells, is_nothing
+
+
+def _as_empty(
+    columns: Sequence[SketchColumn], is_nothing: Sequence[Mask], stand_in: Layout | None
+) -> tuple[SketchColumn, ...]:
+    """Make each union of no sketches an empty sketch like another in its row, or else like `stand_in`."""
+    headers = [Header(stand_in, ())] if stand_in else []
+    numbers = []
+    for column in columns:
+        numbers.append(np.where(column.numbers == NULL, NULL, column.numbers + len(headers)))
+        headers += column.headers
+    alike = np.maximum(np.max(numbers, axis=0), 0 if stand_in else NULL)
+    return tuple(
+        SketchColumn(headers, np.where(empty, alike, own), column.payloads)
+        for column, own, empty in zip(columns, numbers, is_nothing, strict=True)
+    )
 
 
 def _union(header: Header, rows: Any, *operands: Slices) -> pa.Array:

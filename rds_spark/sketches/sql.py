@@ -121,9 +121,9 @@ def _top(name: str, named: Named, sketch: pa.Array, n: pa.Array) -> pa.Array:
 
 def _build(
     make: Any, key: pa.Array, *options: pa.Array, weight: pa.Array | None = None, **named: pa.Array
-) -> pa.Array:
+) -> bytes | None:
     if not len(key) and (options or named):  # an empty window frame, which carries no parameters either
-        return pa.nulls(1, pa.binary())
+        return None
     constants = {name: _constant(argument) for name, argument in named.items()}
     weighted = {} if weight is None else {"weight": "weight"}
     try:

@@ -1,0 +1,93 @@
+"""Spark's own aggregates that can carry a sketch's state: each partition is reduced in the JVM."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeAlias
+
+import pyarrow as pa
+from pyspark.sql import Column
+from pyspark.sql import functions as F
+
+from rds_spark.core.keys import KeyType
+from rds_spark.core.sketches import native_states as states
+from rds_spark.core.sketches.count_min import CountMinLayout
+from rds_spark.core.sketches.frequent_items import FrequentLayout
+from rds_spark.core.sketches.layout import Layout
+from rds_spark.sketches.key_expressions import INTEGERS, TEXT, as_number, choose, encoded, has_type, key_hash
+
+Finish: TypeAlias = Callable[[pa.Array, KeyType], pa.Array]
+
+_MAX_COUNT_MIN_BYTES = 64 << 20  # a task holds a dense table for each of up to 128 groups
+_ESCAPE = "\x00"
+
+
+@dataclass(frozen=True)
+class NativeAggregate:
+    """An aggregate column, and the function from its results and the key's type to stored sketches."""
+
+    state: Column
+    finish: Finish
+    is_sketch: bool = False
+    """Whether the state is a valid stored sketch as it is."""
+
+
+def native_aggregate(
+    layout: Layout, key: Sequence[Column], weight: Column | None = None
+) -> NativeAggregate | None:
+    """Return the aggregate that builds this sketch, or None if this Spark has none for these options.
+
+    Keys of most types stay in the JVM. The others, such as decimals, pass through a Python function first.
+    """
+    build = _BUILDERS.get(type(layout))
+    return build(layout, key) if build and weight is None else None
+
+
+def has_datasketches() -> bool:
+    """Theta, KLL and ``approx_top_k_accumulate`` all came with Spark 4.1."""
+    return hasattr(F, "theta_sketch_agg")
+
+
+def top_k(item: Column, key: Sequence[Column], tracked: int) -> Column:
+    """Return a struct of DataSketches' frequent-items sketch, and the number of keys that it was given."""
+    sketch = F.call_function("approx_top_k_accumulate", item, F.lit(tracked))["sketch"]
+    return F.struct(sketch.alias("sketch"), F.count(key[0] if len(key) == 1 else F.lit(1)).alias("keys"))
+
+
+def _count_min(layout: CountMinLayout, key: Sequence[Column]) -> NativeAggregate | None:
+    if layout.max_bytes > _MAX_COUNT_MIN_BYTES:
+        return None
+    state = F.count_min_sketch(key_hash(key), *map(F.lit, states.count_min_arguments(layout)))
+    return NativeAggregate(state, partial(states.count_min_cells, layout))
+
+
+def _frequent_items(layout: FrequentLayout, key: Sequence[Column]) -> NativeAggregate | None:
+    """Spark counts integers as longs, and every other key as a string that spells its canonical bytes."""
+    tracked = states.items_to_track(layout)
+    if not has_datasketches() or tracked > states.MAX_TRACKED:
+        return None
+    item = encoded(layout.encode, key)
+    if len(key) == 1:
+        item = choose(has_type(key[0], f"{TEXT}|binary"), key[0], item)
+    text = item.cast("string")
+    is_plain = F.is_valid_utf8(text) & ~text.startswith(_ESCAPE)
+    item = F.when(is_plain, text).otherwise(F.concat(F.lit(_ESCAPE), F.hex(item)))
+    if len(key) == 1:
+        item = choose(has_type(key[0], INTEGERS), as_number(key[0], "long"), item)
+
+    def finish(results: pa.Array, key_type: KeyType) -> pa.Array:
+        sketches, rows = results.flatten()
+        top = states.TopK.read(sketches, key_type, _unescape)
+        return states.frequent_cells(layout, top, rows.to_numpy(), key_type)
+
+    return NativeAggregate(top_k(item, key, tracked), finish)
+
+
+def _unescape(item: bytes) -> bytes:
+    return bytes.fromhex(item[1:].decode()) if item.startswith(_ESCAPE.encode()) else item
+
+
+_BUILDERS: dict[type, Callable[..., NativeAggregate | None]] = {
+    CountMinLayout: _count_min,
+    FrequentLayout: _frequent_items,
+}
