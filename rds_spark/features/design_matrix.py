@@ -175,17 +175,21 @@ class DesignMatrix:
         )
         return scale
 
-    def recounted(self) -> engine.Rows:
-        """Return the distinct rows, as batches that `reader` reads, with the number of "copies" of each."""
-        columns = [
-            (it.native() if callable(it.native) else it.native) if isinstance(it, engine.Input) else it
-            for it in self._inputs.values()
-        ]
-        names = list(self._inputs)
-        counted = engine.select(self._df, columns).toDF(*names).groupBy(*names)  # type: ignore[arg-type]
-        distinct = counted.agg(F.count(F.lit(1)).alias("copies"))
-        self._rows.count_pass()
-        return engine.Rows(distinct, {name: name for name in distinct.columns}, numbered=False)
+    def fold_distinct(self, zero: Callable[[int], S], *, size: int) -> S:
+        """Fold each distinct row once, with the number of its copies as its frequency. Fold once first."""
+        columns: dict[str, Any] = {
+            name: it.native() if isinstance(it, engine.Input) and callable(it.native) else it
+            for name, it in self._inputs.items()
+        }
+        rows = engine.select(self._df, list(columns.values())).toDF(*columns)
+        copies = F.col("frequency").cast("double") if self.reader.frequency else F.lit(1)
+        distinct = rows.groupBy(*(it for it in columns if it != "frequency")).agg(
+            F.sum(copies).alias("frequency")
+        )
+        reader = dataclasses.replace(self.reader, frequency="frequency")
+        counted = engine.Rows(distinct, {name: name for name in distinct.columns})
+        self._rows.passes += 1
+        return counted.fold(lambda partition: BlockFeeder(reader, zero(partition), False), size=size).summary
 
     def share(self, value: Any) -> engine.Shared[Any]:
         return engine.share(self._rows.spark, value)

@@ -49,6 +49,13 @@ def parse(df: DataFrame, features: Any) -> tuple[list[list[str]], list[str]]:
     return terms, [name for name in factors if name.lower() not in known and _is_expression(df, name)]
 
 
+def resolved(df: DataFrame, column: engine.ColumnLike) -> engine.ColumnLike:
+    """Return a label or a weight, which may be SQL text, as a name or a Column."""
+    if not isinstance(column, str) or column.lower() in (name.lower() for name in df.columns):
+        return column
+    return expression(column) if _is_expression(df, column) else column
+
+
 def expression(text: str) -> Column:
     """Return the column of a feature's SQL, which may come from a stored model."""
     if _CALLS_JAVA.search(text):
