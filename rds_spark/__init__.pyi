@@ -9,7 +9,10 @@ from rds_spark.core.optim.regret import Regret as Regret
 from rds_spark.core.sketches.bloom import BloomFilter as BloomFilter
 from rds_spark.core.sketches.count_min import CountMinSketch as CountMinSketch
 from rds_spark.core.sketches.frequent_items import FrequentItems as FrequentItems
+from rds_spark.core.sketches.hll import HyperLogLog as HyperLogLog
+from rds_spark.core.sketches.kll import Quantiles as Quantiles
 from rds_spark.core.sketches.minhash import MinHash as MinHash
+from rds_spark.core.sketches.theta import Theta as Theta
 from rds_spark.embeddings.lsa import lsa as lsa
 from rds_spark.embeddings.pmi import node_embeddings as node_embeddings
 from rds_spark.embeddings.pmi import word_embeddings as word_embeddings
@@ -71,4 +74,9 @@ from rds_spark.sketches.specs import frequent_items as frequent_items
 from rds_spark.sketches.specs import merged as merged
 from rds_spark.sketches.specs import minhash as minhash
 from rds_spark.sketches.specs import sum as sum
+from rds_spark.sketches.specs import hll as hll
+from rds_spark.sketches.specs import max as max
+from rds_spark.sketches.specs import min as min
+from rds_spark.sketches.specs import quantiles as quantiles
+from rds_spark.sketches.specs import theta as theta
 from rds_spark.sketches.sql import register as register

@@ -4,7 +4,7 @@ import pkgutil
 from typing import Any
 
 from rds_spark.core.envelope import Kind, unseal
-from rds_spark.core.sketches import SKETCHES
+from rds_spark.core.sketches import SKETCHES, is_interchange
 from rds_spark.errors import FormatError, ParameterError
 from rds_spark.io import Location, PathLike
 
@@ -20,10 +20,14 @@ _CLASS_OF = {
 
 
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
-    """Return the sketch or model whose `to_bytes` gave `data`."""
+    """Return the sketch or model whose `to_bytes` gave `data`, or a theta, HLL or KLL sketch from elsewhere."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ParameterError(f"from_bytes needs bytes, not {type(data).__name__}.")
-    kind, body = unseal(memoryview(data).cast("B"))
+    if is_interchange(view := memoryview(data).cast("B")):
+        from rds_spark.core.sketches.column import sketch_from_bytes
+
+        return sketch_from_bytes(view)
+    kind, body = unseal(view)
     try:
         return pkgutil.resolve_name(_CLASS_OF[kind])._from_body(body)
     except ParameterError as error:

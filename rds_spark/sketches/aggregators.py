@@ -12,6 +12,7 @@ from pyspark.sql import types as T
 
 from rds_spark.core.arrays import Longs
 from rds_spark.core.buffers import offsets_of, one_run, run_sums, validity
+from rds_spark.core.group_extremes import extremes
 from rds_spark.core.group_sums import sum_groups
 from rds_spark.core.sketches.column import build_groups, merge_groups, sketch_from_bytes
 from rds_spark.core.sketches.layout import Additions, Header
@@ -180,6 +181,24 @@ class SumAggregator(SpecAggregator):
                 f"A sum of {self.label!r} overflows {self.result_type.simpleString()}. Cast it wider."
             ) from None
         return sums
+
+
+@dataclass
+class ExtremeAggregator(SpecAggregator):
+    result_type: T.DataType
+    greatest: bool
+
+    def __post_init__(self) -> None:
+        self.partial_type = arrow_type(self.result_type)
+
+    def field(self, name: str) -> T.StructField:
+        return T.StructField(name, self.result_type)
+
+    def fold(
+        self, columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets, *, final: bool
+    ) -> pa.Array:
+        found = [extremes(x.cast(self.partial_type), rows, greatest=self.greatest) for x in columns]
+        return extremes(*_interleave(found, np.arange(len(rows)), partials, offsets), greatest=self.greatest)
 
 
 def _interleave(

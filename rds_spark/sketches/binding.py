@@ -1,69 +1,71 @@
 """From specs and a DataFrame to the inputs of a pass and the aggregators that read them."""
 
+import dataclasses
 import re
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
+import pyarrow as pa
 import pyarrow.compute as pc
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core import envelope
+from rds_spark.core.keys import Keys
+from rds_spark.core.sketches import FAMILIES, FAMILY_BYTE, is_interchange
+from rds_spark.core.sketches.column import read_cell
 from rds_spark.core.sketches.layout import Header
-from rds_spark.engine import Key, select
+from rds_spark.core.sketches.recognition import OPENING_BYTES, OPENINGS, SKETCH_OF_SKETCHES, refuse_sketches
+from rds_spark.engine import ColumnLike, Key, select
 from rds_spark.errors import FormatError, ParameterError
-from rds_spark.sketches import aggregators, specs
+from rds_spark.sketches.aggregators import HEADER_KEY, MergeAggregator, SpecAggregator
 
 _HEADER_BYTES = 512
 _GENERATOR = re.compile(r"Column<'((pos)?explode|inline|stack)(_outer)?\(", re.IGNORECASE)
+
+
+@dataclass(frozen=True, eq=False)
+class Spec(ABC):
+    """What to build, and from which columns."""
+
+    NAME: ClassVar[str]
+
+    columns: tuple[ColumnLike, ...]
+    weight: ColumnLike | None = field(default=None, kw_only=True)
+
+    @abstractmethod
+    def bind(self, binding: "Binding") -> SpecAggregator:
+        """Add the inputs to a pass, and return the aggregator that reads them."""
+
+    def described(self) -> dict[str, Any]:
+        """Return the form that an incremental table stores."""
+        weight = {} if self.weight is None else {"weight": self.weight}
+        return {"kind": self.NAME, "column": list(self.columns), **weight}
+
+    def merger(self, read: str, field: T.StructField) -> SpecAggregator:
+        """Return the aggregator that rolls up a column of this spec's results."""
+        return MergeAggregator([read], None, field.name)
 
 
 class Binding:
     """Collects the inputs of one pass. Specs over the same key share one, which is hashed once."""
 
     def __init__(self, df: DataFrame, *, whole_table: bool) -> None:
-        self._df, self._whole_table = df, whole_table
-        self.inputs: dict[str, engine.ColumnLike | engine.Input] = {}
+        self.df, self._whole_table = df, whole_table
+        self.inputs: dict[str, ColumnLike | engine.Input] = {}
         self._names: dict[tuple[Any, ...], str] = {}
 
-    def bind(self, spec: specs.Spec) -> aggregators.SpecAggregator:
-        if isinstance(spec, specs.KeySpec | specs.UnsizedBloomSpec):
-            layout, key = specs.sized_layout(spec), Key.of(self._df, spec.columns)
-            reads = [self._add(key.encoded(layout.encode), layout.encode, *spec.columns)]
-            if spec.weight is not None:
-                reads.append(self._raw(spec.weight, T.NumericType, "weights must be whole numbers")[0])
-            return aggregators.KeyAggregator(reads, Header(layout, key.type))
-        if isinstance(spec, specs.CountSpec):
-            (counted,) = spec.columns or (F.lit(True),)
-            return aggregators.CountAggregator([self._add(self._presence(counted), "presence", counted)])
-        if isinstance(spec, specs.SumSpec):
-            name, data_type = self._raw(spec.columns[0], T.NumericType, "rds.sum needs numbers")
-            return aggregators.SumAggregator([name], str(spec.columns[0]), _sum_type(data_type))
-        if isinstance(spec, specs.MergedSpec):
-            (column,) = spec.columns
-            name, _ = self._raw(column, T.BinaryType, "rds.merged needs stored sketches, which are binary")
-            return aggregators.MergeAggregator([name], self._expected(column), str(column))
-        raise ParameterError(f"Expected a spec such as rds.minhash('user'), not {spec!r}.")
+    def bind(self, spec: Spec) -> SpecAggregator:
+        if not isinstance(spec, Spec):
+            raise ParameterError(f"Expected a spec such as rds.minhash('user'), not {spec!r}.")
+        return spec.bind(self)
 
-    def _presence(self, column: engine.ColumnLike) -> engine.Input:
-        """True, or null where the column is: all that a count needs."""
-        return engine.Input(
-            (column,),
-            lambda array: pc.if_else(array.is_valid(), True, None),
-            lambda: F.when(engine.column(self._df, column).isNotNull(), True),
-            dictionaries=True,
-        )
-
-    def _raw(self, column: engine.ColumnLike, kind: type, need: str) -> tuple[str, T.DataType]:
-        (data_type,) = engine.column_types(self._df, [column])
-        if not isinstance(data_type, kind):
-            raise ParameterError(f"Column {str(column)!r} is of type {data_type.simpleString()}, but {need}.")
-        return self._add(column, "raw", column), data_type
-
-    def _add(
-        self, wanted: engine.ColumnLike | engine.Input, form: object, *columns: engine.ColumnLike
-    ) -> str:
+    def add(self, wanted: ColumnLike | engine.Input, form: object, *columns: ColumnLike) -> str:
+        """Return the name of an input. Those of one `form` and the same `columns` are one."""
         if generators := [str(x) for x in columns if not isinstance(x, str) and _GENERATOR.match(str(x))]:
             raise ParameterError(
                 f"{generators[0]} would repeat the rows of every spec. Do it in a select first."
@@ -73,24 +75,66 @@ class Binding:
         self.inputs.setdefault(name, wanted)
         return name
 
-    def _expected(self, column: engine.ColumnLike) -> Header | None:
+    def type_of(self, column: ColumnLike, kind: Any, need: str) -> T.DataType:
+        (data_type,) = engine.column_types(self.df, [column])
+        if not isinstance(data_type, kind):
+            raise ParameterError(f"Column {str(column)!r} is of type {data_type.simpleString()}, but {need}.")
+        return data_type
+
+    def raw(self, column: ColumnLike, kind: Any, need: str) -> tuple[str, T.DataType]:
+        """Add a column as it is."""
+        data_type = self.type_of(column, kind, need)
+        return self.add(column, "raw", column), data_type
+
+    def presence(self, column: ColumnLike) -> str:
+        """Add true, or null where the column is: all that a count needs."""
+        df = self.df
+        wanted = engine.Input(
+            (column,),
+            lambda array: pc.if_else(array.is_valid(), True, None),
+            lambda: F.when(engine.column(df, column).isNotNull(), True),
+            dictionaries=True,
+        )
+        return self.add(wanted, "presence", column)
+
+    def keys(self, key: Key, encode: Callable[[Keys], pa.Array]) -> str:
+        """Add `encode` of the keys, which must not be stored sketches."""
+        wanted = dataclasses.replace(key.encoded(encode), dictionaries=True)
+        if key.type == ("binary",) and not key.struct:
+            if HEADER_KEY in select(self.df, key.columns).schema[0].metadata:
+                raise ParameterError(f"Column {str(key.columns[0])!r}: {SKETCH_OF_SKETCHES}")
+            guarded = dataclasses.replace(key, columns=(refusing_sketches(engine.column(self.df, key.columns[0])),))
+            native = guarded.encoded(encode).native
+            wanted = engine.Input(key.columns, lambda it: encode(refuse_sketches(Keys.of(it))), native, True)
+        return self.add(wanted, encode, *key.columns)
+
+    def expected(self, column: ColumnLike) -> Header | None:
         """Return a header of the column: its size shapes the merge tree, and its kind the empty union."""
-        selected = select(self._df, [column])
+        selected = select(self.df, [column])
         try:
-            opening = bytes.fromhex(selected.schema[0].metadata[aggregators.HEADER_KEY])
+            opening = bytes.fromhex(selected.schema[0].metadata[HEADER_KEY])
         except (KeyError, ValueError):
-            if not self._whole_table or self._df.isStreaming:
+            if not self._whole_table or self.df.isStreaming:
                 return None
-            sketches = selected.toDF("sketch").dropna()
-            first = sketches.selectExpr(f"substring(sketch, 1, {_HEADER_BYTES})").first()
+            cell = F.col("cell")
+            shown = F.when(_is_of(cell, *FAMILIES), cell).otherwise(F.substring(cell, 1, _HEADER_BYTES))
+            first = selected.toDF("cell").dropna().select(shown).first()
             opening = bytes(first[0]) if first else b""
         try:
+            if is_interchange(opening):
+                return read_cell(memoryview(opening))[0]
             return Header.read(envelope.kind_of(opening), memoryview(opening)[envelope.OPENING.size :])[0]
         except FormatError:
             return None
 
 
-def _sum_type(data_type: T.DataType) -> T.DataType:
-    if isinstance(data_type, T.DecimalType):
-        return T.DecimalType(min(data_type.precision + 10, 38), data_type.scale)
-    return T.LongType() if isinstance(data_type, T.IntegralType) else T.DoubleType()
+def refusing_sketches(keys: Column) -> Column:
+    """Return a binary column that fails in the JVM on a stored sketch."""
+    might_be = _is_of(keys, envelope.MAGIC[FAMILY_BYTE], *FAMILIES)
+    is_sketch = might_be & F.hex(F.substring(keys, 1, OPENING_BYTES)).rlike(OPENINGS)
+    refusal = F.raise_error(engine.encode_error(ParameterError(SKETCH_OF_SKETCHES)))
+    return F.when(is_sketch, refusal).otherwise(keys)
+
+
+def _is_of(cells: Column, *families: int) -> Column:
+    return F.substring(cells, FAMILY_BYTE + 1, 1).isin([F.lit(bytearray([it])) for it in families])

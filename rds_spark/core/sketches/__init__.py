@@ -18,7 +18,18 @@ SKETCHES = {
     Kind.COUNT_MIN: f"{__name__}.count_min:CountMinSketch",
     Kind.MINHASH: f"{__name__}.minhash:MinHash",
     Kind.FREQUENT_ITEMS: f"{__name__}.frequent_items:FrequentItems",
+    Kind.THETA: f"{__name__}.theta:Theta",
+    Kind.HLL: f"{__name__}.hll:HyperLogLog",
+    Kind.KLL: f"{__name__}.kll:Quantiles",
 }
+FAMILIES = {3: Kind.THETA, 7: Kind.HLL, 15: Kind.KLL}
+"""Apache DataSketches' number for each kind that is stored in its format."""
+FAMILY_BYTE = 2
+
+
+def is_interchange(data: bytes | memoryview) -> bool:
+    """Say whether the bytes start as a cell of DataSketches, and not as our envelope."""
+    return len(data) > FAMILY_BYTE and data[FAMILY_BYTE] in FAMILIES
 
 
 @functools.cache

@@ -9,15 +9,21 @@ import pyarrow as pa
 
 from rds_spark.core import envelope
 from rds_spark.core.arrays import Bytes
-from rds_spark.core.buffers import contiguous
+from rds_spark.core.buffers import Slices, contiguous
+from rds_spark.core.estimate import Estimate
+from rds_spark.core.intervals import Bounded
 from rds_spark.core.keys import Keys, KeyType, as_keys, describe, unify
-from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads, read_sketch
+from rds_spark.core.parameters import fraction
+from rds_spark.core.sketches.layout import Additions, DistinctLayout, Header, Layout, Payloads, read_sketch
+from rds_spark.core.sketches.recognition import refuse_sketches
 from rds_spark.core.storage import Stored
 from rds_spark.errors import DataError, IncompatibleError
 
 L = TypeVar("L", bound=Layout)
+D = TypeVar("D", bound=DistinctLayout)
 S = TypeVar("S", bound="Sketch[Any]")
 
+CONFIDENCE = 0.99
 _STEP = 1 << 16
 _ALWAYS_HASHABLE = (pa.int32(), pa.int64(), pa.float64(), pa.string(), pa.large_string(), pa.binary())
 
@@ -66,7 +72,7 @@ class Sketch(Stored, Generic[L]):
         self._update(keys, None)
 
     def merge(self: S, other: S) -> S:
-        """Return a new sketch of the keys of both, which must have the same parameters and key type."""
+        """Return a new sketch of the keys of both, which must be alike. Of two k, it has the smaller."""
         merged = self._empty(self.layout)
         merged._merge_in(self)
         merged._merge_in(other)
@@ -82,12 +88,24 @@ class Sketch(Stored, Generic[L]):
     def _header(self) -> Header:
         return Header(self.layout, self.key_type)
 
+    @property
+    def _is_empty(self) -> bool:
+        return not self.key_type
+
+    @property
+    def _stored_size(self) -> int:
+        return len(self._header.to_bytes()) + len(self._payload()) + envelope.CHECKSUM_BYTES
+
+    @property
+    def _compared(self) -> Any:
+        return self._header, self._payload().data
+
     @classmethod
     def _from_body(cls: type[S], body: memoryview) -> S:
         return restore(*read_sketch(cls.LAYOUT.KIND, body))
 
     def _update(self, keys: Any, weights: Any) -> None:
-        found = as_keys(keys)
+        found = refuse_sketches(as_keys(keys))
         if weights is not None:
             weights = _weights_for(weights, len(found.columns[0]))
         for step in _steps(found) if weights is None else [found]:
@@ -101,8 +119,10 @@ class Sketch(Stored, Generic[L]):
             self.key_type = unified
 
     def _merge_in(self, other: "Sketch[Any]") -> None:
-        unified = self._merged_header(other).key_type
-        if other.key_type:
+        layout, unified = self._merged_header(other)
+        if layout != self.layout:
+            vars(self).update(vars(restore(Header(layout, self.key_type), self._payload())))
+        if not other._is_empty:
             self._absorb(other._quick_payload())
             self.key_type = unified
 
@@ -126,14 +146,14 @@ class Sketch(Stored, Generic[L]):
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Sketch):
             return NotImplemented
-        return self._header == other._header and np.array_equal(self._payload(), other._payload())
+        return bool(self._compared == other._compared)
 
     __hash__ = None  # type: ignore[assignment]
 
     def _shown(self) -> dict[str, str]:
-        size = len(self._header.to_bytes()) + len(self._payload()) + envelope.CHECKSUM_BYTES
+        size = self._stored_size
         unit = next(unit for unit in ((10**6, "MB"), (10**3, "kB"), (1, "bytes")) if size >= unit[0])
-        keys = describe(self.key_type) if self.key_type else "none yet"
+        keys = describe(self.key_type) if self.key_type else "none yet" if self._is_empty else "of any type"
         options = ", ".join(
             f"{name}={value:{'g' if isinstance(value, float) else 'd'}}"
             for name, value in self.layout.options.items()
@@ -186,8 +206,33 @@ class PayloadSketch(Sketch[L]):
             self._fold(Additions.of(keys, pa.array(weights) if len(weights) else None), self._folded)
         return self._folded
 
+    @property
+    def _slices(self) -> Slices:
+        return Slices.single(self._payload())
+
     def _fold(self, additions: Additions, *payloads: Bytes) -> None:
         self._folded = self.layout.fold(additions, Payloads.one_group(*payloads)).at(0).copy()
+
+
+class DistinctSketch(PayloadSketch[D]):
+    """A sketch of a set."""
+
+    def distinct_count(self, *, confidence: float = CONFIDENCE) -> Estimate:
+        """Estimate the number of distinct keys."""
+        return only(self.layout.distinct_counts(self._slices, fraction("confidence", confidence)))
+
+    @property
+    @abstractmethod
+    def _fill(self) -> str: ...
+
+    def _facts(self) -> dict[str, str]:
+        count = self.distinct_count()
+        sure = "" if count.lower == count.upper else f", {CONFIDENCE:.0%} sure"
+        return {"fill": self._fill, "bound": f"distinct keys: {count}{sure}"}
+
+
+def only(bounded: Bounded) -> Estimate:
+    return Estimate(*(float(numbers[0]) for numbers in bounded))
 
 
 def restore(header: Header, payload: Bytes) -> Any:

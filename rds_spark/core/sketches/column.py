@@ -13,7 +13,9 @@ from rds_spark.core.buffers import Slices, binary_array, frozen, offsets_of, run
 from rds_spark.core.hashing import hash_bytes
 from rds_spark.core.intrinsics import copy_bytes, load64, store64
 from rds_spark.core.jit import kernel
+from rds_spark.core.sketches import FAMILIES, FAMILY_BYTE, is_interchange, sketch_class
 from rds_spark.core.sketches.base import Sketch, restore
+from rds_spark.core.sketches.interchange import InterchangeLayout
 from rds_spark.core.sketches.layout import Additions, Header, Payloads, read_sketch
 from rds_spark.errors import IncompatibleError, ParameterError
 
@@ -37,9 +39,22 @@ class SketchColumn:
         if not (pa.types.is_binary(array.type) or pa.types.is_large_binary(array.type)):
             raise ParameterError(f"Expected a column of stored sketches, which is binary, not {array.type}.")
         stored, valid = Slices.packed(*slices(array)), validity(array)
-        numbers, starts = np.full(len(array), NULL, np.int64), stored.ends.copy()
+        present = np.arange(len(array)) if valid is None else np.flatnonzero(valid)
+        families, long_enough = np.zeros(len(array), np.uint8), present[stored.lengths[present] > FAMILY_BYTE]
+        families[long_enough] = stored.data[stored.starts[long_enough] + FAMILY_BYTE]
+        kinds = {kind: rows for it, kind in FAMILIES.items() if len(rows := np.flatnonzero(families == it))}
+        if not kinds:
+            return cls._enveloped(stored, present)
+        column = cls._enveloped(stored, present[~np.isin(families[present], list(FAMILIES))])
+        for kind, rows in kinds.items():
+            column = column._with_cells(sketch_class(kind).LAYOUT, stored, rows)
+        return column
+
+    @classmethod
+    def _enveloped(cls, stored: Slices, waiting: Longs) -> "SketchColumn":
+        """Read some rows, and leave the others null."""
+        numbers, starts = np.full(len(stored.starts), NULL, np.int64), stored.ends.copy()
         headers: list[Header] = []
-        waiting = np.arange(len(array)) if valid is None else np.flatnonzero(valid)
         while len(waiting):  # a damaged row matches no header, so it is eventually the first, and raises
             first = stored.at(waiting[0]).data
             header, _ = Header.read(*envelope.unseal(first))
@@ -54,6 +69,20 @@ class SketchColumn:
             header.require_valid(column.payloads.take(numbers == number))
         return column
 
+    def _with_cells(self, layout: type[InterchangeLayout], stored: Slices, rows: Longs) -> "SketchColumn":
+        """Also read the rows that are in one of DataSketches' formats."""
+        codes, read = layout.read(stored.take(rows))
+        distinct, places = np.unique(codes, return_inverse=True)
+        if self.headers:
+            shift, data = len(self.payloads.data), np.concatenate([self.payloads.data, read.data])
+            starts, ends = self.payloads.starts.copy(), self.payloads.ends.copy()
+        else:
+            shift, data, (starts, ends) = 0, read.data, np.zeros((2, len(self.numbers)), np.int64)
+        numbers = self.numbers.copy()
+        numbers[rows], starts[rows], ends[rows] = len(self.headers) + places, shift + read.starts, shift + read.ends
+        headers = [Header(layout.of_code(code), ()) for code in distinct.tolist()]
+        return SketchColumn(self.headers + headers, numbers, Slices.of(data, starts, ends))
+
     @classmethod
     def repeating(cls, sketch: Sketch[Any], rows: int) -> "SketchColumn":
         first = np.zeros(rows, np.int64)
@@ -62,6 +91,9 @@ class SketchColumn:
 
 def seal_column(header: Header, payloads: Slices) -> pa.Array:
     """Return the stored form of each payload. An empty sketch has no key type."""
+    if isinstance(header.layout, InterchangeLayout):
+        cells = header.layout.write(payloads)
+        return binary_array(cells.data, offsets_of(cells.lengths))
     typed, untyped = (
         frozen(np.frombuffer(h.to_bytes(), np.uint8)) for h in (header, Header(header.layout, ()))
     )
@@ -70,6 +102,14 @@ def seal_column(header: Header, payloads: Slices) -> pa.Array:
     out = np.empty(offsets[-1], np.uint8)
     _seal(*payloads, typed, untyped, out, offsets)
     return binary_array(out, offsets)
+
+
+def adopt_cells(layout: InterchangeLayout, cells: pa.Array) -> pa.Array:
+    """Return our stored form of what Spark's aggregate built with these parameters. Null becomes empty."""
+    cells = cells.cast(pa.large_binary())
+    if cells.null_count:
+        cells = cells.fill_null(layout.new().to_bytes())
+    return seal_column(Header(layout, ()), layout.adopt(Slices.packed(*slices(cells))))
 
 
 def fold_column(header: Header, additions: Additions, stored: Payloads, *, final: bool = True) -> pa.Array:
@@ -117,27 +157,40 @@ def row_wise(
         headers = [column.headers[n] for column, n in zip(columns, numbers, strict=True) if n != NULL]
         if len(headers) < (1 if skip_nulls else len(columns)):
             return pa.nulls(len(rows), result_type)
-        payloads = (column.payloads.take(rows) for column in columns)
-        return compute(Header.merged(*headers), rows, *payloads).cast(result_type)
+        header, payloads = Header.merged(*headers), [column.payloads.take(rows) for column in columns]
+        if any(it.layout != header.layout for it in headers):
+            payloads = list(map(header.layout.fitted, payloads))
+        return compute(header, rows, *payloads).cast(result_type)
 
     traits = np.stack([column.numbers for column in columns])
     return _for_each_alike(traits, compute_alike) if traits.size else pa.array([], result_type)
 
 
+def read_cell(data: memoryview) -> tuple[Header, Bytes]:
+    """Check one stored sketch, and refuse a model."""
+    if not is_interchange(data):
+        return read_sketch(*envelope.unseal(data))
+    layout = sketch_class(FAMILIES[data[FAMILY_BYTE]]).LAYOUT
+    codes, payloads = layout.read(Slices.single(data))
+    return Header(layout.of_code(int(codes[0])), ()), payloads.at(0)
+
+
 def sketch_from_bytes(data: memoryview) -> Sketch[Any]:
-    """Read one stored sketch, and refuse a model."""
-    return restore(*read_sketch(*envelope.unseal(data.cast("B"))))
+    return restore(*read_cell(data.cast("B")))
 
 
 def contains(whole: bytes | None, part: bytes | None) -> bool:
     """`Layout.contains` for stored sketches. None is a sketch of no rows."""
     if part is None or whole is None or whole == part:
         return part is None or whole is not None
-    (header, larger), (other, smaller) = (read_sketch(*envelope.unseal(it)) for it in (whole, part))
+    (header, larger), (other, smaller) = (read_cell(memoryview(it)) for it in (whole, part))
     try:
-        return header.merged(other).layout.contains(larger, smaller)
+        layout = header.merged(other).layout
     except IncompatibleError:
         return False
+    if layout != header.layout:
+        larger = layout.fitted(Slices.single(larger)).at(0)
+    return layout.contains(larger, smaller)
 
 
 def _for_each_alike(traits: Longs, compute: Callable[[Longs, list[int]], pa.Array]) -> pa.Array:

@@ -6,21 +6,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from rds_spark.core.arrays import Bytes
 from rds_spark.core.buffers import Slices, run_sums, slices
 from rds_spark.core.envelope import Kind
 from rds_spark.core.estimate import Estimate
-from rds_spark.core.keys import Keys
+from rds_spark.core.keys import Keys, type_name, unify
 from rds_spark.core.parameters import fraction, whole_number
 from rds_spark.core.sketches import frequent_items_kernels as kernels
-from rds_spark.core.sketches.base import PayloadSketch
+from rds_spark.core.sketches.base import PayloadSketch, restore
 from rds_spark.core.sketches.items import decode_item, encode_items
-from rds_spark.core.sketches.layout import Additions, Layout, Payloads, require_countable
-from rds_spark.errors import LimitError
+from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads, require_countable
+from rds_spark.errors import DataError, LimitError
 
 MIN_EPS = 1e-7
 _TYPICAL_ENTRY_BYTES = 64
+_TEXT = pa.string()
 
 
 @dataclass(frozen=True)
@@ -135,6 +137,23 @@ class FrequentItems(PayloadSketch[FrequentLayout]):
             "bound": f"holds every key that counts over {self.error_bound:,}; no count is off by more",
             "top": ", ".join(f"{item!r:.40}: {count.value:,}" for item, count in self.top(3)),
         }
+
+
+def top_type(item_type: pa.DataType) -> pa.DataType:
+    return pa.list_(pa.struct([("item", item_type), *((name, pa.int64()) for name in Estimate._fields)]))
+
+
+def top_items(header: Header, payloads: Slices, n: int, item_type: pa.DataType = _TEXT) -> pa.Array:
+    """Return each sketch's `n` heaviest. A string type shows any key as text; a struct takes a tuple."""
+    if item_type != _TEXT:
+        parts = [field.type for field in item_type] if pa.types.is_struct(item_type) else [item_type]
+        unify(header.key_type, tuple(map(type_name, parts)))
+    shown: Any = str if item_type == _TEXT else lambda item: item
+    tops = (restore(header, payloads.at(row)).top(n) for row in range(len(payloads.starts)))
+    try:
+        return pa.array([[(shown(item), *count) for item, count in top] for top in tops], top_type(item_type))
+    except (pa.ArrowException, OverflowError) as error:
+        raise DataError(f"An item does not fit the type {item_type}. Ask for a wider one: {error}") from None
 
 
 def _opening(payload: Bytes) -> tuple[int, ...]:

@@ -17,6 +17,7 @@ from rds_spark.core.arrays import Bytes, Floats, Longs, Words
 from rds_spark.core.buffers import Slices, frozen, offsets_of, one_run, rows_of, run_sums, validity, values
 from rds_spark.core.envelope import Kind
 from rds_spark.core.hashing import GOLDEN_GAMMA
+from rds_spark.core.intervals import Bounded
 from rds_spark.core.keys import TYPE_NAMES, Keys, KeyType, type_name, unify
 from rds_spark.core.sketches import sketch_class
 from rds_spark.errors import DataError, FormatError, IncompatibleError, LimitError, ParameterError
@@ -143,9 +144,22 @@ class Layout(ABC):
         """Raise if a sketch has outgrown its error bound, as only a Bloom filter can."""
         return
 
-    def require_same(self, other: "Layout") -> None:
+    def fitted(self, payloads: Slices) -> Slices:
+        """Cut the payloads of a layout that merges to this one down to its size."""
+        rows = len(payloads.starts)
+        return self.fold(Additions.none(rows), Payloads(payloads, frozen(np.arange(rows + 1))))
+
+    def require_kind(self, other: "Layout") -> None:
         if type(other) is not type(self):
-            raise IncompatibleError(f"Cannot combine a {self.NAME} with a {other.NAME}.")
+            message = f"Cannot combine a {self.NAME} with a {other.NAME}."
+            if isinstance(self, DistinctLayout) and isinstance(other, DistinctLayout):
+                why = "They hash keys differently, so a key in both would count twice."
+                message += f" {why} Build both as one kind."
+            raise IncompatibleError(message)
+
+    def merged(self, other: "Layout") -> "Layout":
+        """Return the layout of a merge, or raise `IncompatibleError`. By default the two must be equal."""
+        self.require_kind(other)
         for name, ours in vars(self).items():
             if ours != (theirs := getattr(other, name)):
                 what = "seeds" if name == "seed" else f"values of {name}"
@@ -153,6 +167,21 @@ class Layout(ABC):
                     f"Cannot combine a {self.NAME} with another: they have different {what} "
                     f"({ours} and {theirs}). Build both with the same {name}."
                 )
+        return self
+
+
+class DistinctLayout(Layout):
+    """A sketch of a set that estimates its size."""
+
+    NAME = "MinHash, theta or HLL sketch"
+    IDEMPOTENT = True
+
+    @abstractmethod
+    def distinct_counts(self, payloads: Slices, confidence: float | None) -> Bounded:
+        """Estimate the number of distinct keys. Without `confidence`, skip the bounds."""
+
+    def contains(self, whole: Bytes, part: Bytes) -> bool:
+        return np.array_equal(self.fold(Additions.none(1), Payloads.one_group(whole, part)).at(0), whole)
 
 
 class Header(NamedTuple):
@@ -184,11 +213,10 @@ class Header(NamedTuple):
 
     def merged(self, *others: "Header") -> "Header":
         """Return the header of the merged sketches, or raise `IncompatibleError`."""
-        key_type = self.key_type
+        layout, key_type = self
         for other in others:
-            self.layout.require_same(other.layout)
-            key_type = unify(key_type, other.key_type)
-        return Header(self.layout, key_type)
+            layout, key_type = layout.merged(other.layout), unify(key_type, other.key_type)
+        return Header(layout, key_type)
 
     def require_valid(self, payloads: Slices) -> None:
         has_keys = payloads.lengths > 0

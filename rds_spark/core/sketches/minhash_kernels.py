@@ -1,21 +1,24 @@
-"""The compiled loops of the bottom-k sketch. A payload is a threshold, then the ascending hashes below it."""
+"""The compiled loops of the bottom-k sketch. A payload is a threshold, then the ascending hashes below it.
+
+`top` is the threshold that keeps every hash: 2^62 for MinHash, and 2^63 - 1 for the theta sketch.
+"""
 
 import numpy as np
 from numpy import uint64 as u64
 
-from rds_spark.core.arrays import Bytes, Longs, Words
+from rds_spark.core.arrays import Bytes, Longs, Mask, Words
 from rds_spark.core.hashing import mix
 from rds_spark.core.intrinsics import load64, signed, store64
 from rds_spark.core.jit import kernel
 from rds_spark.core.sorting import sort_in_place
 
-MAX_THETA = 2**62  # hashes have 62 bits, so this threshold keeps every one
+MINHASH_TOP = 2**62
 KEEP_NONE, KEEP_BOTH, KEEP_LEFT = 0, 1, 2
 
 
 @kernel(inline="always")
-def _rank(key_hash: u64, salt: u64) -> int:
-    return signed(mix(key_hash ^ salt) >> u64(2))
+def _rank(key_hash: u64, salt: u64, top: int) -> int:
+    return signed(mix(key_hash ^ salt) >> u64(2) if top == MINHASH_TOP else key_hash)
 
 
 @kernel(inline="always")
@@ -24,38 +27,38 @@ def _word(data: Bytes, at: int) -> int:
 
 
 @kernel(inline="always")
-def _threshold(data: Bytes, start: int, end: int) -> int:
-    return _word(data, start) if end > start else MAX_THETA
+def _threshold(data: Bytes, start: int, end: int, top: int) -> int:
+    return _word(data, start) if end > start else top
 
 
 @kernel
-def are_valid(data: Bytes, starts: Longs, ends: Longs, k: int) -> bool:
+def are_valid(data: Bytes, starts: Longs, ends: Longs, k: int, top: int) -> Mask:
+    valid = np.zeros(len(starts), np.bool_)
     for row in range(len(starts)):
         size = ends[row] - starts[row]
         if size % 8 or size > 8 * (k + 1):
-            return False
-        threshold, previous = _threshold(data, starts[row], ends[row]), -1
-        if not 0 < threshold <= MAX_THETA or (size == 8 and threshold == MAX_THETA):
-            return False
+            continue
+        threshold, previous = _threshold(data, starts[row], ends[row], top), -1
+        is_valid = 0 < threshold <= top and (size != 8 or threshold < top)
         for at in range(starts[row] + 8, ends[row], 8):
-            if not previous < _word(data, at) < threshold:
-                return False
+            is_valid &= previous < _word(data, at) < threshold
             previous = _word(data, at)
-    return True
+        valid[row] = is_valid
+    return valid
 
 
 @kernel
-def candidates(hashes: Words, salt: u64, threshold: int) -> Words:
+def candidates(hashes: Words, salt: u64, top: int, threshold: int) -> Words:
     """Return the keys' hashes that could still enter a sketch with this threshold."""
     kept, count = np.empty(len(hashes), u64), 0
     for key_hash in hashes:
         kept[count] = key_hash
-        count += _rank(key_hash, salt) < threshold
+        count += _rank(key_hash, salt, top) < threshold
     return kept[:count].copy()
 
 
 @kernel(inline="always")
-def _enter(slots: Longs, mask: int, kept: Longs, count: int, rank: int) -> int:
+def enter(slots: Longs, mask: int, kept: Longs, count: int, rank: int) -> int:
     """Append `rank` unless the hash set holds it. A slot holds its rank plus one."""
     slot = rank & mask
     while slots[slot]:
@@ -70,6 +73,7 @@ def _enter(slots: Longs, mask: int, kept: Longs, count: int, rank: int) -> int:
 def fold_groups(
     k: int,
     salt: u64,
+    top: int,
     hashes: Words,
     row_offsets: Longs,
     data: Bytes,
@@ -90,23 +94,23 @@ def fold_groups(
         while mask < 4 * min(entries[group], room) - 1:
             mask = 2 * mask + 1
         first, last = payload_offsets[group], payload_offsets[group + 1]
-        threshold, count = MAX_THETA, 0
+        threshold, count = top, 0
         for stored in range(first, last):
-            threshold = min(threshold, _threshold(data, starts[stored], ends[stored]))
+            threshold = min(threshold, _threshold(data, starts[stored], ends[stored], top))
         for stored in range(first, last + 1):  # the stored sketches, and after them the keys
             is_stored = stored < last
             begin = starts[stored] + 8 if is_stored else row_offsets[group]
             end = ends[stored] if is_stored else row_offsets[group + 1]
             for at in range(begin, end, 8 if is_stored else 1):
-                rank = _word(data, at) if is_stored else _rank(hashes[at], salt)
+                rank = _word(data, at) if is_stored else _rank(hashes[at], salt, top)
                 if rank < threshold:
-                    count = _enter(slots, mask, kept, count, rank)
+                    count = enter(slots, mask, kept, count, rank)
                     if count > 2 * k:
                         sort_in_place(kept[:count])
                         threshold, count = kept[k], 0
                         slots[: mask + 1] = 0
                         for survivor in range(k):
-                            count = _enter(slots, mask, kept, count, kept[survivor])
+                            count = enter(slots, mask, kept, count, kept[survivor])
                 elif is_stored:
                     break
         slots[: mask + 1] = 0
@@ -116,24 +120,24 @@ def fold_groups(
         at = offsets[group]
         for number in range(count):
             store64(out, at + 8 + 8 * number, kept[number])
-        offsets[group + 1] = _close(out, at, threshold, count)
+        offsets[group + 1] = _close(out, at, threshold, top, count)
     return offsets
 
 
 @kernel(inline="always")
-def _close(out: Bytes, start: int, threshold: int, count: int) -> int:
+def _close(out: Bytes, start: int, threshold: int, top: int, count: int) -> int:
     """Write the threshold before `count` hashes, and return the payload's end."""
-    if count == 0 and threshold == MAX_THETA:
+    if count == 0 and threshold == top:
         return start
     store64(out, start, threshold)
     return start + 8 + 8 * count
 
 
 @kernel
-def thresholds(data: Bytes, starts: Longs, ends: Longs) -> Longs:
+def thresholds(data: Bytes, starts: Longs, ends: Longs, top: int) -> Longs:
     result = np.empty(len(starts), np.int64)
     for row in range(len(starts)):
-        result[row] = _threshold(data, starts[row], ends[row])
+        result[row] = _threshold(data, starts[row], ends[row], top)
     return result
 
 
@@ -145,6 +149,7 @@ def compare(
     right: Bytes,
     right_starts: Longs,
     right_ends: Longs,
+    top: int,
     keep: int,
     out: Bytes,
 ) -> tuple[Longs, Longs]:
@@ -156,12 +161,12 @@ def compare(
     offsets = np.zeros(len(left_starts) + 1, np.int64)
     for row in range(len(left_starts)):
         a, a_end, b, b_end = left_starts[row], left_ends[row], right_starts[row], right_ends[row]
-        threshold = min(_threshold(left, a, a_end), _threshold(right, b, b_end))
+        threshold = min(_threshold(left, a, a_end, top), _threshold(right, b, b_end, top))
         is_surely_empty = a == a_end or (keep == KEEP_BOTH and b == b_end)
         a, b, written = a + 8, b + 8, 0
         while True:
-            x = _word(left, a) if a < a_end else MAX_THETA
-            y = _word(right, b) if b < b_end else MAX_THETA
+            x = _word(left, a) if a < a_end else top
+            y = _word(right, b) if b < b_end else top
             if min(x, y) >= threshold:
                 break
             counts[1 + (x > y) - (x < y), row] += 1
@@ -170,5 +175,5 @@ def compare(
                 written += 1
             a, b = a + 8 * (x <= y), b + 8 * (y <= x)
         if keep != KEEP_NONE:
-            offsets[row + 1] = _close(out, offsets[row], MAX_THETA if is_surely_empty else threshold, written)
+            offsets[row + 1] = _close(out, offsets[row], top if is_surely_empty else threshold, top, written)
     return counts, offsets

@@ -13,11 +13,9 @@ from pyspark.sql import functions as F
 from rds_spark import engine
 from rds_spark.errors import ParameterError
 from rds_spark.sketches import specs
-from rds_spark.sketches.aggregators import MergeAggregator, SpecAggregator, SumAggregator
 from rds_spark.sketches.build import aggregate
 
 GROUP = "__rds_group"
-_KINDS = {specs.MergedSpec: "merged", specs.CountSpec: "count", specs.SumSpec: "sum"}
 _QUOTED = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`""")
 _ALL_COLUMNS = re.compile(r"(?:^|[(,])\s*\*")
 # Spark calls these deterministic, since they are constant within a query.
@@ -65,7 +63,7 @@ class Definition:
 
     def described(self) -> dict[str, Any]:
         """Return the stored form."""
-        sketches = {name: _described(spec) for name, spec in self.sketches.items()}
+        sketches = {name: spec.described() for name, spec in self.sketches.items()}
         return {"by": list(self.by), "where": self.where, "sketches": sketches}
 
     def time_zone(self, rows: DataFrame) -> str | None:
@@ -105,13 +103,7 @@ class Definition:
     def merge(self, sketches: DataFrame) -> DataFrame:
         """Merge the rows of each group into one."""
         inputs = {f"input {at}": name for at, name in enumerate(self.sketches)}
-        aggregators: dict[str, SpecAggregator] = {}
-        for read, name in inputs.items():
-            kind = sketches.schema[name].dataType
-            if kind.typeName() == "binary":
-                aggregators[name] = MergeAggregator([read], None, name)
-            else:
-                aggregators[name] = SumAggregator([read], name, kind)
+        aggregators = {it: self.sketches[it].merger(read, sketches.schema[it]) for read, it in inputs.items()}
         return engine.fold_by(sketches, self.groups_of(sketches), inputs, aggregators)
 
     def groups_of(self, sketches: DataFrame) -> list[str]:
@@ -180,14 +172,6 @@ def _mentioned(rows: DataFrame, text: str) -> list[str]:
 
 def _inputs(spec: specs.Spec) -> list[Any]:
     return [*spec.columns, *([] if spec.weight is None else [spec.weight])]
-
-
-def _described(spec: specs.Spec) -> dict[str, Any]:
-    if not isinstance(spec, specs.KeySpec):
-        return {"kind": _KINDS[type(spec)], "column": list(spec.columns)}
-    parameters = {name: value for name, value in vars(spec.layout).items() if name in spec.layout.options}
-    weight = {} if spec.weight is None else {"weight": spec.weight}
-    return {"kind": spec.layout.KIND.name.lower(), "column": list(spec.columns), **parameters, **weight}
 
 
 def _resolved(rows: DataFrame, text: Any) -> engine.ColumnLike:

@@ -80,7 +80,7 @@ def uncontained_groups(definition: Definition, stored: DataFrame, fresh: DataFra
 
 def has_keys(definition: Definition) -> bool:
     """Say whether there is a sketch of keys. In a count or a sum, added rows can hide removed ones."""
-    return not all(isinstance(it, specs.CountSpec | specs.SumSpec) for it in definition.sketches.values())
+    return not all(isinstance(it, specs.TotalSpec | specs.ExtremeSpec) for it in definition.sketches.values())
 
 
 def named(row: Row, definition: Definition) -> str:
@@ -122,12 +122,14 @@ def _difference(definition: Definition, source: DeltaTable, run: Sequence[Commit
 
 def _is_idempotent(spec: specs.Spec) -> bool:
     """A sketch of a set that contains the stored one equals their union, so to replace it loses nothing."""
-    return isinstance(spec, specs.KeySpec) and spec.layout.IDEMPOTENT
+    return isinstance(spec, specs.ExtremeSpec) or (isinstance(spec, specs.KeySpec) and spec.layout.IDEMPOTENT)
 
 
 def _covers(spec: specs.Spec, new: Column, old: Column) -> Column:
     if isinstance(spec, specs.CountSpec):
         return new >= old
+    if isinstance(spec, specs.ExtremeSpec):
+        return new.eqNullSafe((F.greatest if isinstance(spec, specs.MaxSpec) else F.least)(new, old))
     if isinstance(spec, specs.SumSpec):
         is_close = F.abs(new.cast("double") - old.cast("double")) <= _ROUNDING * F.abs(old.cast("double"))
         return old.isNull() | new.eqNullSafe(old) | F.coalesce(is_close, F.lit(False))
