@@ -71,12 +71,12 @@ from rds_spark.sketches.specs import bloom as bloom
 from rds_spark.sketches.specs import count as count
 from rds_spark.sketches.specs import count_min as count_min
 from rds_spark.sketches.specs import frequent_items as frequent_items
-from rds_spark.sketches.specs import merged as merged
-from rds_spark.sketches.specs import minhash as minhash
-from rds_spark.sketches.specs import sum as sum
 from rds_spark.sketches.specs import hll as hll
 from rds_spark.sketches.specs import max as max
+from rds_spark.sketches.specs import merged as merged
 from rds_spark.sketches.specs import min as min
+from rds_spark.sketches.specs import minhash as minhash
 from rds_spark.sketches.specs import quantiles as quantiles
+from rds_spark.sketches.specs import sum as sum
 from rds_spark.sketches.specs import theta as theta
 from rds_spark.sketches.sql import register as register

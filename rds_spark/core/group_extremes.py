@@ -17,7 +17,9 @@ def extremes(column: pa.Array, offsets: Longs, *, greatest: bool) -> pa.Array:
     if not len(column):
         return pa.nulls(len(lengths), column.type)
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-        found = pa.array((np.maximum if greatest else np.fmin).reduceat(column.to_numpy(), offsets[:-1][filled]))
+        found = pa.array(
+            (np.maximum if greatest else np.fmin).reduceat(column.to_numpy(), offsets[:-1][filled])
+        )
     elif filled.sum() == 1:
         found = pa.repeat(pc.min_max(column)[name], 1)
     else:

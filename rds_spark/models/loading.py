@@ -20,7 +20,7 @@ _CLASS_OF = {
 
 
 def from_bytes(data: bytes | bytearray | memoryview) -> Any:
-    """Return the sketch or model whose `to_bytes` gave `data`, or a theta, HLL or KLL sketch from elsewhere."""
+    """Return the sketch or model whose `to_bytes` gave `data`, or a DataSketches theta, HLL or KLL."""
     if not isinstance(data, bytes | bytearray | memoryview):
         raise ParameterError(f"from_bytes needs bytes, not {type(data).__name__}.")
     if is_interchange(view := memoryview(data).cast("B")):

@@ -14,7 +14,7 @@ from rds_spark.core.arrays import Longs
 from rds_spark.core.buffers import offsets_of, one_run, run_sums, validity
 from rds_spark.core.group_extremes import extremes
 from rds_spark.core.group_sums import sum_groups
-from rds_spark.core.sketches.column import build_groups, merge_groups, sketch_from_bytes
+from rds_spark.core.sketches.column import NOTHING, build_groups, merge_groups, sketch_from_bytes
 from rds_spark.core.sketches.layout import Additions, Header
 from rds_spark.engine import arrow_type
 from rds_spark.errors import DataError, LimitError
@@ -136,7 +136,8 @@ class MergeAggregator(SketchAggregator):
         if stored.nbytes < _LARGE_SKETCH_BYTES * len(stored):
             stored = merge_groups(stored, one_run(len(stored)), final=False)
         for cell in stored.drop_null():
-            self._merge_in(sketch_from_bytes(memoryview(cell.as_buffer())))
+            if (data := memoryview(cell.as_buffer()).cast("B")) != NOTHING:
+                self._merge_in(sketch_from_bytes(data))
 
 
 @dataclass

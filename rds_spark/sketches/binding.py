@@ -17,14 +17,14 @@ from rds_spark import engine
 from rds_spark.core import envelope
 from rds_spark.core.keys import Keys
 from rds_spark.core.sketches import FAMILIES, FAMILY_BYTE, is_interchange
-from rds_spark.core.sketches.column import read_cell
+from rds_spark.core.sketches.column import NOTHING, read_cell
 from rds_spark.core.sketches.layout import Header
 from rds_spark.core.sketches.recognition import OPENING_BYTES, OPENINGS, SKETCH_OF_SKETCHES, refuse_sketches
 from rds_spark.engine import ColumnLike, Key, select
 from rds_spark.errors import FormatError, ParameterError
 from rds_spark.sketches.aggregators import HEADER_KEY, MergeAggregator, SpecAggregator
 
-_HEADER_BYTES = 512
+_HEADER_BYTES = 1 << 20
 _GENERATOR = re.compile(r"Column<'((pos)?explode|inline|stack)(_outer)?\(", re.IGNORECASE)
 
 
@@ -103,7 +103,9 @@ class Binding:
         if key.type == ("binary",) and not key.struct:
             if HEADER_KEY in select(self.df, key.columns).schema[0].metadata:
                 raise ParameterError(f"Column {str(key.columns[0])!r}: {SKETCH_OF_SKETCHES}")
-            guarded = dataclasses.replace(key, columns=(refusing_sketches(engine.column(self.df, key.columns[0])),))
+            guarded = dataclasses.replace(
+                key, columns=(refusing_sketches(engine.column(self.df, key.columns[0])),)
+            )
             native = guarded.encoded(encode).native
             wanted = engine.Input(key.columns, lambda it: encode(refuse_sketches(Keys.of(it))), native, True)
         return self.add(wanted, encode, *key.columns)
@@ -118,7 +120,7 @@ class Binding:
                 return None
             cell = F.col("cell")
             shown = F.when(_is_of(cell, *FAMILIES), cell).otherwise(F.substring(cell, 1, _HEADER_BYTES))
-            first = selected.toDF("cell").dropna().select(shown).first()
+            first = selected.toDF("cell").where(cell != F.lit(bytearray(NOTHING))).select(shown).first()
             opening = bytes(first[0]) if first else b""
         try:
             if is_interchange(opening):

@@ -16,6 +16,7 @@ from rds_spark.core.sketches import minhash
 from rds_spark.core.sketches.base import Sketch, restore
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.column import (
+    NOTHING,
     NULL,
     SketchColumn,
     fold_column,
@@ -25,7 +26,7 @@ from rds_spark.core.sketches.column import (
 )
 from rds_spark.core.sketches.count_min import CountMinLayout
 from rds_spark.core.sketches.frequent_items import FrequentLayout
-from rds_spark.core.sketches.layout import Additions, Header, Layout, Payloads
+from rds_spark.core.sketches.layout import Additions, DistinctLayout, Header, Layout, Payloads
 from rds_spark.core.sketches.native_states import built_cells
 from rds_spark.errors import IncompatibleError
 
@@ -35,19 +36,13 @@ Operand: TypeAlias = pa.Array | Sketch[Any]
 BOUNDS = pa.struct([(name, pa.float64()) for name in ("value", "lower", "upper")])
 TOP_ITEMS = pa.list_(pa.struct([("item", pa.string()), *((field.name, pa.int64()) for field in BOUNDS)]))
 
-_MINHASH: dict[str, Callable[..., Any]] = {
-    "distinct_count": minhash.distinct_counts,
-    "jaccard": minhash.jaccards,
-    "containment": minhash.containments,
-    "intersection": minhash.intersections,
-    "difference": minhash.differences,
-}
 LAYOUT_OF: dict[str, Any] = {
     "might_contain": BloomLayout,
     "frequency": CountMinLayout,
     "top_items": FrequentLayout,
     "union": Layout,
-    **dict.fromkeys(_MINHASH, minhash.MinHashLayout),
+    "distinct_count": DistinctLayout,
+    **dict.fromkeys(["jaccard", "containment", "intersection", "difference"], minhash.BottomKLayout),
 }
 """The kind of sketch that each function takes."""
 _STAND_IN: dict[str, Layout] = {
@@ -57,7 +52,6 @@ _STAND_IN: dict[str, Layout] = {
     **dict.fromkeys(["distinct_count", "jaccard", "containment"], minhash.MinHashLayout.sized(2, 0)),
 }
 """The empty sketch that answers for the union of no sketches, whose kind is unknown."""
-NOTHING = bytes.fromhex("01030300ff1ecc93")
 
 
 @dataclass(frozen=True)
@@ -133,7 +127,7 @@ def estimate(call: Call, *, confidence: float | None) -> pa.Array:
     """Compute distinct_count, jaccard or containment; with a `confidence`, as a struct with its bounds."""
 
     def each(header: Header, _: Any, *payloads: Slices) -> pa.Array:
-        bounded = _MINHASH[call.function](*payloads, confidence)
+        bounded = getattr(header.layout, f"{call.function}s")(*payloads, confidence)
         return pa.array(bounded[0], from_pandas=True) if confidence is None else _bounded(bounded)
 
     return call.row_wise(each, pa.float64() if confidence is None else BOUNDS)
@@ -143,7 +137,7 @@ def combine(call: Call) -> pa.Array:
     """Compute union, intersection or difference. A null operand gives null, except in a union."""
 
     def each(header: Header, _: Any, *payloads: Slices) -> pa.Array:
-        return seal_column(header, functools.reduce(_MINHASH[call.function], payloads))
+        return seal_column(header, functools.reduce(getattr(header.layout, f"{call.function}s"), payloads))
 
     return call.row_wise(_union if call.function == "union" else each, pa.binary())
 

@@ -22,7 +22,15 @@ from rds_spark.sketches.aggregators import SpecAggregator
 from rds_spark.sketches.binding import Binding
 from rds_spark.sketches.binding import Spec as Spec
 
-_ORDERED = (T.NumericType, T.StringType, T.BinaryType, T.BooleanType, T.DateType, T.TimestampType, T.TimestampNTZType)
+_ORDERED = (
+    T.NumericType,
+    T.StringType,
+    T.BinaryType,
+    T.BooleanType,
+    T.DateType,
+    T.TimestampType,
+    T.TimestampNTZType,
+)
 
 
 @dataclass(frozen=True, eq=False)

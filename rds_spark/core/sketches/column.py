@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from rds_spark.core import envelope
 from rds_spark.core.arrays import Bytes, Longs, Mask
@@ -20,6 +21,8 @@ from rds_spark.core.sketches.layout import Additions, Header, Payloads, read_ske
 from rds_spark.errors import IncompatibleError, ParameterError
 
 NULL = -1
+NOTHING = bytes.fromhex("01030300ff1ecc93")
+"""The union of no sketches: an empty theta sketch, marked so that it merges with every kind, as null does."""
 _CHECKSUM = envelope.CHECKSUM_BYTES
 
 
@@ -40,6 +43,9 @@ class SketchColumn:
             raise ParameterError(f"Expected a column of stored sketches, which is binary, not {array.type}.")
         stored, valid = Slices.packed(*slices(array)), validity(array)
         present = np.arange(len(array)) if valid is None else np.flatnonzero(valid)
+        if (stored.lengths == len(NOTHING)).any():
+            is_nothing = pc.equal(array, pa.scalar(NOTHING, array.type)).fill_null(False)
+            present = present[~np.array(is_nothing)[present]]
         families, long_enough = np.zeros(len(array), np.uint8), present[stored.lengths[present] > FAMILY_BYTE]
         families[long_enough] = stored.data[stored.starts[long_enough] + FAMILY_BYTE]
         kinds = {kind: rows for it, kind in FAMILIES.items() if len(rows := np.flatnonzero(families == it))}
@@ -79,7 +85,11 @@ class SketchColumn:
         else:
             shift, data, (starts, ends) = 0, read.data, np.zeros((2, len(self.numbers)), np.int64)
         numbers = self.numbers.copy()
-        numbers[rows], starts[rows], ends[rows] = len(self.headers) + places, shift + read.starts, shift + read.ends
+        numbers[rows], starts[rows], ends[rows] = (
+            len(self.headers) + places,
+            shift + read.starts,
+            shift + read.ends,
+        )
         headers = [Header(layout.of_code(code), ()) for code in distinct.tolist()]
         return SketchColumn(self.headers + headers, numbers, Slices.of(data, starts, ends))
 

@@ -136,6 +136,15 @@ class Layout(ABC):
     def contains(self, whole: Bytes, part: Bytes) -> bool:
         """Return False if the payloads prove that the rows of `part` are not all among those of `whole`."""
 
+    def pack(self) -> bytes:
+        """Return the fields as the header stores them."""
+        return self.FIELDS.pack(*dataclasses.astuple(self))
+
+    @classmethod
+    def unpack(cls, body: memoryview) -> tuple["Layout", int]:
+        """Return the layout at the start of `body`, and the bytes that it takes."""
+        return cls(*cls.FIELDS.unpack_from(body)), cls.FIELDS.size
+
     def new(self) -> Any:
         """Return an empty sketch."""
         return sketch_class(self.KIND)._empty(self)
@@ -190,25 +199,26 @@ class Header(NamedTuple):
 
     def to_bytes(self) -> bytes:
         """Return all that precedes the payload, the envelope's opening included."""
-        fields = self.layout.FIELDS.pack(*dataclasses.astuple(self.layout))
         codes = bytes([len(self.key_type), *map(TYPE_NAMES.index, self.key_type)])
-        return envelope.opening(self.layout.KIND) + fields + codes
+        return envelope.opening(self.layout.KIND) + self.layout.pack() + codes
 
     @classmethod
     def read(cls, kind: Kind, body: memoryview) -> tuple["Header", memoryview]:
         """Split an envelope's body into the header and the payload."""
         layout = sketch_class(kind).LAYOUT
-        size = layout.FIELDS.size
+        truncated = FormatError(f"The header of the stored {layout.NAME} is truncated.")
+        try:
+            parameters, size = layout.unpack(body)
+        except struct.error:
+            raise truncated from None
+        except (ParameterError, LimitError) as error:
+            raise FormatError(f"The stored {layout.NAME} has an impossible parameter: {error}") from None
         if len(body) <= size or len(body) <= size + body[size]:
-            raise FormatError(f"The header of the stored {layout.NAME} is truncated.")
+            raise truncated
         end = size + 1 + body[size]
         codes = list(body[size + 1 : end])
         if any(code >= len(TYPE_NAMES) for code in codes):
             raise FormatError(f"The stored {layout.NAME} has an unknown key type ({max(codes)}).")
-        try:
-            parameters = layout(*layout.FIELDS.unpack_from(body))
-        except (ParameterError, LimitError) as error:
-            raise FormatError(f"The stored {layout.NAME} has an impossible parameter: {error}") from None
         return cls(parameters, tuple(TYPE_NAMES[code] for code in codes)), body[end:]
 
     def merged(self, *others: "Header") -> "Header":

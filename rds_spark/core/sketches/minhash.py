@@ -170,7 +170,8 @@ class BottomK(DistinctSketch[L]):
     def _paired(self: S, other: S) -> tuple[Header, Slices, Slices]:
         header = self._merged_header(other)
         left, right = (
-            it._slices if it.layout == header.layout else header.layout.fitted(it._slices) for it in (self, other)
+            it._slices if it.layout == header.layout else header.layout.fitted(it._slices)
+            for it in (self, other)
         )
         return header, left, right
 
