@@ -4,9 +4,16 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from rds_spark.core.jit import intrinsic
+
+_INT32, _POINTER = ir.IntType(32), ir.IntType(8).as_pointer()
+
+
+def _types() -> Any:
+    from numba import types
+
+    return types
 
 
 def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -21,7 +28,7 @@ def _unaligned_load(bits: int) -> Any:
             value = builder.load(builder.bitcast(pointer, ir.IntType(bits).as_pointer()), align=1)
             return builder.zext(value, ir.IntType(64))
 
-        return types.uint64(data, types.int64), generate
+        return _types().uint64(data, _types().int64), generate
 
     return intrinsic(load)
 
@@ -33,7 +40,7 @@ def _unaligned_store(bits: int) -> Any:
             narrow = builder.trunc(arguments[2], ir.IntType(bits))
             builder.store(narrow, builder.bitcast(pointer, ir.IntType(bits).as_pointer()), align=1)
 
-        return types.void(data, types.int64, types.uint64), generate
+        return _types().void(data, _types().int64, _types().uint64), generate
 
     return intrinsic(store)
 
@@ -49,27 +56,39 @@ def _popcount(typing_context: Any, word: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.ctpop(arguments[0])
 
-    return types.int64(types.uint64), generate
+    return _types().int64(_types().uint64), generate
+
+
+def _rotate_left(typing_context: Any, word: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        word, bits = arguments
+        return builder.or_(builder.shl(word, bits), builder.lshr(word, builder.sub(bits.type(64), bits)))
+
+    return _types().uint64(_types().uint64, _types().int64), generate
 
 
 def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        pointer = builder.bitcast(_element(context, builder, signature, arguments), cgutils.voidptr_t)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] + [cgutils.int32_t] * 3)
+        from numba.core import cgutils
+
+        pointer = builder.bitcast(_element(context, builder, signature, arguments), _POINTER)
+        shape = ir.FunctionType(ir.VoidType(), [_POINTER] + [_INT32] * 3)
         function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0i8")
-        for_reading, high_locality, is_data = map(cgutils.int32_t, (0, 3, 1))
+        for_reading, high_locality, is_data = map(_INT32, (0, 3, 1))
         builder.call(function, [pointer, for_reading, high_locality, is_data])
 
-    return types.void(array, types.int64), generate
+    return _types().void(array, _types().int64), generate
 
 
 def _copy_bytes(typing_context: Any, target: Any, at: Any, source: Any, start: Any, size: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        from numba.core import cgutils
+
         origin = context.make_array(signature.args[2])(context, builder, arguments[2])
         into = _element(context, builder, signature, arguments)
         cgutils.raw_memcpy(builder, into, builder.gep(origin.data, [arguments[3]]), arguments[4], 1)
 
-    return types.void(target, types.int64, source, types.int64, types.int64), generate
+    return _types().void(target, _types().int64, source, _types().int64, _types().int64), generate
 
 
 def _or_bit_in_8_words(typing_context: Any, words: Any, first: Any, fields: Any) -> Any:
@@ -80,15 +99,16 @@ def _or_bit_in_8_words(typing_context: Any, words: Any, first: Any, fields: Any)
         pointer = builder.bitcast(_element(context, builder, signature, arguments), lanes.as_pointer())
         spread = lanes([0] * 8)
         for lane in range(8):
-            spread = builder.insert_element(spread, arguments[2], cgutils.int32_t(lane))
+            spread = builder.insert_element(spread, arguments[2], _INT32(lane))
         places = builder.and_(builder.lshr(spread, lanes(list(range(0, 48, 6)))), lanes([63] * 8))
         bits = builder.shl(lanes([1] * 8), places)
         builder.store(builder.or_(builder.load(pointer, align=8), bits), pointer, align=8)
 
-    return types.void(words, types.int64, types.uint64), generate
+    return _types().void(words, _types().int64, _types().uint64), generate
 
 
 or_bit_in_8_words: Any = intrinsic(_or_bit_in_8_words)
+rotate_left: Any = intrinsic(_rotate_left)  # by 1 to 63 bits
 popcount: Any = intrinsic(_popcount)
 prefetch: Any = intrinsic(_prefetch)
 copy_bytes: Any = intrinsic(_copy_bytes)

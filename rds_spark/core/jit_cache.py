@@ -1,56 +1,31 @@
-"""The cache of compiled kernels, shared between processes.
+"""Numba's side of the cache of compiled kernels, which processes share.
 
-Numba's own ``cache=True`` writes beside the source, which fails in a zip or a read-only install, and it
-misses edits to a kernel's callees and constants in other files. This cache lives in a folder of the user's,
-under a digest of all of `core`.
+Numba's own ``cache=True`` writes beside the source, which fails in a zip or a read-only install. It misses
+edits to a kernel's callees and constants in other files, and lets all workers compile a kernel at once.
 """
 
-import functools
+import contextlib
 import hashlib
-import importlib.resources
 import logging
-import os
-import tempfile
-from collections.abc import Iterator
+import pickle
+import time
+import zlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import llvmlite
 import numba
+import numpy as np
 from numba.core import caching
+from numba.core.runtime import rtsys
 
+from rds_spark.core.jit_store import cache_root as _cache_root
+from rds_spark.core.jit_store import received, source_digest, used
+
+_VERSIONS = numba.__version__, llvmlite.__version__, np.__version__
 _log = logging.getLogger("rds_spark")
-
-
-@functools.cache
-def _cache_root() -> Path:
-    """Return the first usable folder. It holds code, so nobody else may be able to write to it."""
-    user = os.getuid() if hasattr(os, "getuid") else 0
-    chosen = os.environ.get("NUMBA_CACHE_DIR") or os.environ.get("XDG_CACHE_HOME")
-    home = Path(chosen or os.path.expanduser("~/.cache"), "rds_spark")
-    for folder in (home.absolute(), Path(tempfile.gettempdir(), f"rds_spark-{user}")):
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError:
-            continue
-        status = folder.lstat()
-        if os.name == "nt" or (status.st_uid == user and not status.st_mode & 0o022):
-            return folder
-    raise OSError("No private folder can hold the cache. Set NUMBA_CACHE_DIR.")
-
-
-@functools.cache
-def _source_digest() -> str:
-    digest = hashlib.sha256(numba.__version__.encode())
-    for source in _sources(importlib.resources.files(__package__)):
-        digest.update(source)
-    return digest.hexdigest()[:20]
-
-
-def _sources(folder: Any) -> Iterator[bytes]:
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
-        if entry.name != "__pycache__":
-            yield from _sources(entry) if entry.is_dir() else [entry.read_bytes()]
+_PATIENCE_SECONDS = 30  # with another process's compilation, which may be suspended
 
 
 class _Locator(caching._CacheLocator):
@@ -63,10 +38,10 @@ class _Locator(caching._CacheLocator):
         return cls(function, source_file)
 
     def get_cache_path(self) -> str:
-        return str(_cache_root() / _source_digest())
+        return str(_cache_root() / source_digest())
 
     def get_source_stamp(self) -> str:
-        return _source_digest()
+        return source_digest()
 
     def get_disambiguator(self) -> str:
         return self._place
@@ -81,14 +56,25 @@ class _CacheFile(caching.IndexDataCacheFile):
     different signatures at the same moment can each end up loading the other's code."""
 
     def _entry(self, key: object) -> str:
-        number = hashlib.sha256(repr(key).encode()).hexdigest()[:20]
+        number = hashlib.sha256(repr((key, _VERSIONS)).encode()).hexdigest()[:20]
         return self._data_name_pattern.replace(":d}", "}").format(number=number)
+
+    def path(self, key: object) -> Path:
+        return Path(self._cache_path, self._entry(key))
+
+    def name(self, key: object) -> str:
+        return self.path(key).relative_to(_cache_root()).as_posix()
 
     def save(self, key: object, data: object) -> None:
         self._save_data(self._entry(key), data)
+        used.add(self.name(key))
 
     def load(self, key: object) -> object:
-        return self._load_data(self._entry(key))
+        if sent := received.get(self.name(key)):
+            return pickle.loads(zlib.decompress(sent))
+        data = self._load_data(self._entry(key))
+        used.add(self.name(key))
+        return data
 
 
 class KernelCache(caching.FunctionCache):
@@ -100,9 +86,24 @@ class KernelCache(caching.FunctionCache):
         super().__init__(function)
         self._cache_file = _CacheFile(self._cache_path, self._impl.filename_base, None)
 
-    def load_overload(self, *arguments: Any) -> Any:
+    @contextlib.contextmanager
+    def claim(self, signature: Any, context: Any) -> Iterator[None]:
+        """Wait until the entry exists or no other process compiles it, and then keep the others waiting."""
+        with contextlib.ExitStack() as held:
+            try:
+                key = self._index_key(signature, context.codegen())
+                if not (path := self._cache_file.path(key)).exists():
+                    path.parent.mkdir(exist_ok=True)
+                    _lock(held.enter_context(path.with_suffix(".lock").open("w")), until=path.exists)
+            except Exception as error:
+                _log.debug("Cannot lock %s: %r", self, error)
+            yield
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that its compiler needs. Machine code needs only the runtime."""
         try:
-            return super().load_overload(*arguments)
+            rtsys.initialize(context)
+            return self._load_overload(signature, context)
         except Exception as error:
             _log.debug("Compiling %s: %r", self, error)
             return None
@@ -112,3 +113,14 @@ class KernelCache(caching.FunctionCache):
             super().save_overload(*arguments)
         except Exception as error:
             _log.debug("Cannot cache %s: %r", self, error)
+
+
+def _lock(file: IO[str], until: Callable[[], bool]) -> None:
+    """The system releases the lock when the file is closed, also if its process is killed."""
+    import fcntl
+
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while not until() and time.monotonic() < deadline:
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        time.sleep(0.01)

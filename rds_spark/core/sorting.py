@@ -33,11 +33,15 @@ def sort_in_place(numbers: Longs) -> None:
         numbers[at] = number
 
 
-@kernel
 def order_by_code(codes: Ints, offsets: Longs) -> Ints:
     """Counting sort: the stable order that puts the rows with code c at ``offsets[c]:offsets[c + 1]``."""
-    order, next_place = np.empty(len(codes), np.int32), offsets.copy()
+    order = np.empty(len(codes), np.int32)
+    _deal(codes, offsets.copy(), order)
+    return order
+
+
+@kernel
+def _deal(codes: Ints, next_place: Longs, order: Ints) -> None:
     for row in range(len(codes)):
         order[next_place[codes[row]]] = row
         next_place[codes[row]] += 1
-    return order

@@ -13,7 +13,7 @@ import rds_spark
 PROGRAM = """
 import numpy, rds_spark.core.hashing as hashing
 hashing.hash_longs(numpy.zeros(1, "u8"))
-print(".zip" in hashing.__file__, len(hashing.hash_longs.stats.cache_hits))
+print(".zip" in hashing.__file__, len(hashing._hash_longs.dispatcher.stats.cache_hits))
 """
 
 
@@ -40,7 +40,7 @@ def hashed(folder, preamble=""):
     """Return the hash of 0 from a new process, and whether its kernel came from the cache."""
     program = f"""{preamble}
 import numpy, rds_spark.core.hashing as hashing
-print(hashing.hash_longs(numpy.zeros(1, "u8"))[0], len(hashing.hash_longs.stats.cache_hits))"""
+print(hashing.hash_longs(numpy.zeros(1, "u8"))[0], len(hashing._hash_longs.dispatcher.stats.cache_hits))"""
     environment = {**os.environ, "PYTHONPATH": str(folder), "NUMBA_CACHE_DIR": str(folder / "cache")}
     printed = subprocess.check_output([sys.executable, "-c", program], env=environment, cwd=folder)
     return tuple(map(int, printed.split()))

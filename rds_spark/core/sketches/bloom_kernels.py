@@ -14,7 +14,7 @@ _TILE = 1024
 _AHEAD = 32  # the prefetch distance, in keys
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _bit(bits: u64, word: int) -> u64:
     return u64(1) << ((bits >> u64(6 * word)) & u64(63))
 
@@ -32,26 +32,36 @@ def _place(hashes: Words, salt: u64, blocks: int, firsts: Words, bits: Words) ->
         firsts[row] = (((firsts[row] >> u64(32)) * u64(blocks)) >> u64(32)) << u64(3)
 
 
-@kernel
 def insert_or_probe(table: Words, hashes: Words, salt: u64, rounds: int, found: Mask) -> None:
     """Set the keys' bits or, if `found` is not empty, say there whether each key's bits are all set."""
     firsts, bits = np.zeros(_TILE + _AHEAD, u64), np.empty((rounds, _TILE + _AHEAD), u64)
+    if len(found):
+        _probe(table, hashes, salt, firsts, bits, found)
+    else:
+        _insert(table, hashes, salt, firsts, bits)
+
+
+@kernel
+def _insert(table: Words, hashes: Words, salt: u64, firsts: Words, bits: Words) -> None:
     for start in range(0, len(hashes), _TILE):
         _place(hashes[start : start + _TILE + _AHEAD], salt, len(table) // 8, firsts, bits)
-        rows = min(_TILE, len(hashes) - start)
-        if len(found):
-            for row in range(rows):
+        for turn in range(len(bits)):
+            for row in range(min(_TILE, len(hashes) - start)):
                 prefetch(table, firsts[u64(row + _AHEAD)])
-                missing = u64(0)
-                for turn in range(rounds):
-                    for word in range(8):
-                        missing |= _bit(bits[turn, row], word) & ~table[firsts[row] + u64(word)]
-                found[start + row] = missing == 0
-        else:
-            for turn in range(rounds):
-                for row in range(rows):
-                    prefetch(table, firsts[u64(row + _AHEAD)])
-                    or_bit_in_8_words(table, firsts[row], bits[turn, row])
+                or_bit_in_8_words(table, firsts[row], bits[turn, row])
+
+
+@kernel
+def _probe(table: Words, hashes: Words, salt: u64, firsts: Words, bits: Words, found: Mask) -> None:
+    for start in range(0, len(hashes), _TILE):
+        _place(hashes[start : start + _TILE + _AHEAD], salt, len(table) // 8, firsts, bits)
+        for row in range(min(_TILE, len(hashes) - start)):
+            prefetch(table, firsts[u64(row + _AHEAD)])
+            missing = u64(0)
+            for turn in range(len(bits)):
+                for word in range(8):
+                    missing |= _bit(bits[turn, row], word) & ~table[firsts[row] + u64(word)]
+            found[start + row] = missing == 0
 
 
 @kernel
@@ -67,16 +77,22 @@ def cell_updates(hashes: Words, salt: u64, blocks: int, rounds: int) -> tuple[ND
     return indexes, masks
 
 
-@kernel
 def occupancy(data: Bytes, starts: Longs, ends: Longs, blocks: int, rounds: int) -> tuple[Floats, Longs]:
     """Return each payload's false-positive rate, the mean of prod(ones / 64) ** rounds, and its set bits."""
     rates, set_bits = np.zeros(len(starts)), np.zeros(len(starts), np.int64)
+    _count_ones(data, starts, ends, blocks, rounds, rates, set_bits)
+    return rates, set_bits
+
+
+@kernel
+def _count_ones(
+    data: Bytes, starts: Longs, ends: Longs, blocks: int, rounds: int, rates: Floats, set_bits: Longs
+) -> None:
     for row in range(len(starts)):
         width, count, is_dense = form(data, starts[row], ends[row], 8 * blocks)
         rate, total = 0.0, 0
-        for first in range(
-            0, count - 7, 8
-        ):  # a key sets bits in all eight words, so a sparse payload has whole blocks
+        # A key sets bits in all eight words, so a sparse payload has whole blocks.
+        for first in range(0, count - 7, 8):
             product = 1
             for number in range(first, first + 8):
                 ones = popcount(entry(data, starts[row], width, count, is_dense, number)[1])
@@ -87,4 +103,3 @@ def occupancy(data: Bytes, starts: Longs, ends: Longs, blocks: int, rounds: int)
                 chance *= product / 64.0**8
             rate += chance
         rates[row], set_bits[row] = rate / blocks, total
-    return rates, set_bits
