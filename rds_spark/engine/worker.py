@@ -7,7 +7,10 @@ import itertools
 from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
+from rds_spark.core import jit_store
+from rds_spark.core.precompiling import ready_kernels
 from rds_spark.engine.columns import arrow_schema, conform
+from rds_spark.engine.session import local_slots
 from rds_spark.engine.source import Batches, Task
 
 
@@ -18,8 +21,12 @@ def run_task(df: DataFrame, task: Task, schema: StructType, *, numbered: bool = 
     `coalesce` that would give several partitions one number. Unless `numbered`, every task gets 0.
     """
     output = arrow_schema(schema)
+    kernels = ready_kernels()
+    if kernels and local_slots(df.sparkSession):  # these workers share the driver's cache
+        kernels = {}
 
     def start(batches: Batches) -> Batches:
+        jit_store.received.update(kernels)
         filled: Batches = (batch for batch in batches if batch.num_rows)
         if (first := next(filled, None)) is not None:
             number = first.columns[-1][0].as_py() if numbered else 0

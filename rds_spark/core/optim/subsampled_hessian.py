@@ -102,7 +102,7 @@ class SubsampledHessian:
             draws = max(plan.fraction * len(scores), _LEAST_DRAWS)
             inclusion = scores * (draws / (scores.sum() or 1.0))
             if plan.head is None:  # The features of a head are frequent, and none can be missed.
-                norms = _standardized_norms(x, plan.offset, plan.precision)
+                norms = standardized_norms(x, plan.offset, plan.precision)
                 scores *= norms if plan.basis is None else norms + squared_row_norms(plan.basis.residuals(x))
                 # Defensive sampling: one very long row must not get all of the probability.
                 inclusion = np.maximum(scores * (draws / (scores.sum() or 1.0)), inclusion / 2)
@@ -175,7 +175,7 @@ def _add_gram(total: Floats, x: Matrix, weights: Floats) -> None:
     total[-1, -1] += weights.sum()
 
 
-def _standardized_norms(x: Matrix, offset: Floats, precision: Floats) -> Floats:
+def standardized_norms(x: Matrix, offset: Floats, precision: Floats) -> Floats:
     """Return one plus the squared length of each row, in standard deviations."""
     if is_sparse(x):
         return 1.0 + with_entries(x, x.data**2) @ (precision / (1.0 + precision * offset**2))

@@ -1,0 +1,74 @@
+import os
+import pickle
+import subprocess
+import sys
+
+import pytest
+import xxhash
+
+from rds_spark.core.sketches import SKETCHES, rehearsal
+
+HASH = """
+import numpy, sys
+from rds_spark.core import hashing
+print(hashing.hash_longs(numpy.zeros(1, "u8"))[0], len(hashing._hash_longs.dispatcher.stats.cache_misses))
+"""
+REHEARSED = """
+import pickle, sys, time
+from rds_spark.core.precompiling import precompiling, ready_kernels
+from rds_spark.core.sketches.rehearsal import rehearse
+with precompiling(rehearse, [1], False):
+    while not ready_kernels():
+        time.sleep(0.05)
+    open(sys.argv[1], "wb").write(pickle.dumps(ready_kernels()))
+assert not ready_kernels() and "numba" not in sys.modules
+"""
+RECEIVING = """
+import numpy, pickle, sys
+from numba.core import event
+import rds_spark as rds
+from rds_spark.core import jit_store
+jit_store.received.update(pickle.load(open(sys.argv[1], "rb")))
+with event.install_recorder("numba:compile") as compiled:
+    seen = rds.BloomFilter(1_000_000)
+    seen.update(numpy.arange(1_000_000, dtype="i8"))
+    rate = pickle.loads(pickle.dumps(seen)).false_positive_rate
+print(len(compiled.buffer), round(rate, 2), "numba.np.linalg" in sys.modules)
+"""
+
+
+def start(program, cache, *arguments, **variables):
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(cache), **variables}
+    command = [sys.executable, "-c", program, *arguments]
+    return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
+
+
+def printed(process):
+    try:
+        output = process.communicate(timeout=120)[0]
+    finally:
+        process.kill()
+    assert process.returncode == 0
+    return output.split()
+
+
+def test_of_workers_that_start_together_one_compiles(tmp_path):
+    results = sorted(map(printed, [start(HASH, tmp_path) for _ in range(3)]))
+    expected = str(xxhash.xxh64_intdigest(bytes(8), 42))
+    assert results == [[expected, "0"], [expected, "0"], [expected, "1"]]
+
+
+def test_rehearsed_kernels_serve_another_machine_but_only_with_the_same_processor(tmp_path):
+    sent = tmp_path / "sent"
+    printed(start(REHEARSED, tmp_path / "driver", sent))
+    assert printed(start(RECEIVING, tmp_path / "executor", sent)) == ["0", "0.01", "False"]
+    assert not list((tmp_path / "executor").rglob("*.nbc"))
+    assert any("_hash_longs" in name for name in pickle.loads(sent.read_bytes()))
+    receive = RECEIVING.partition("with event")[0]
+    assert printed(start(receive + HASH, tmp_path / "other", sent, NUMBA_CPU_NAME="generic"))[1] == "1"
+
+
+@pytest.mark.parametrize("by_group", [False, True])
+def test_every_kind_of_sketch_can_be_rehearsed(by_group):
+    """The child process fails in silence."""
+    rehearsal.rehearse(list(SKETCHES), by_group)
