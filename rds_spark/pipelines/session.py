@@ -29,6 +29,7 @@ DELTA_SETTINGS = {
 SECRET = re.compile(r"secret|password|token|credential|(?:access|account|private).?key|\b(?:sas|sig)\b", re.I)
 """Part of the name of a setting whose value must not be shown."""
 _DEFAULT_FS = "spark.hadoop.fs.defaultFS"
+_SOCKET_FOLDER_BYTES = 58  # a socket's path must be under 104 bytes, and Spark's names take 43
 _CONTAINER_MEMORY_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
@@ -44,6 +45,15 @@ def local_session(
     `conf` overrides any setting. What the JVM and the workers print goes to the file `log`: by default
     nowhere, and with None to the terminal.
     """
+    settings = local_settings(conf, cores=cores, delta=delta)
+    os.environ["PYSPARK_PYTHON"] = sys.executable
+    return _launch(settings, log)
+
+
+def local_settings(
+    conf: Mapping[str, object] | None = None, *, cores: int | None = None, delta: bool = True
+) -> dict[str, str]:
+    """Return the settings of `local_session`, having checked Java and fetched Delta's jars."""
     cores = cores or _usable_cores()
     settings = {
         "spark.master": f"local[{cores}]",
@@ -60,14 +70,13 @@ def local_session(
         **(DELTA_SETTINGS if delta else {}),
         **_as_text(conf),
     }
-    os.environ["PYSPARK_PYTHON"] = sys.executable
     os.environ.setdefault("SPARK_LOCAL_IP", "127.0.0.1")
     require_java(tuple(map(int, pyspark.__version__.split(".")[:2])))
     if delta:
         jars = list(map(str, delta_jars(settings)))
         for key in ("spark.driver.extraClassPath", "spark.executor.extraClassPath"):
             settings[key] = os.pathsep.join([*jars, *filter(None, [settings.get(key)])])
-    return _launch(settings, log)
+    return settings
 
 
 @contextlib.contextmanager
@@ -91,13 +100,15 @@ def job_session(
     if master:
         settings["spark.remote" if master.startswith("sc://") else "spark.master"] = master
     defaults = {"spark.sql.catalogImplementation": "hive"} if catalog else {}
-    with _spark_log() as log:
+    with _spark_log() as log, contextlib.ExitStack() as cleanup:
         if is_submitted():
             given = engine.submitted_settings() | settings
             if delta and _is_local(given["spark.master"]) and "spark.sql.extensions" not in given:
                 defaults |= _attach_delta(given)
             spark = SparkSession.builder.config(map={**defaults, **given}).getOrCreate()
         elif _starts_locally(master):
+            if _is_local(settings.get("spark.master", "local")):
+                defaults |= cleanup.enter_context(quick_workers())
             spark = local_session(defaults | settings, delta=delta, log=log)
         elif not master or "spark.remote" in settings:
             spark = SparkSession.builder.config(map=dict(settings)).getOrCreate()
@@ -108,6 +119,21 @@ def job_session(
             yield spark
         finally:
             spark.stop()
+
+
+@contextlib.contextmanager
+def quick_workers() -> Iterator[dict[str, str]]:
+    """Yield settings for a local master's Python workers. Spark knows Unix sockets from 4.1.
+
+    They spare each job TCP's delayed acknowledgements. Spark sends no secret over them, so their folder is
+    private.
+    """
+    settings = {"spark.python.daemon.module": "rds_spark.pipelines.daemon"}
+    with tempfile.TemporaryDirectory(prefix="rds-") as folder:
+        if os.name == "posix" and len(os.fsencode(folder)) <= _SOCKET_FOLDER_BYTES:
+            settings["spark.python.unix.domain.socket.enabled"] = "true"
+            settings["spark.python.unix.domain.socket.dir"] = folder
+        yield settings
 
 
 def paths_are_local(master: str | None, conf: Mapping[str, object]) -> bool:

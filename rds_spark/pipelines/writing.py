@@ -1,5 +1,7 @@
 """Writing a job's output: whole or not at all, and over old data only when asked."""
 
+import json
+import re
 import uuid
 from dataclasses import dataclass
 
@@ -76,6 +78,8 @@ def write(df: DataFrame, target: Dataset, mode: Mode, formula_guard: bool = True
     df = as_written(df)
     if target.is_transactional:
         _write_delta(df, target, mode)
+        if target.path and not mode.keeps_rows and (rows := _logged_rows(target.path)) is not None:
+            return rows
     elif target.path is None:
         file_writer(df, target, False, formula_guard).save(target.name)
     else:
@@ -99,6 +103,21 @@ def _write_delta(df: DataFrame, target: Dataset, mode: Mode) -> None:
         table.write(df, "overwrite", overwriteSchema=is_retyped)  # it also resets the partitioning
     else:
         table.write(df, "append" if mode.append else "error")  # Connect knows no "errorifexists"
+
+
+def _logged_rows(table: io.Location) -> int | None:
+    """Return the rows of the last commit, if it wrote the whole table. A count would replay the log."""
+    log = table / "_delta_log"
+    commits = [name for name in log.names() or [] if re.fullmatch(r"\d{20}\.json", name)]
+    if not commits:
+        return None
+    commit = json.loads((log / commits[-1]).read().partition(b"\n")[0]).get("commitInfo", {})
+    asked, rows = (
+        commit.get("operationParameters", {}),
+        commit.get("operationMetrics", {}).get("numOutputRows"),
+    )
+    is_whole = asked.get("mode") in ("ErrorIfExists", "Overwrite") and "predicate" not in asked
+    return int(rows) if commit.get("operation") == "WRITE" and is_whole and rows else None
 
 
 def old_rows(spark: SparkSession, target: Dataset) -> DataFrame | None:

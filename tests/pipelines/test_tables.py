@@ -182,3 +182,11 @@ def test_an_empty_json_file_is_called_so(spark, tmp_path):
     (tmp_path / "a.jsonl").touch()
     with pytest.raises(rds.DataError, match="is empty"):
         ids_at(tmp_path / "a.jsonl")
+
+
+def test_the_rows_of_a_delta_output_are_counted_after_each_kind_of_write(copy, tmp_path):
+    output = tmp_path / "counted"
+    assert copy(output) == 6
+    assert copy(output, append=True) == 12
+    assert copy(output, lambda df: df.where("id < 2"), overwrite=True) == 2
+    assert copy(output, lambda df: df.where("id > 9"), overwrite=True) == 0
