@@ -37,10 +37,14 @@ class KeyTable:
     rows: int
     shape: str  # "uniform" or "Zipf", over as many ranks as there are rows
 
+    @property
+    def path(self) -> str:
+        return self.bench.dataset(f"keys-{self.shape}-{self.rows}", self._write)
+
     def read(self, source: str) -> DataFrame:
         """Return the table from "Parquet" or "Delta", or "computed" from the Parquet files."""
         spark, name = self.bench.spark, f"keys-{self.shape}-{self.rows}"
-        parquet = spark.read.parquet(self.bench.dataset(name, self._write))
+        parquet = spark.read.parquet(self.path)
         if source != "Delta":
             return computed(parquet) if source == "computed" else parquet
         write = parquet.select("long", "string").write.format("delta").save

@@ -44,9 +44,7 @@ class Case:
 
 def run(bench: Bench) -> None:
     def dense(rows: float, width: int, condition: float) -> Case:
-        count, kind = int(rows * bench.scale), "ill" if condition > 1 else "well"
-        make = functools.partial(_dense, count, width, condition)
-        return Case(f"{_count(count)} x {width:,}, {kind}-conditioned", make, 5 if condition > 1 else 2)
+        return dense_case(int(rows * bench.scale), width, condition)
 
     rows, copies = int(1e6 * bench.scale), max(int(32 * bench.scale), 1)
     cases = [dense(1e6, 100, 1e3), dense(2e5, 1000, 1e3), dense(1e6, 100, 1)]
@@ -62,6 +60,11 @@ def run(bench: Bench) -> None:
     for partitions in (2, 20, 200):
         if bench.wants("sgd logistic", data := f"{case.name}, sorted by label into {partitions} partitions"):
             _partitioned(bench, case, partitions, data)
+
+
+def dense_case(rows: int, width: int, condition: float) -> Case:
+    kind, make = "ill" if condition > 1 else "well", functools.partial(_dense, rows, width, condition)
+    return Case(f"{_count(rows)} x {width:,}, {kind}-conditioned", make, 5 if condition > 1 else 2)
 
 
 def _against_mllib(bench: Bench, case: Case, loss: Any, source: str) -> None:
@@ -108,15 +111,18 @@ def _ours(df: DataFrame, case: Case, loss: Any, best: float, target: float | Non
     )
 
 
-def _prepared(bench: Bench, case: Case, loss: Any) -> tuple[DataFrame, float]:
-    """Return the rows, and the optimal objective from a fit at a far tighter tolerance."""
-
+def stored(bench: Bench, case: Case) -> Path:
     def write(path: str) -> None:
         Path(path).mkdir()
         for number, (x, y) in enumerate(case.make(np.random.default_rng(bench.seed))):
             write_vectors(f"{path}/part-{number}.parquet", x, y.astype(np.float64))
 
-    path = Path(bench.dataset("classes-" + "".join(filter(str.isalnum, case.name)), write))
+    return Path(bench.dataset("classes-" + "".join(filter(str.isalnum, case.name)), write))
+
+
+def _prepared(bench: Bench, case: Case, loss: Any) -> tuple[DataFrame, float]:
+    """Return the rows, and the optimal objective from a fit at a far tighter tolerance."""
+    path = stored(bench, case)
     df, known = bench.spark.read.parquet(str(path)), path / f"_optimum-{loss}.json"
     if not known.exists():
         with warnings.catch_warnings():
