@@ -1,8 +1,10 @@
 """The base classes of fitted models, which load and score local data without Spark."""
 
+import contextlib
 import dataclasses
 import functools
 from abc import abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -74,23 +76,8 @@ class Model(Stored):
 
     def _encode(self, data: Any) -> tuple[Matrix, Mask | None]:
         """Encode a pandas DataFrame, an Arrow table or a dict of columns."""
-        try:
-            columns = [data[name] for name in self.encoding.columns]
-        except (KeyError, IndexError, TypeError, ValueError):
-            columns = []
-        if not columns or hasattr(data, "mapInArrow"):
-            raise ParameterError(
-                f"Expected local data with the columns {self.encoding.columns[:8]}, by name. "
-                + "Name a SQL expression's values by its text. " * bool(self.encoding.expressions)
-                + "For a Spark DataFrame, call transform."
-            )
-        try:
-            arrays = [contiguous(_to_arrow(column)) for column in columns]
-            if len(lengths := sorted({len(array) for array in arrays})) > 1:
-                raise ParameterError(f"The columns have different numbers of rows: {lengths}.")
+        with reading_local(data, self.encoding.columns, bool(self.encoding.expressions)) as arrays:
             return self.encoding.encode(arrays)
-        except (pa.ArrowException, AttributeError, TypeError) as error:
-            raise ParameterError(f"The columns are not like those that were fitted: {error}.") from None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -108,6 +95,28 @@ class LinearModel(Model):
 
     def _function(self) -> "RowFunction":
         return functools.partial(affine, self.coefficients, self.intercept)
+
+
+@contextlib.contextmanager
+def reading_local(data: Any, names: list[str], has_expressions: bool) -> Iterator[list[pa.Array]]:
+    """Give these columns of local data to a block, in which a wrong type becomes a `ParameterError`."""
+    try:
+        columns = [data[name] for name in names]
+    except (KeyError, IndexError, TypeError, ValueError):
+        columns = []
+    if not columns or hasattr(data, "mapInArrow"):
+        raise ParameterError(
+            f"Expected local data with the columns {names[:8]}, by name. "
+            + "Name a SQL expression's values by its text. " * has_expressions
+            + "For a Spark DataFrame, call a model's transform, or rds.sketch."
+        )
+    try:
+        arrays = [contiguous(_to_arrow(column)) for column in columns]
+        if len(lengths := sorted({len(array) for array in arrays})) > 1:
+            raise ParameterError(f"The columns have different numbers of rows: {lengths}.")
+        yield arrays
+    except (pa.ArrowException, AttributeError, TypeError) as error:
+        raise ParameterError(f"The columns are not like those that were fitted: {error}.") from None
 
 
 def _fields(value: Any) -> dict[str, Any]:

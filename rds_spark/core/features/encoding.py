@@ -19,8 +19,9 @@ from rds_spark.core.features.terms import Supports, Term, level_name, omitted_su
 
 UNMEASURED = -1
 """The length of arrays or vectors of which none has been read yet."""
+UNSEEN = ("null", "zero")
 
-_UNSEEN = -1.0
+_NEW_LEVEL = -1.0
 _SPARSE_WIDTH, _SPARSE_RATIO = 64, 8  # CSR from this width, and this many times a row's entries
 _ALWAYS_STORED = ("columns", "length", "element_names", "levels", "baselines", "fill")
 
@@ -137,7 +138,7 @@ class Encoding:
         if self.levels or self.terms:
             values = self.by_column(x)
             for name in self.levels if self.unseen == "null" else ():
-                usable = both(usable, values[name] != _UNSEEN)
+                usable = both(usable, values[name] != _NEW_LEVEL)
             x = self._expand(values, x)
         if self.scale is not None:
             x = with_entries(x, x.data / self.scale[x.indices]) if is_sparse(x) else x / self.scale
@@ -268,6 +269,6 @@ def _positions(array: pa.Array, levels: list[Any]) -> Floats:
         return np.full(len(array), np.nan)
     if pa.types.is_dictionary(array.type):
         array = array.dictionary_decode()
-    positions = np.nan_to_num(numbers(pc.index_in(array, pa.array(levels, array.type))), nan=_UNSEEN)
+    positions = np.nan_to_num(numbers(pc.index_in(array, pa.array(levels, array.type))), nan=_NEW_LEVEL)
     valid = validity(array)
     return positions if valid is None else np.where(valid, positions, np.nan)

@@ -51,10 +51,13 @@ class Term:
             kept[tuple(slice(1, None) if name in support else slice(1) for name in self.levels)] = False
         return np.where(kept.ravel(), np.cumsum(kept) - 1, -1)
 
+    def cells(self) -> Iterator[tuple[Any, ...]]:
+        """Yield the levels of each cell that has columns."""
+        return itertools.compress(itertools.product(*self.levels.values()), self.places >= 0)
+
     def names(self, elements: Sequence[str]) -> list[str]:
         """Name each column, given the names of the vector's elements."""
-        cells = itertools.compress(itertools.product(*self.levels.values()), self.places >= 0)
-        return [self.name(cell, element) for cell in cells for element in elements]
+        return [self.name(cell, element) for cell in self.cells() for element in elements]
 
     def name(self, cell: Sequence[Any], element: str) -> str:
         parts = {name: level_name(name, level) for name, level in zip(self.levels, cell, strict=True)}

@@ -21,6 +21,7 @@ SKETCHES = {
     Kind.THETA: f"{__name__}.theta:Theta",
     Kind.HLL: f"{__name__}.hll:HyperLogLog",
     Kind.KLL: f"{__name__}.kll:Quantiles",
+    Kind.REGRESSION: "rds_spark.models.regression_summary:RegressionSummary",  # Its fit is a model.
 }
 FAMILIES = {3: Kind.THETA, 7: Kind.HLL, 15: Kind.KLL}
 """Apache DataSketches' number for each kind that is stored in its format."""
