@@ -6,8 +6,7 @@ from numpy import uint64 as u64
 
 from rds_spark.core.arrays import Bytes, Longs, Words
 from rds_spark.core.buffers import Slices, frozen, long_array, validity
-from rds_spark.core.hashing import _rotate
-from rds_spark.core.intrinsics import load8, load64, popcount
+from rds_spark.core.intrinsics import load8, load64, popcount, rotate_left
 from rds_spark.core.jit import kernel
 from rds_spark.core.keys import Keys, canonical
 
@@ -46,7 +45,7 @@ def _hashed(keys: Keys, as_coupon: bool) -> pa.Array:
 
 @kernel(inline="always")
 def _scramble(word: u64, first: u64, bits: int, second: u64) -> u64:
-    return _rotate(word * first, bits) * second
+    return rotate_left(word * first, bits) * second
 
 
 @kernel
@@ -99,8 +98,10 @@ def _hash_slices(data: Bytes, starts: Longs, ends: Longs, as_coupon: bool) -> Wo
     for row in range(len(starts)):
         at, end, a, b = starts[row], ends[row], _SEED, _SEED
         while at + 16 <= end:
-            a = (_rotate(a ^ _scramble(load64(data, at), _C1, 31, _C2), 27) + b) * u64(5) + u64(0x52DCE729)
-            b = _rotate(b ^ _scramble(load64(data, at + 8), _C2, 33, _C1), 31)
+            a = (rotate_left(a ^ _scramble(load64(data, at), _C1, 31, _C2), 27) + b) * u64(5) + u64(
+                0x52DCE729
+            )
+            b = rotate_left(b ^ _scramble(load64(data, at + 8), _C2, 33, _C1), 31)
             b = (b + a) * u64(5) + u64(0x38495AB5)
             at += 16
         low, high = _last_word(data, at, end - at), _last_word(data, at + 8, end - at - 8)
