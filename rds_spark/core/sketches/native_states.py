@@ -67,7 +67,7 @@ def items_to_track(layout: FrequentLayout) -> int:
     When its map is full, DataSketches subtracts a sampled median from every count. So about half of the items
     lose that much, and the Misra-Gries bound needs k + 1 to. A third is safe but for a chance of 1e-25.
     """
-    return 3 * (layout.k + 1)
+    return 3 * layout.k
 
 
 class TopK(NamedTuple):
