@@ -9,12 +9,19 @@ Write a column whose own name holds a dot in backticks, which `rds` functions al
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any, TypeAlias
 
+import numpy as np
 import pyarrow as pa
-from pyspark.sql import Column
+from pyspark.sql import Column, SparkSession
+from pyspark.sql import functions as F
+from pyspark.sql.types import DataType, StringType
 
+from rds_spark import engine
 from rds_spark.core.parameters import fraction, whole_number
-from rds_spark.core.sketches.minhash import CONFIDENCE
+from rds_spark.core.sketches.base import CONFIDENCE
+from rds_spark.core.sketches.frequent_items import top_type
+from rds_spark.core.sketches.kll import Quantiles
 from rds_spark.engine import ColumnLike, KeyColumns
 from rds_spark.sketches import lookups, specs, udafs
 from rds_spark.sketches.expressions import SketchLike, over_sketches
@@ -27,14 +34,20 @@ __all__ = [
     "distinct_count",
     "frequency",
     "frequent_items_agg",
+    "hll_agg",
     "intersection",
     "jaccard",
     "merge_agg",
     "might_contain",
     "minhash_agg",
+    "quantile",
+    "quantiles_agg",
+    "rank",
+    "theta_agg",
     "top_items",
     "union",
 ]
+Numbers: TypeAlias = float | Sequence[float] | ColumnLike
 
 
 def might_contain(bloom: SketchLike, key: KeyColumns) -> Column:
@@ -54,12 +67,12 @@ def frequency(count_min: SketchLike, key: KeyColumns, *, bounds: bool = False) -
 
 
 def distinct_count(minhash: SketchLike, *, bounds: bool = False, confidence: float = CONFIDENCE) -> Column:
-    """Estimate the number of distinct keys; with `bounds`, as struct(value, lower, upper)."""
+    """Estimate the distinct keys of a MinHash, theta or HLL; with `bounds`, as (value, lower, upper)."""
     return _estimate("distinct_count", [minhash], bounds, confidence)
 
 
 def jaccard(a: SketchLike, b: SketchLike, *, bounds: bool = False, confidence: float = CONFIDENCE) -> Column:
-    """Estimate the share of all keys that are in both MinHash sketches."""
+    """Estimate the share of all keys that are in both MinHash or theta sketches."""
     return _estimate("jaccard", [a, b], bounds, confidence)
 
 
@@ -76,7 +89,7 @@ def union(a: SketchLike, *others: SketchLike) -> Column:
 
 
 def intersection(a: SketchLike, *others: SketchLike) -> Column:
-    """Return the MinHash sketch of the keys in all of these.
+    """Return the MinHash or theta sketch of the keys in all of these.
 
     >>> ids = spark.range(8).selectExpr("id AS a", "id + 4 AS b", "5 AS c")
     >>> sets = rds.aggregate(ids, a=rds.minhash("a"), b=rds.minhash("b"), c=rds.minhash("c"))
@@ -87,14 +100,38 @@ def intersection(a: SketchLike, *others: SketchLike) -> Column:
 
 
 def difference(a: SketchLike, *others: SketchLike) -> Column:
-    """Return the MinHash sketch of the keys in `a` and in none of the others."""
+    """Return the MinHash or theta sketch of the keys in `a` and in none of the others."""
     return over_sketches("difference", [a, *others], lookups.combine, pa.binary())
 
 
-def top_items(frequent: SketchLike, n: int = 10) -> Column:
-    """Return the `n` heaviest of `FrequentItems`, as an array of (item as text, value, lower, upper)."""
-    compute = partial(lookups.top_items, n=whole_number("n", n, 0))
-    return over_sketches("top_items", [frequent], compute, lookups.TOP_ITEMS)
+def top_items(frequent: SketchLike, n: int = 10, *, item_type: DataType | str = "string") -> Column:
+    """Return the `n` heaviest of `FrequentItems`, as an array of (item, value, lower, upper).
+
+    Items are text, unless `item_type` gives the key's type, such as "bigint" or "struct<a: int, b: date>".
+
+    >>> top = spark.range(5).agg(frequent_items_agg(F.lit(7)).alias("top"))
+    >>> top.select(top_items("top", item_type="int")).first()[0]
+    [Row(item=7, value=5, lower=5, upper=5)]
+    """
+    items = engine.arrow_type(_data_type(item_type))
+    compute = partial(lookups.top_items, n=whole_number("n", n, 0), item_type=items)
+    return over_sketches("top_items", [frequent], compute, top_type(items))
+
+
+def quantile(
+    sketch: SketchLike, q: Numbers, *, bounds: bool = False, confidence: float = CONFIDENCE
+) -> Column:
+    """Estimate the least value with a share `q` of all at or below it. A list of shares gives an array.
+
+    >>> spark.range(1, 101).agg(quantile(quantiles_agg("id"), [0.5, 0.9])).first()[0]
+    [50.0, 90.0]
+    """
+    return _distribution("quantile", sketch, q, bounds, confidence)
+
+
+def rank(sketch: SketchLike, x: Numbers, *, bounds: bool = False, confidence: float = CONFIDENCE) -> Column:
+    """Estimate the share of the values in `Quantiles` that are at most `x`. A list gives an array."""
+    return _distribution("rank", sketch, x, bounds, confidence)
 
 
 def bloom_agg(col: KeyColumns, capacity: int, fpp: float = 0.01, *, seed: int = 0) -> Column:
@@ -129,6 +166,21 @@ def frequent_items_agg(col: KeyColumns, eps: float = 1e-4, *, weight: ColumnLike
     return udafs.build("frequent_items_agg", specs.frequent_items(col, eps, weight=weight))
 
 
+def theta_agg(col: KeyColumns, lg_k: int = 12) -> Column:
+    """The aggregate for `rds.theta`."""
+    return udafs.build("theta_agg", specs.theta(col, lg_k))
+
+
+def hll_agg(col: KeyColumns, lg_k: int = 12) -> Column:
+    """The aggregate for `rds.hll`."""
+    return udafs.build("hll_agg", specs.hll(col, lg_k))
+
+
+def quantiles_agg(col: ColumnLike, k: int = 200) -> Column:
+    """The aggregate for `rds.quantiles`."""
+    return udafs.build("quantiles_agg", specs.quantiles(col, k))
+
+
 def merge_agg(col: ColumnLike) -> Column:
     """The aggregate for `rds.merged`: the union of a group's stored sketches."""
     return udafs.merge("merge_agg", col)
@@ -136,4 +188,21 @@ def merge_agg(col: ColumnLike) -> Column:
 
 def _estimate(name: str, sketches: Sequence[SketchLike], bounds: bool, confidence: float) -> Column:
     compute = partial(lookups.estimate, confidence=fraction("confidence", confidence) if bounds else None)
-    return over_sketches(name, sketches, compute, lookups.BOUNDS if bounds else pa.float64())
+    return over_sketches(name, sketches, compute, lookups.estimate_type(bounds))
+
+
+def _distribution(name: str, sketch: SketchLike, at: Any, bounds: bool, confidence: float) -> Column:
+    compute = partial(lookups.distribution, confidence=fraction("confidence", confidence) if bounds else None)
+    if engine.is_column(at):
+        return over_sketches(name, [sketch], compute, lookups.estimate_type(bounds), at)
+    getattr(Quantiles(), name)(at)  # refuses bad numbers now, and not on a worker
+    if np.ndim(at):
+        result = lookups.estimate_type(bounds, is_array=True)
+        return over_sketches(name, [sketch], partial(compute, several=list(map(float, at))), result)
+    return over_sketches(name, [sketch], compute, lookups.estimate_type(bounds), F.lit(float(at)))
+
+
+def _data_type(wanted: DataType | str) -> DataType:
+    if wanted == "string":  # spares a call to Spark
+        return StringType()
+    return SparkSession.active().range(0).select(F.lit(None).cast(wanted)).schema[0].dataType

@@ -40,6 +40,14 @@ def as_number(column: Column, to: str) -> Column:
     return choose(has_type(column, NUMBERS), column, F.lit(None)).cast(to)
 
 
+def projected(column: Column) -> Column:
+    """Return the same values, computed in generated code: a sketch aggregate only interprets its argument.
+
+    From Spark 4 on, ``nullif`` moves its argument into a projection below, so as to compute it once.
+    """
+    return F.nullif(column, F.lit(None))
+
+
 def refusal(message: str) -> Column:
     return F.raise_error(engine.encode_error(ParameterError(message)))
 

@@ -1,5 +1,6 @@
 """What the column functions compute, on Arrow arrays. `functions` and `sql` both call these."""
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ import pyarrow.compute as pc
 from rds_spark.core.arrays import Longs, Mask
 from rds_spark.core.buffers import Slices, offsets_of, one_run, validity
 from rds_spark.core.keys import Keys, KeyType, unify
-from rds_spark.core.sketches import minhash
-from rds_spark.core.sketches.base import Sketch, restore
+from rds_spark.core.sketches import frequent_items, minhash
+from rds_spark.core.sketches.base import Sketch
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.column import (
     NOTHING,
@@ -26,30 +27,33 @@ from rds_spark.core.sketches.column import (
 )
 from rds_spark.core.sketches.count_min import CountMinLayout
 from rds_spark.core.sketches.frequent_items import FrequentLayout
+from rds_spark.core.sketches.kll import KllLayout, encode_numbers
 from rds_spark.core.sketches.layout import Additions, DistinctLayout, Header, Layout, Payloads
 from rds_spark.core.sketches.native_states import built_cells
+from rds_spark.core.sketches.recognition import refuse_sketches
 from rds_spark.errors import IncompatibleError
 
 Operand: TypeAlias = pa.Array | Sketch[Any]
 """A column of stored sketches, or one sketch object for every row."""
 
 BOUNDS = pa.struct([(name, pa.float64()) for name in ("value", "lower", "upper")])
-TOP_ITEMS = pa.list_(pa.struct([("item", pa.string()), *((field.name, pa.int64()) for field in BOUNDS)]))
 
 LAYOUT_OF: dict[str, Any] = {
     "might_contain": BloomLayout,
     "frequency": CountMinLayout,
     "top_items": FrequentLayout,
+    "quantile": KllLayout,
+    "rank": KllLayout,
     "union": Layout,
     "distinct_count": DistinctLayout,
     **dict.fromkeys(["jaccard", "containment", "intersection", "difference"], minhash.BottomKLayout),
 }
 """The kind of sketch that each function takes."""
-_STAND_IN: dict[str, Layout] = {
-    "might_contain": BloomLayout.sized(1, 0.5, 0),
-    "frequency": CountMinLayout.sized(0.5, 0.5, 0),
-    "top_items": FrequentLayout.sized(0.5),
-    **dict.fromkeys(["distinct_count", "jaccard", "containment"], minhash.MinHashLayout.sized(2, 0)),
+_STAND_IN: dict[str, Callable[[], Layout]] = {
+    "might_contain": lambda: BloomLayout.sized(1, 0.5, 0),
+    "frequency": lambda: CountMinLayout.sized(0.5, 0.5, 0),
+    "top_items": lambda: FrequentLayout.sized(0.5),
+    **dict.fromkeys(["distinct_count", "jaccard", "containment"], lambda: minhash.MinHashLayout.sized(2, 0)),
 }
 """The empty sketch that answers for the union of no sketches, whose kind is unknown."""
 
@@ -127,10 +131,9 @@ def estimate(call: Call, *, confidence: float | None) -> pa.Array:
     """Compute distinct_count, jaccard or containment; with a `confidence`, as a struct with its bounds."""
 
     def each(header: Header, _: Any, *payloads: Slices) -> pa.Array:
-        bounded = getattr(header.layout, f"{call.function}s")(*payloads, confidence)
-        return pa.array(bounded[0], from_pandas=True) if confidence is None else _bounded(bounded)
+        return _answers(getattr(header.layout, f"{call.function}s")(*payloads, confidence), confidence)
 
-    return call.row_wise(each, pa.float64() if confidence is None else BOUNDS)
+    return call.row_wise(each, estimate_type(confidence is not None))
 
 
 def combine(call: Call) -> pa.Array:
@@ -142,17 +145,39 @@ def combine(call: Call) -> pa.Array:
     return call.row_wise(_union if call.function == "union" else each, pa.binary())
 
 
-def top_items(call: Call, *, n: int) -> pa.Array:
-    def each(header: Header, rows: Any, payloads: Slices) -> pa.Array:
-        tops = (restore(header, payloads.at(row)).top(n) for row in range(len(rows)))
-        return pa.array([[(str(item), *count) for item, count in top] for top in tops], TOP_ITEMS)
+def top_items(call: Call, *, n: int, item_type: pa.DataType) -> pa.Array:
+    def each(header: Header, _: Any, payloads: Slices) -> pa.Array:
+        return frequent_items.top_items(header, payloads, n, item_type)
 
-    return call.row_wise(each, TOP_ITEMS)
+    return call.row_wise(each, frequent_items.top_type(item_type))
+
+
+def distribution(call: Call, *, confidence: float | None, several: Sequence[float] | None = None) -> pa.Array:
+    """Compute quantile or rank at each row's number, the call's key; or an array of them, at `several`."""
+    if several is None:
+        asked = encode_numbers(Keys.of(*call.key)).to_numpy(zero_copy_only=False)[:, None]
+    else:
+        asked = np.tile(np.array(several, np.float64), (call.rows, 1))
+
+    def each(header: Header, rows: Any, payloads: Slices) -> pa.Array:
+        bounded = getattr(header.layout, f"{call.function}s")(payloads, asked[rows], confidence)
+        answers = _answers([part.ravel() for part in bounded], confidence)
+        if several is None:
+            return answers
+        return pa.ListArray.from_arrays(np.arange(len(rows) + 1, dtype=np.int32) * len(several), answers)
+
+    result = estimate_type(confidence is not None, several is not None)
+    return dataclasses.replace(call, key=()).row_wise(each, result)
+
+
+def estimate_type(bounds: bool, is_array: bool = False) -> pa.DataType:
+    one = BOUNDS if bounds else pa.float64()
+    return pa.list_(one) if is_array else one
 
 
 def key_type_of(keys: Keys) -> KeyType:
-    """Return the type of keys that are about to be sketched."""
-    return keys.type
+    """Return the type of keys that are about to be sketched, unless they are sketches themselves."""
+    return refuse_sketches(keys).type
 
 
 def build_one(layout: Layout, keys: Keys, weights: pa.Array | None = None) -> bytes:
@@ -169,7 +194,7 @@ def merge_one(stored: pa.Array) -> bytes | None:
 def united(arrays: pa.Array) -> pa.Array:
     """Return the union of each array of sketches: `NOTHING` if it holds none, and null for a null array."""
     cells, offsets = runs_of(arrays)
-    unions = merge_groups(_without_nothing(cells)[0], offsets, final=True).cast(pa.binary())
+    unions = merge_groups(cells, offsets, final=True).cast(pa.binary())
     return pc.if_else(arrays.is_valid(), unions.fill_null(NOTHING), None)
 
 
@@ -185,22 +210,16 @@ def _open(operand: Operand, rows: int) -> tuple[SketchColumn, Mask]:
     if isinstance(operand, Sketch):
         return SketchColumn.repeating(operand, rows), np.zeros(rows, bool)
     is_array = pa.types.is_list(operand.type) or pa.types.is_large_list(operand.type)
-    cells, is_nothing = _without_nothing(united(operand) if is_array else operand)
-    return SketchColumn.open(cells), is_nothing
-
-
-def _without_nothing(cells: pa.Array) -> tuple[pa.Array, Mask]:
-    if cells.type not in (pa.binary(), pa.large_binary()):
-        return cells, np.zeros(len(cells), bool)
-    is_nothing = np.array(pc.equal(cells, pa.scalar(NOTHING, cells.type)).fill_null(False))
-    return pc.if_else(is_nothing, None, cells) if is_nothing.any() else cells, is_nothing
+    cells = united(operand) if is_array else operand
+    column = SketchColumn.open(cells)
+    return column, (column.numbers == NULL) & np.array(cells.is_valid())
 
 
 def _as_empty(
-    columns: Sequence[SketchColumn], is_nothing: Sequence[Mask], stand_in: Layout | None
+    columns: Sequence[SketchColumn], is_nothing: Sequence[Mask], stand_in: Callable[[], Layout] | None
 ) -> tuple[SketchColumn, ...]:
     """Make each union of no sketches an empty sketch like another in its row, or else like `stand_in`."""
-    headers = [Header(stand_in, ())] if stand_in else []
+    headers = [Header(stand_in(), ())] if stand_in else []
     numbers = []
     for column in columns:
         numbers.append(np.where(column.numbers == NULL, NULL, column.numbers + len(headers)))
@@ -224,6 +243,10 @@ def _union(header: Header, rows: Any, *operands: Slices) -> pa.Array:
 
 def _is_key(hashes: pa.Array) -> Any:
     return True if (valid := validity(hashes)) is None else valid
+
+
+def _answers(bounded: Sequence[Any], confidence: float | None) -> pa.Array:
+    return pa.array(bounded[0], from_pandas=True) if confidence is None else _bounded(bounded)
 
 
 def _bounded(bounded: Sequence[Any]) -> pa.Array:

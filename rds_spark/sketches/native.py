@@ -3,18 +3,35 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from rds_spark.core.keys import KeyType
+from rds_spark.core.buffers import long_array
+from rds_spark.core.keys import Keys, KeyType, canonical
 from rds_spark.core.sketches import native_states as states
+from rds_spark.core.sketches.column import adopt_cells
 from rds_spark.core.sketches.count_min import CountMinLayout
 from rds_spark.core.sketches.frequent_items import FrequentLayout
+from rds_spark.core.sketches.hll import HllLayout
+from rds_spark.core.sketches.interchange import InterchangeLayout
+from rds_spark.core.sketches.kll import NEEDS_NUMBERS, KllLayout
 from rds_spark.core.sketches.layout import Layout
-from rds_spark.sketches.key_expressions import INTEGERS, TEXT, as_number, choose, encoded, has_type, key_hash
+from rds_spark.core.sketches.theta import ThetaLayout
+from rds_spark.sketches.key_expressions import (
+    INTEGERS,
+    NUMBERS,
+    TEXT,
+    as_number,
+    choose,
+    encoded,
+    has_type,
+    key_hash,
+    projected,
+    refusal,
+)
 
 Finish: TypeAlias = Callable[[pa.Array, KeyType], pa.Array]
 
@@ -57,7 +74,7 @@ def top_k(item: Column, key: Sequence[Column], tracked: int) -> Column:
 def _count_min(layout: CountMinLayout, key: Sequence[Column]) -> NativeAggregate | None:
     if layout.max_bytes > _MAX_COUNT_MIN_BYTES:
         return None
-    state = F.count_min_sketch(key_hash(key), *map(F.lit, states.count_min_arguments(layout)))
+    state = F.count_min_sketch(projected(key_hash(key)), *map(F.lit, states.count_min_arguments(layout)))
     return NativeAggregate(state, partial(states.count_min_cells, layout))
 
 
@@ -80,14 +97,60 @@ def _frequent_items(layout: FrequentLayout, key: Sequence[Column]) -> NativeAggr
         top = states.TopK.read(sketches, key_type, _unescape)
         return states.frequent_cells(layout, top, rows.to_numpy(), key_type)
 
-    return NativeAggregate(top_k(item, key, tracked), finish)
+    return NativeAggregate(top_k(projected(item), key, tracked), finish)
 
 
 def _unescape(item: bytes) -> bytes:
     return bytes.fromhex(item[1:].decode()) if item.startswith(_ESCAPE.encode()) else item
 
 
+def _theta(layout: ThetaLayout, key: Sequence[Column]) -> NativeAggregate | None:
+    """Spark's cell does not state its lg_k, so it serves as it is only for the default."""
+    if not has_datasketches():
+        return None
+    state = F.call_function("theta_sketch_agg", _datasketches_key(key, "|float|double"), F.lit(layout.lg_k))
+    return _adopted(layout, state, is_sketch=not layout.is_stated)
+
+
+def _hll(layout: HllLayout, key: Sequence[Column]) -> NativeAggregate:
+    """Spark's HLL takes no double. DataSketches hashes one as the long of its bits."""
+    item = _datasketches_key(key)
+    if len(key) == 1:
+        item = choose(has_type(key[0], "float|double"), encoded(_bits, key), item)
+    return _adopted(layout, F.hll_sketch_agg(item, layout.lg_k))
+
+
+def _quantiles(layout: KllLayout, key: Sequence[Column]) -> NativeAggregate | None:
+    if not has_datasketches():
+        return None
+    is_number = has_type(key[0], f"{NUMBERS}|void") if len(key) == 1 else F.lit(False)
+    refused = refusal(f"These values are no numbers, but {NEEDS_NUMBERS}.")
+    value = F.when(is_number, as_number(key[0], "double")).otherwise(refused)
+    return _adopted(layout, F.call_function("kll_sketch_agg_double", value, F.lit(layout.k)))
+
+
+def _adopted(layout: InterchangeLayout, state: Column, *, is_sketch: bool = True) -> NativeAggregate:
+    return NativeAggregate(state, lambda cells, _: adopt_cells(layout, cells), is_sketch)
+
+
+def _datasketches_key(key: Sequence[Column], other_types: str = "") -> Column:
+    """Return a key that DataSketches hashes itself, an integer as a long, and any other key's hash."""
+    if len(key) > 1:
+        return projected(key_hash(key))
+    (only,) = key
+    long = F.when(has_type(only, INTEGERS), as_number(only, "long")).otherwise(key_hash(key))
+    return choose(has_type(only, f"int|bigint|binary|{TEXT}{other_types}"), only, long)
+
+
+def _bits(keys: Keys) -> pa.Array:
+    words: Any = canonical(keys.columns[0])
+    return long_array(words, keys.valid)
+
+
 _BUILDERS: dict[type, Callable[..., NativeAggregate | None]] = {
     CountMinLayout: _count_min,
     FrequentLayout: _frequent_items,
+    ThetaLayout: _theta,
+    HllLayout: _hll,
+    KllLayout: _quantiles,
 }

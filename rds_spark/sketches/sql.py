@@ -17,14 +17,32 @@ from rds_spark import engine
 from rds_spark.core.keys import Keys
 from rds_spark.core.parameters import fraction, whole_number
 from rds_spark.core.sketches import native_states as states
-from rds_spark.core.sketches.base import Sketch
+from rds_spark.core.sketches.base import CONFIDENCE, Sketch
+from rds_spark.core.sketches.frequent_items import top_type
+from rds_spark.core.sketches.kll import encode_numbers
 from rds_spark.core.sketches.layout import Layout
-from rds_spark.core.sketches.minhash import CONFIDENCE
 from rds_spark.engine import COLLATED_KEY, COLLATED_TYPE
 from rds_spark.errors import ParameterError
 from rds_spark.sketches import lookups, specs
 
-_AGGREGATES = (specs.bloom, specs.count_min, specs.minhash, specs.frequent_items)
+_AGGREGATES = (
+    specs.bloom,
+    specs.count_min,
+    specs.minhash,
+    specs.frequent_items,
+    specs.theta,
+    specs.hll,
+    specs.quantiles,
+)
+_ITEM_TYPES = {
+    "": pa.string(),
+    "_bigint": pa.int64(),
+    "_double": pa.float64(),
+    "_boolean": pa.bool_(),
+    "_binary": pa.binary(),
+    "_date": pa.date32(),
+    "_timestamp": pa.timestamp("us", "UTC"),
+}
 _TAKING_KEYS = ("might_contain", "frequency", "hash", "count_min", "frequent_items")
 _registered: weakref.WeakKeyDictionary[SparkSession, dict[str, tuple[Layout, engine.Shared[Any]]]]
 _registered = weakref.WeakKeyDictionary()
@@ -63,14 +81,18 @@ def register(spark: SparkSession, /, **sketches: Sketch[Any]) -> None:
 def _functions() -> Iterator[tuple[str, str, Callable[..., pa.Array], pa.DataType]]:
     """Yield each scalar function's name, its suffix, what computes it, and its result's type."""
     yield "might_contain", "", partial(_probe, lookups.might_contain), pa.bool_()
-    yield "top_items", "", _top, lookups.TOP_ITEMS
+    for suffix, item_type in _ITEM_TYPES.items():
+        yield "top_items", suffix, partial(_top, item_type), top_type(item_type)
     for suffix, bounds in (("", False), ("_bounds", True)):
         count = partial(_probe, partial(lookups.frequency, bounds=bounds))
         yield "frequency", suffix, count, lookups.BOUNDS if bounds else pa.int64()
-        number = lookups.BOUNDS if bounds else pa.float64()
+        number = lookups.estimate_type(bounds)
         yield "distinct_count", suffix, partial(_count, bounds), number
         for name in ("jaccard", "containment"):
             yield name, suffix, partial(_compare, bounds), number
+        yield "quantile", suffix, partial(_quantile, bounds), number
+        yield "quantile", f"s{suffix}", partial(_quantiles, bounds), pa.list_(number)
+        yield "rank", suffix, partial(_rank, bounds), number
     for name in ("union", "intersection", "difference"):
         yield name, "", _combine, pa.binary()
     yield "hash", "", _hash, pa.int64()
@@ -156,8 +178,35 @@ def _combine(scope: _Scope, a: pa.Array, *others: pa.Array) -> pa.Array:
     return lookups.combine(scope.call([a, *others]))
 
 
-def _top(scope: _Scope, sketch: pa.Array, n: pa.Array | None = None) -> pa.Array:
-    return lookups.top_items(scope.call([sketch]), n=10 if n is None else whole_number("n", _constant(n), 0))
+def _top(item_type: pa.DataType, scope: _Scope, sketch: pa.Array, n: pa.Array | None = None) -> pa.Array:
+    count = 10 if n is None else whole_number("n", _constant(n), 0)
+    return lookups.top_items(scope.call([sketch]), n=count, item_type=item_type)
+
+
+def _quantile(
+    bounds: bool, scope: _Scope, sketch: pa.Array, q: pa.Array, confidence: pa.Array | None = None
+) -> pa.Array:
+    if pa.types.is_list(q.type):
+        raise ParameterError("rds_quantile takes one share. For an array of them, call rds_quantiles.")
+    return _rank(bounds, scope, sketch, q, confidence)
+
+
+def _quantiles(
+    bounds: bool, scope: _Scope, sketch: pa.Array, q: pa.Array, confidence: pa.Array | None = None
+) -> pa.Array:
+    shares = q[0].values if pa.types.is_list(q.type) else None
+    if shares is None or not q.equals(pa.repeat(q[0], len(q))):
+        raise ParameterError("rds_quantiles takes a constant array of shares, such as array(0.5, 0.9).")
+    several = encode_numbers(Keys.of(shares)).to_numpy(zero_copy_only=False)
+    return lookups.distribution(
+        scope.call([sketch]), confidence=_confidence(bounds, confidence), several=several
+    )
+
+
+def _rank(
+    bounds: bool, scope: _Scope, sketch: pa.Array, x: pa.Array, confidence: pa.Array | None = None
+) -> pa.Array:
+    return lookups.distribution(scope.call([sketch], x), confidence=_confidence(bounds, confidence))
 
 
 def _hash(scope: _Scope, key: pa.Array, *parts: pa.Array) -> pa.Array:

@@ -20,9 +20,18 @@ from rds_spark.core.keys import Keys, KeyType
 from rds_spark.core.sketches import native_states as states
 from rds_spark.core.sketches.bloom import BloomLayout
 from rds_spark.core.sketches.layout import Additions, Layout
+from rds_spark.core.sketches.minhash import MinHashLayout
+from rds_spark.core.sketches.theta_carrier import carrying_lg_k, minhash_cells, preimages
 from rds_spark.sketches import lookups, specs
 from rds_spark.sketches.expressions import as_column, key_columns
-from rds_spark.sketches.key_expressions import encoded, encoded_type, has_type, key_hash, uncollated
+from rds_spark.sketches.key_expressions import (
+    encoded,
+    encoded_type,
+    has_type,
+    key_hash,
+    projected,
+    uncollated,
+)
 from rds_spark.sketches.native import NativeAggregate, has_datasketches, native_aggregate, top_k
 
 
@@ -75,14 +84,11 @@ def _finished(name: str, native: NativeAggregate, key: Sequence[Column]) -> Colu
     def on_batch(results: pa.Array, *samples: pa.Array) -> pa.Array:
         return finish(results, lookups.key_type_of(Keys.of(*samples))).cast(pa.binary())
 
-    finished = engine.scalar_column(
-        name, on_batch, [native.state, *map(_sample, firsts)], BinaryType(), plain=1
-    )
-    return (
-        F.when(has_type(firsts[0], "binary"), finished).otherwise(native.state)
-        if native.is_sketch
-        else finished
-    )
+    arguments = [native.state, *map(_sample, firsts)]
+    finished = engine.scalar_column(name, on_batch, arguments, BinaryType(), plain=1)
+    if native.is_sketch:  # only a binary key is left to be checked
+        return F.when(has_type(firsts[0], "binary"), finished).otherwise(native.state)
+    return finished
 
 
 def _carried(layout: Layout, key: Sequence[Column]) -> NativeAggregate | None:
@@ -90,7 +96,12 @@ def _carried(layout: Layout, key: Sequence[Column]) -> NativeAggregate | None:
     if not has_datasketches():
         return None
     if isinstance(layout, BloomLayout):
-        return NativeAggregate(top_k(key_hash(key), key, states.MAX_TRACKED), partial(_bloom_cells, layout))
+        state = top_k(projected(key_hash(key)), key, states.MAX_TRACKED)
+        return NativeAggregate(state, partial(_bloom_cells, layout))
+    if isinstance(layout, MinHashLayout):
+        keys = engine.scalar_column("preimage", partial(preimages, layout), [key_hash(key)], BinaryType())
+        state = F.call_function("theta_sketch_agg", keys, F.lit(carrying_lg_k(layout)))
+        return NativeAggregate(state, partial(minhash_cells, layout))
     return None
 
 
@@ -110,11 +121,10 @@ def _collected(layout: Layout, key: Sequence[Column], weight: Column | None) -> 
 
     def finish(arrays: pa.Array, key_type: KeyType) -> pa.Array:
         values, offsets = lookups.runs_of(arrays)
-        keys, weights = (
-            (values.field("key"), values.field("n")) if is_weighted and len(values) else (values, None)
-        )
-        keys = keys.cast(value_type) if len(keys) else pa.array([], value_type)
-        return states.built_cells(layout, keys, weights, offsets, key_type)
+        if not len(values):
+            return states.built_cells(layout, pa.array([], value_type), None, offsets, key_type)
+        keys, weights = (values.field("key"), values.field("n")) if is_weighted else (values, None)
+        return states.built_cells(layout, keys.cast(value_type), weights, offsets, key_type)
 
     return NativeAggregate((F.collect_set if layout.IDEMPOTENT else F.collect_list)(value), finish)
 
@@ -124,9 +134,8 @@ def _streamed(layout: Layout, batches: Iterator[Sequence[pa.Array]]) -> bytes:
     hashes, *samples = first = next(batches)
     key_type = lookups.key_type_of(Keys.of(*samples))
     if (second := next(batches, None)) is None:  # a small group need not touch the whole table
-        return states.built_cells(layout, hashes.cast(pa.int64()), None, one_run(len(hashes)), key_type)[
-            0
-        ].as_py()
+        (cell,) = states.built_cells(layout, hashes.cast(pa.int64()), None, one_run(len(hashes)), key_type)
+        return cell.as_py()
     sketch = layout.new()
     for hashes, *_ in itertools.chain([first, second], batches):
         sketch._add(Additions.of(hashes), key_type)

@@ -99,7 +99,7 @@ def test_set_functions_compose_over_columns_objects_and_nulls(spark):
 
 def test_the_wrong_kind_or_key_type_is_an_error(spark):
     seen = filled(rds.BloomFilter(9), [1])
-    with pytest.raises(rds.IncompatibleError, match="distinct_count needs a MinHash sketch, not a Bloom"):
+    with pytest.raises(rds.IncompatibleError, match="distinct_count needs a MinHash.*, not a Bloom"):
         S.distinct_count(seen)
     with pytest.raises(Exception, match="long keys cannot be used with string keys"):
         spark.range(1).select(S.might_contain(seen, F.lit("1"))).collect()
@@ -154,3 +154,75 @@ def test_sql_aggregates_give_the_same_bytes(spark, events, daily, specs):
     assert (
         built.selectExpr("rds_merge_agg(users)").first()[0] == rds.sketch(events, specs["users"]).to_bytes()
     )
+
+
+def test_quantiles_and_ranks_in_python_and_sql(spark):
+    delays = filled(rds.Quantiles(50), np.random.default_rng(0).exponential(size=5000))
+    cells = [
+        (delays.to_bytes(), 0.25),
+        (delays.to_bytes(), None),
+        (rds.Quantiles().to_bytes(), 0.5),
+        (None, 0.5),
+    ]
+    df = spark.createDataFrame([(at, *row) for at, row in enumerate(cells)], "at int, d binary, q double")
+    rds.register(spark)
+    in_python = [
+        S.quantile("d", "q"),
+        S.rank("d", "q"),
+        S.quantile("d", [0.5, 1]),
+        S.quantile("d", 0.9, bounds=True, confidence=0.5),
+    ]
+    in_sql = (
+        "rds_quantile(d, q)",
+        "rds_rank(d, q)",
+        "rds_quantiles(d, array(0.5, 1))",
+        "rds_quantile_bounds(d, 0.9, 0.5)",
+    )
+    rows = sorted(df.select("at", *in_python, *map(F.expr, in_sql)).collect())
+    expected = [
+        delays.quantile(0.25).value,
+        delays.rank(0.25).value,
+        [it.value for it in delays.quantile([0.5, 1])],
+        delays.quantile(0.9, confidence=0.5),
+    ]
+    assert rows[0][1:] == (*expected, *expected)
+    assert [row[1:3] + row[5:7] for row in rows[1:]] == [(None,) * 4] * 3
+    with pytest.raises(rds.ParameterError, match="between 0 and 1, not 95"):
+        S.quantile("d", [0.5, 95])
+
+
+def test_top_items_in_their_own_type(spark, typed_keys):
+    day, moment = typed_keys["date"][1], typed_keys["timestamp"][0]
+    items = {"bigint": 2**53 + 1, "date": day, "timestamp": moment, "binary": b"\xff"}
+    rds.register(spark, **{kind: filled(rds.FrequentItems(), [item]) for kind, item in items.items()})
+    calls = [S.top_items(filled(rds.FrequentItems(), [item]), item_type=kind) for kind, item in items.items()]
+    calls += (F.expr(f"rds_top_items_{kind}('{kind}')") for kind in items)
+    found = [top[0].item for top in spark.range(1).select(*calls).first()]
+    assert found == [2**53 + 1, day, moment.astimezone().replace(tzinfo=None), b"\xff"] * 2
+
+
+def test_sketches_of_different_k_and_of_other_systems(spark):
+    """Spark's HLL is in every release. Theta comes from DataSketches' own library."""
+    datasketches = pytest.importorskip("datasketches")
+    theirs = datasketches.update_theta_sketch()
+    for key in range(50, 200):
+        theirs.update(key)
+    cells = spark.range(100).agg(F.hll_sketch_agg("id", 14).alias("hll"), S.theta_agg("id", 9).alias("theta"))
+    small, large = filled(rds.MinHash(64), range(500)), filled(rds.MinHash(256), range(250, 750))
+    row = cells.select(
+        S.distinct_count(S.union("hll", filled(rds.HyperLogLog(), range(50, 150)))),
+        S.jaccard("theta", F.lit(theirs.compact().serialize())),
+        S.union(F.lit(large.to_bytes()), small),
+    ).first()
+    assert row == (150, 0.25, filled(rds.MinHash(64), range(750)).to_bytes())
+
+
+@pytest.mark.skipif(not hasattr(F, "collate"), reason="named arguments of Python functions came with Spark 4")
+def test_named_arguments_and_a_second_registration(spark):
+    users = filled(rds.MinHash(16), range(500))
+    rds.register(spark, first=users)
+    rds.register(spark, second=filled(rds.FrequentItems(), [1, 1, 2]))
+    calls = "rds_distinct_count_bounds('first', confidence => 0.95)", "size(rds_top_items('second', n => 1))"
+    assert spark.range(1).selectExpr(*calls).first() == (users.distinct_count(confidence=0.95), 1)
+    with pytest.raises(rds.ParameterError, match=r"rds_jaccard\(a, b, confidence\).*'level'"), own_errors():
+        spark.sql("SELECT rds_jaccard('first', 'first', level => 0.95)").collect()

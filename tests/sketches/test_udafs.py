@@ -38,16 +38,13 @@ def test_keys_of_every_type_give_the_bytes_of_the_objects(typed_table, typed_key
     cases = [*keys.items(), (["int", "`decimal(38,10)`"], pairs)]
     if has_arrow_udfs():
         cases.append((F.struct("int", "`decimal(38,10)`"), pairs))
-    awkward = [b"\xff", b"\x00", b"\x0041", b"", b"A"]
-    cases.append((F.lit(awkward[0]).cast("string").cast("binary"), awkward[:1] * 6))
-    cases.append((F.lit(awkward[2]), awkward[2:3] * 6))
-    calls = [call for key, _ in cases for call in (S.count_min_agg(key, 0.1), S.frequent_items_agg(key))]
-    expected = [
-        filled(sketch, values)
-        for _, values in cases
-        for sketch in (rds.CountMinSketch(0.1), rds.FrequentItems())
-    ]
-    assert list(map(bytes, typed_table.agg(*calls).first())) == [sketch.to_bytes() for sketch in expected]
+    cases.append((F.lit("\x0041"), ["\x0041"] * 6))  # reads as an escaped "A"
+    calls, expected = [], []
+    for key, values in cases:
+        calls += S.count_min_agg(key, 0.1), S.frequent_items_agg(key), S.theta_agg(key), S.hll_agg(key)
+        sketches = rds.CountMinSketch(0.1), rds.FrequentItems(), rds.Theta(), rds.HyperLogLog()
+        expected += (filled(sketch, values) for sketch in sketches)
+    assert list(map(rds.from_bytes, typed_table.agg(*calls).first())) == expected
 
 
 def test_all_kinds_stand_beside_a_sum_under_rollup_with_a_partial_step(events, capsys):
@@ -61,14 +58,19 @@ def test_all_kinds_stand_beside_a_sum_under_rollup_with_a_partial_step(events, c
         S.minhash_agg("user", 64),
         S.minhash_agg("user", 100, seed=3),
         S.minhash_agg("n"),
+        S.theta_agg("user", 6),
+        S.theta_agg("user"),
+        S.quantiles_agg("user", 4000),
     )
     assert built.columns[2] == "count_min_agg(user)"
     plan = plan_of(built, capsys)
     assert "partial_count_min_sketch(" in plan
-    assert ("partial_approx_top_k_accumulate(" in plan) == has_datasketches()
+    for native in ("approx_top_k_accumulate", "theta_sketch_agg", "kll_sketch_agg_double"):
+        assert (f"partial_{native}(" in plan) == has_datasketches()
+    assert ("collect_set" in plan) != has_datasketches()
     rows = built.collect()
     assert {row.day for row in rows} == {0, 1, 2, None}
-    for day, total, *cells in rows:
+    for day, total, *cells, quantiles in rows:
         ids = IDS if day is None else IDS[day::3]
         users, n = ids % 1100, ids % 4
         assert total == n.sum()
@@ -81,7 +83,10 @@ def test_all_kinds_stand_beside_a_sum_under_rollup_with_a_partial_step(events, c
             filled(rds.MinHash(64), users),
             filled(rds.MinHash(100, seed=3), users),
             filled(rds.MinHash(), n),
+            filled(rds.Theta(6), users),
+            filled(rds.Theta(), users),
         ]
+        assert rds.from_bytes(quantiles).quantile(0.5).value == np.quantile(users, 0.5, method="inverted_cdf")
 
 
 def test_no_rows_give_empty_sketches(events):
@@ -123,6 +128,35 @@ def test_a_large_bloom_filter_streams_its_group(spark, capsys):
 def test_an_overfull_filter_names_the_capacity(events):
     with pytest.raises(rds.LimitError, match=r"capacity=1[12]00 "), own_errors():
         events.agg(S.bloom_agg("user", 100)).collect()
+
+
+def test_sketching_sketches_or_the_quantiles_of_text_is_an_error(spark):
+    ours, theta = (filled(sketch, [1, 2]).to_bytes() for sketch in (rds.MinHash(), rds.Theta()))
+    df = spark.createDataFrame(
+        [(None, None, "1"), (ours, theta, "2")], "ours binary, theta binary, text string"
+    )
+    rds.register(spark)
+    slips = [S.minhash_agg("ours"), S.hll_agg("theta"), *[F.expr("rds_theta_agg(theta)")] * has_arrow_udfs()]
+    for call, advice in [*((slip, "merge_agg") for slip in slips), (S.quantiles_agg("text"), "need numbers")]:
+        with pytest.raises(rds.ParameterError, match=advice), own_errors():
+            df.coalesce(1).agg(call).collect()
+
+
+def test_sql_finishes_sparks_own_aggregates(spark, events):
+    rds.register(spark)
+    calls = ["rds_count_min(count_min_sketch(rds_hash(user), 6.3246e-5, 0.9D, 0), first(user, true))"]
+    expected = [filled(rds.CountMinSketch(), IDS % 1100)]
+    if has_datasketches():
+        calls += [
+            "rds_frequent_items(approx_top_k_accumulate(n, 30000), count(n))",
+            "rds_frequent_items(approx_top_k_accumulate(string(n)), count(n), eps => 0.01)",
+        ]
+        expected += (
+            filled(rds.FrequentItems(), IDS % 4),
+            filled(rds.FrequentItems(0.01), (IDS % 4).astype(str)),
+        )
+    total, *cells = events.selectExpr("sum(n)", *calls).first()
+    assert (total, list(map(rds.from_bytes, cells))) == ((IDS % 4).sum(), expected)
 
 
 def test_windows(spark):

@@ -157,4 +157,6 @@ def _strings(data: bytes, count: int) -> list[bytes]:
         start = end + 4
         end = start + struct.unpack_from("<I", data, end)[0]
         found.append(data[start:end])
+    if end > len(data):
+        raise ValueError("truncated")
     return found
