@@ -20,9 +20,10 @@ from rds_spark.engine.columns import (
     select,
 )
 from rds_spark.engine.connect_package import with_package
+from rds_spark.engine.cost import rescan_bytes
 from rds_spark.engine.delta import ABSENT, Commit, CommitConflict, DeltaTable, raising_conflicts
 from rds_spark.engine.failures import deliberate_cause, encode_error, own_errors
-from rds_spark.engine.groups import fold_by, is_groupable
+from rds_spark.engine.groups import Combined, fold_by, is_groupable
 from rds_spark.engine.identifiers import name_parts
 from rds_spark.engine.jvm import (
     JavaError,

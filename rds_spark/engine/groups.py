@@ -5,7 +5,8 @@ a route for each range of group hashes, so the JVM never handles a row per group
 through its routes one after another, and so holds only a small share of the groups at any time.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -29,12 +30,26 @@ _LARGEST_FOLDED = 8  # times that: each fold rewrites the summary, so past this 
 _ROUTES, _LOCAL_ROUTES = 2048, 128
 
 
+class Combined(NamedTuple):
+    """Fewer rows that give the same result: the groups' columns come first, then those of `inputs`."""
+
+    df: DataFrame
+    inputs: Inputs
+    aggregators: Sequence[Aggregator]
+
+
 def fold_by(
-    df: DataFrame, by: Sequence[ColumnLike], inputs: Inputs, aggregators: Mapping[str, Aggregator]
+    df: DataFrame,
+    by: Sequence[ColumnLike],
+    inputs: Inputs,
+    aggregators: Mapping[str, Aggregator],
+    *,
+    combine: Callable[[], Combined | None] = lambda: None,
 ) -> DataFrame:
     """Return a lazy row for each group, with the `by` columns and a column for each aggregator.
 
-    Without `by` there is exactly one row, also when `df` has none.
+    Without `by` there is exactly one row, also when `df` has none. If the rows would cross the bridge,
+    `combine` may reduce them in the JVM first.
     """
     require_table(df)
     key_fields = [_group_field(field) for field in select(df, by).schema] if by else []
@@ -45,19 +60,26 @@ def fold_by(
     keys, folders, held_bytes = list(by) or [F.lit(0)], list(aggregators.values()), HELD_BYTES
     key_count, is_grouped = len(keys), bool(by)
     routes = _LOCAL_ROUTES if local_slots(df.sparkSession) else _ROUTES
+    rows = Rows(df, _after_keys(keys, inputs), numbered=False)
+    if rows.explanation.source == "bridge" and (combined := combine()):
+        rows.read_instead(combined.df, _after_keys(combined.df.columns[: len(by)] or keys, combined.inputs))
+        folders = list(combined.aggregators)
 
     def finish(inboxes: Inboxes) -> Iterator[list[pa.Array]]:
         finished = _gather(inboxes, key_count, folders, held_bytes)
         columns = (batch.columns[0 if is_grouped else 1 :] for batch in finished)
         yield from columns if is_grouped else list(columns) or [_of_no_rows(folders)]
 
-    rows = Rows(df, {**{f"group {at}": key for at, key in enumerate(keys)}, **inputs}, numbered=False)
     sent = Messages.of(
         rows, lambda it: _scatter(it, AggregationBuffer(key_count, folders), held_bytes, routes)
     )
     if not is_grouped:  # Spark runs no task after an empty shuffle
         sent = sent.with_constant((ROWS, pa.record_batch([], [])))
     return shuffle(sent, None if is_grouped else 1).table(finish, schema)
+
+
+def _after_keys(keys: Sequence[ColumnLike], inputs: Inputs) -> Inputs:
+    return {**{f"group {at}": key for at, key in enumerate(keys)}, **inputs}
 
 
 def _scatter(batches: Batches, buffer: AggregationBuffer, held_bytes: int, routes: int) -> Routed:

@@ -105,6 +105,10 @@ class Rows:
         self.count_pass()
         return self._source.run(task, schema, task_limit(self.spark))[0]
 
+    def read_instead(self, df: DataFrame, inputs: Inputs) -> None:
+        """Before the first pass on the bridge, put a reduction of the rows in their place."""
+        self._df, self._inputs = df, inputs
+
     def count_pass(self) -> None:
         """Note one more pass over the rows."""
         self.passes += 1

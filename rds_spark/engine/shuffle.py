@@ -15,7 +15,6 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from rds_spark.engine import wire
-from rds_spark.engine.failures import own_errors
 from rds_spark.engine.rows import Rows
 from rds_spark.engine.session import local_slots, result_limit
 from rds_spark.engine.source import Batches, Task
@@ -98,8 +97,7 @@ class Messages:
 
     def fold(self, zero: Callable[[int], S], *, size: int) -> S:
         """Return the merged summaries of all objects, as `Rows.fold` does for batches."""
-        with own_errors():
-            return fold_tree(self.df.sparkSession, self._run, zero, size)
+        return fold_tree(self.df.sparkSession, self._run, zero, size)
 
     def statistics(self, zero: Callable[[], S], *, size: int) -> S:
         """Return the merge of the summaries that were sent `TO_DRIVER`."""
@@ -108,10 +106,7 @@ class Messages:
 
     def collect(self, *, size: int) -> list[tuple[int, Any]]:
         """Bring all objects to the driver. `size` is about their bytes."""
-        with own_errors():
-            return list(
-                wire.receive(fetch(self.df, math.ceil(2 * size / result_limit(self.df.sparkSession))))
-            )
+        return list(wire.receive(fetch(self.df, math.ceil(2 * size / result_limit(self.df.sparkSession)))))
 
     def _run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         def opened(number: int, batches: Batches) -> Batches:

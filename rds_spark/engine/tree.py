@@ -11,6 +11,7 @@ from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 
 from rds_spark.engine import wire
+from rds_spark.engine.failures import own_errors
 from rds_spark.engine.session import local_slots, result_limit
 from rds_spark.engine.source import Batches, Task
 from rds_spark.engine.stability import materialize
@@ -83,6 +84,7 @@ def _merge_by_route(messages: Iterable[tuple[int, Any]]) -> Iterable[tuple[int, 
         yield current, merged
 
 
+@own_errors()
 def fetch(rows: DataFrame, jobs: int) -> list[pa.RecordBatch]:
     """Bring rows to the driver in sender order, in several jobs if one may not return so much."""
     if jobs <= 1:

@@ -14,7 +14,8 @@ from rds_spark.engine import KeyColumns, listed
 from rds_spark.errors import ParameterError
 from rds_spark.sketches.aggregators import SpecAggregator
 from rds_spark.sketches.binding import Binding
-from rds_spark.sketches.native_count_min import native_count_mins
+from rds_spark.sketches.combiner import Combiner
+from rds_spark.sketches.precompiling import precompiling_for
 from rds_spark.sketches.specs import KeySpec, Spec, UnsizedBloomSpec, bloom, minhash
 
 _SIZING_K = 2**14  # a filter that is sized from the data gets about 4% to spare
@@ -44,18 +45,19 @@ def sketch(df: DataFrame, /, *specs: Spec, scratch: engine.Scratch = None) -> An
         for at, spec in enumerate(specs)
     ]
     with (
+        precompiling_for(specs, by_group=False),
         engine.holding_in(scratch),
         engine.Rows(df, binding.inputs, repeat=bool(unsized), numbered=False) as rows,
     ):
-        results: list[Any] = native_count_mins(df, specs) if rows.explanation.source == "bridge" else []
-        if results:
-            rows.count_pass()
+        if rows.explanation.source == "bridge" and not unsized:
+            folded = _fold_combined(rows, aggregators, Combiner(df, binding.inputs, (), specs, aggregators))
         else:
-            results = [_result(df, *each) for each in zip(specs, _fold(rows, aggregators), strict=True)]
+            folded = _fold(rows, aggregators)
+        results = [_result(df, *each) for each in zip(specs, folded, strict=True)]
         if unsized:
             filters = [binding.bind(_sized(specs[at], results[at])) for at in unsized]
-            for at, folded in zip(unsized, _fold(rows, filters), strict=True):
-                results[at] = folded.result()
+            for at, filled in zip(unsized, _fold(rows, filters), strict=True):
+                results[at] = filled.result()
     return results[0] if len(specs) == 1 else tuple(results)
 
 
@@ -78,13 +80,24 @@ def aggregate(df: DataFrame, /, by: KeyColumns | None = None, **specs: Spec) -> 
         )
     binding = Binding(df, whole_table=False)
     aggregators = {name: binding.bind(spec) for name, spec in specs.items()}
-    is_ungrouped = by is None or (isinstance(by, list | tuple) and not by)
-    return engine.fold_by(df, () if is_ungrouped else listed(by), binding.inputs, aggregators)  # type: ignore[arg-type]
+    groups = () if by is None or (isinstance(by, list | tuple) and not by) else listed(by)
+    combiner = Combiner(df, binding.inputs, groups, list(specs.values()), list(aggregators.values()))
+    with precompiling_for(specs.values(), by_group=True):
+        return engine.fold_by(df, groups, binding.inputs, aggregators, combine=combiner.combine)
 
 
 def _fold(rows: engine.Rows, aggregators: Sequence[SpecAggregator]) -> Summaries:
     size = sum(each.max_bytes for each in aggregators)
     return rows.fold(lambda _: Summaries(map(copy.copy, aggregators)), size=size)
+
+
+def _fold_combined(rows: engine.Rows, aggregators: Sequence[Any], combiner: Combiner) -> Summaries:
+    if folded := combiner.collect():
+        rows.count_pass()
+        return folded
+    if combined := combiner.combine():
+        rows.read_instead(combined.df, combined.inputs)
+    return _fold(rows, combined.aggregators if combined else aggregators)
 
 
 def _result(df: DataFrame, spec: Spec, folded: SpecAggregator) -> Any:

@@ -19,5 +19,5 @@ from rds_spark.engine.jvm.hadoop import HadoopFileSystem
 from rds_spark.engine.jvm.launch import add_jars, start_jvm, submitted_settings
 from rds_spark.engine.jvm.mllib import affine_map
 from rds_spark.engine.jvm.pinning import pinned, unpersist_checkpoint
-from rds_spark.engine.jvm.plans import file_scan, plan_text
+from rds_spark.engine.jvm.plans import explain_with_sizes, file_scan, plan_text
 from rds_spark.engine.jvm.zones import Zone

@@ -150,3 +150,14 @@ def _scanned(spark: SparkSession, scan: Any) -> list[tuple[str, Callable[[], Exp
         return PartitionColumn(at - len(stored), constant_type(field_type(fields[at]), name))
 
     return [(it, functools.partial(column, at)) for at, it in enumerate(fetch(spark, scan.output()))]
+
+
+def explain_with_sizes(df: DataFrame) -> str:
+    """Return what ``df.explain("cost")`` prints. Under Connect, the server is asked for it."""
+    if is_connect(df.sparkSession):
+        try:
+            return str(df._explain_string(mode="cost"))
+        except Exception as error:
+            raise Unavailable("the server does not explain its plans") from error
+    with jvm_of(df.sparkSession):
+        return str(df._jdf.queryExecution().stringWithStats())
