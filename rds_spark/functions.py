@@ -8,7 +8,9 @@ Write a column whose own name holds a dot in backticks, which `rds` functions al
 """
 
 from collections.abc import Sequence
+from decimal import Decimal
 from functools import partial
+from numbers import Real
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,16 +20,17 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import DataType, StringType
 
 from rds_spark import engine
-from rds_spark.core.parameters import fraction, whole_number
+from rds_spark.core.parameters import fraction, non_negative, whole_number
 from rds_spark.core.sketches.base import CONFIDENCE
 from rds_spark.core.sketches.frequent_items import top_type
-from rds_spark.core.sketches.kll import Quantiles
 from rds_spark.engine import ColumnLike, KeyColumns
+from rds_spark.errors import ParameterError
 from rds_spark.sketches import lookups, specs, udafs
 from rds_spark.sketches.expressions import SketchLike, over_sketches
 
 __all__ = [
     "bloom_agg",
+    "coefficients",
     "containment",
     "count_min_agg",
     "difference",
@@ -134,6 +137,15 @@ def rank(sketch: SketchLike, x: Numbers, *, bounds: bool = False, confidence: fl
     return _distribution("rank", sketch, x, bounds, confidence)
 
 
+def coefficients(
+    regression: SketchLike, l2: float = 0.0, *, intercept: bool = True, standardize: bool = False
+) -> Column:
+    """Fit each `RegressionSummary`. The struct's fields are named like a `LeastSquaresFit`'s attributes."""
+    options = {"intercept": bool(intercept), "standardize": bool(standardize)}
+    compute = partial(lookups.coefficients, l2=non_negative("l2", l2), **options)
+    return over_sketches("coefficients", [regression], compute, lookups.FITS)
+
+
 def bloom_agg(col: KeyColumns, capacity: int, fpp: float = 0.01, *, seed: int = 0) -> Column:
     """The aggregate for `rds.bloom`. Above a capacity of one million, it must be alone in its `agg`."""
     return udafs.build("bloom_agg", specs.bloom(col, capacity, fpp, seed=seed))
@@ -195,11 +207,18 @@ def _distribution(name: str, sketch: SketchLike, at: Any, bounds: bool, confiden
     compute = partial(lookups.distribution, confidence=fraction("confidence", confidence) if bounds else None)
     if engine.is_column(at):
         return over_sketches(name, [sketch], compute, lookups.estimate_type(bounds), at)
-    getattr(Quantiles(), name)(at)  # refuses bad numbers now, and not on a worker
+    numbers = [_point(name, number) for number in np.atleast_1d(at).tolist()]
     if np.ndim(at):
         result = lookups.estimate_type(bounds, is_array=True)
-        return over_sketches(name, [sketch], partial(compute, several=list(map(float, at))), result)
-    return over_sketches(name, [sketch], compute, lookups.estimate_type(bounds), F.lit(float(at)))
+        return over_sketches(name, [sketch], partial(compute, several=numbers), result)
+    return over_sketches(name, [sketch], compute, lookups.estimate_type(bounds), F.lit(numbers[0]))
+
+
+def _point(name: str, number: Any) -> float:
+    if not isinstance(number, Real | Decimal) or (name == "quantile" and not 0 <= float(number) <= 1):
+        wanted = "a share between 0 and 1" if name == "quantile" else "a number"
+        raise ParameterError(f"{name} takes {wanted}, not {number!r}.")
+    return float(number)
 
 
 def _data_type(wanted: DataType | str) -> DataType:

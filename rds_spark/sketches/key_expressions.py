@@ -13,7 +13,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 from rds_spark import engine
 from rds_spark.core.hashing import SPARK_SEED
 from rds_spark.core.keys import Keys
-from rds_spark.engine import COLLATED_KEY, COLLATED_TYPE
+from rds_spark.engine import COLLATED_KEY, COLLATED_TYPE, part_hash
 from rds_spark.errors import ParameterError
 
 INTEGERS = "tinyint|smallint|int|bigint"
@@ -35,9 +35,9 @@ def choose(constant: Column, if_true: Column, if_false: Column) -> Column:
     return F.named_struct(constant.cast("string"), if_true, (~constant).cast("string"), if_false)["true"]
 
 
-def as_number(column: Column, to: str) -> Column:
-    """Cast a number. Any other type gives null, where a plain cast might fail the analysis."""
-    return choose(has_type(column, NUMBERS), column, F.lit(None)).cast(to)
+def if_number(column: Column) -> Column:
+    """Return a number as it is, and null for any other type, whose cast might fail the analysis."""
+    return choose(has_type(column, NUMBERS), column, F.lit(None))
 
 
 def projected(column: Column) -> Column:
@@ -45,7 +45,7 @@ def projected(column: Column) -> Column:
 
     From Spark 4 on, ``nullif`` moves its argument into a projection below, so as to compute it once.
     """
-    return F.nullif(column, F.lit(None))
+    return F.call_function("nullif", column, F.lit(None))
 
 
 def refusal(message: str) -> Column:
@@ -81,9 +81,10 @@ def encoded_type(encode: Callable[[Keys], pa.Array]) -> pa.DataType:
 
 
 def _part_hash(part: Column) -> Column:
+    number = if_number(part)
     return (
         F.when(has_type(part, _CANONICAL), F.xxhash64(part))
-        .when(has_type(part, INTEGERS), F.xxhash64(as_number(part, "long")))
-        .when(has_type(part, "float"), F.xxhash64(as_number(part, "double")))
+        .when(has_type(part, INTEGERS), part_hash(number, "long"))
+        .when(has_type(part, "float"), part_hash(number, "double"))
         .otherwise(F.coalesce(encoded(Keys.hashed, [part]), F.lit(int(SPARK_SEED))))
     )

@@ -13,6 +13,8 @@ import pyarrow.compute as pc
 from rds_spark.core.arrays import Longs, Mask
 from rds_spark.core.buffers import Slices, offsets_of, one_run, validity
 from rds_spark.core.keys import Keys, KeyType, unify
+from rds_spark.core.regression.many_fits import FITS, fit_all
+from rds_spark.core.regression.summary import RegressionLayout
 from rds_spark.core.sketches import frequent_items, minhash
 from rds_spark.core.sketches.base import Sketch
 from rds_spark.core.sketches.bloom import BloomLayout
@@ -44,6 +46,7 @@ LAYOUT_OF: dict[str, Any] = {
     "top_items": FrequentLayout,
     "quantile": KllLayout,
     "rank": KllLayout,
+    "coefficients": RegressionLayout,
     "union": Layout,
     "distinct_count": DistinctLayout,
     **dict.fromkeys(["jaccard", "containment", "intersection", "difference"], minhash.BottomKLayout),
@@ -168,6 +171,13 @@ def distribution(call: Call, *, confidence: float | None, several: Sequence[floa
 
     result = estimate_type(confidence is not None, several is not None)
     return dataclasses.replace(call, key=()).row_wise(each, result)
+
+
+def coefficients(call: Call, *, l2: float, intercept: bool, standardize: bool) -> pa.Array:
+    def each(header: Any, _: Any, payloads: Slices) -> pa.Array:
+        return fit_all(header.layout, payloads, l2, intercept, standardize)
+
+    return call.row_wise(each, FITS)
 
 
 def estimate_type(bounds: bool, is_array: bool = False) -> pa.DataType:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from rds_spark.core.buffers import long_array
+from rds_spark.core.buffers import long_array, validity
 from rds_spark.core.keys import Keys, KeyType, canonical
 from rds_spark.core.sketches import native_states as states
 from rds_spark.core.sketches.column import adopt_cells
@@ -24,10 +24,10 @@ from rds_spark.sketches.key_expressions import (
     INTEGERS,
     NUMBERS,
     TEXT,
-    as_number,
     choose,
     encoded,
     has_type,
+    if_number,
     key_hash,
     projected,
     refusal,
@@ -90,7 +90,7 @@ def _frequent_items(layout: FrequentLayout, key: Sequence[Column]) -> NativeAggr
     is_plain = F.is_valid_utf8(text) & ~text.startswith(_ESCAPE)
     item = F.when(is_plain, text).otherwise(F.concat(F.lit(_ESCAPE), F.hex(item)))
     if len(key) == 1:
-        item = choose(has_type(key[0], INTEGERS), as_number(key[0], "long"), item)
+        item = choose(has_type(key[0], INTEGERS), if_number(key[0]).cast("long"), item)
 
     def finish(results: pa.Array, key_type: KeyType) -> pa.Array:
         sketches, rows = results.flatten()
@@ -113,11 +113,7 @@ def _theta(layout: ThetaLayout, key: Sequence[Column]) -> NativeAggregate | None
 
 
 def _hll(layout: HllLayout, key: Sequence[Column]) -> NativeAggregate:
-    """Spark's HLL takes no double. DataSketches hashes one as the long of its bits."""
-    item = _datasketches_key(key)
-    if len(key) == 1:
-        item = choose(has_type(key[0], "float|double"), encoded(_bits, key), item)
-    return _adopted(layout, F.hll_sketch_agg(item, layout.lg_k))
+    return _adopted(layout, F.hll_sketch_agg(_datasketches_key(key), layout.lg_k))
 
 
 def _quantiles(layout: KllLayout, key: Sequence[Column]) -> NativeAggregate | None:
@@ -125,7 +121,7 @@ def _quantiles(layout: KllLayout, key: Sequence[Column]) -> NativeAggregate | No
         return None
     is_number = has_type(key[0], f"{NUMBERS}|void") if len(key) == 1 else F.lit(False)
     refused = refusal(f"These values are no numbers, but {NEEDS_NUMBERS}.")
-    value = F.when(is_number, as_number(key[0], "double")).otherwise(refused)
+    value = F.when(is_number, if_number(key[0]).cast("double")).otherwise(refused)
     return _adopted(layout, F.call_function("kll_sketch_agg_double", value, F.lit(layout.k)))
 
 
@@ -133,18 +129,19 @@ def _adopted(layout: InterchangeLayout, state: Column, *, is_sketch: bool = True
     return NativeAggregate(state, lambda cells, _: adopt_cells(layout, cells), is_sketch)
 
 
-def _datasketches_key(key: Sequence[Column], other_types: str = "") -> Column:
-    """Return a key that DataSketches hashes itself, an integer as a long, and any other key's hash."""
+def _datasketches_key(key: Sequence[Column], more_types: str = "") -> Column:
+    """Return the key if Spark's aggregate takes its type, and else the long that stands for it."""
     if len(key) > 1:
         return projected(key_hash(key))
-    (only,) = key
-    long = F.when(has_type(only, INTEGERS), as_number(only, "long")).otherwise(key_hash(key))
-    return choose(has_type(only, f"int|bigint|binary|{TEXT}{other_types}"), only, long)
+    return choose(has_type(key[0], f"int|bigint|binary|{TEXT}{more_types}"), key[0], encoded(_as_long, key))
 
 
-def _bits(keys: Keys) -> pa.Array:
+def _as_long(keys: Keys) -> pa.Array:
+    """DataSketches hashes a double as the long of its bits. A type that it lacks enters as our hash."""
+    if keys.type not in (("long",), ("double",)):
+        return keys.hashed()
     words: Any = canonical(keys.columns[0])
-    return long_array(words, keys.valid)
+    return long_array(words, validity(keys.columns[0]))
 
 
 _BUILDERS: dict[type, Callable[..., NativeAggregate | None]] = {

@@ -15,7 +15,7 @@ from pyspark.sql.pandas.types import from_arrow_type
 
 from rds_spark import engine
 from rds_spark.core.keys import Keys
-from rds_spark.core.parameters import fraction, whole_number
+from rds_spark.core.parameters import fraction, non_negative, whole_number
 from rds_spark.core.sketches import native_states as states
 from rds_spark.core.sketches.base import CONFIDENCE, Sketch
 from rds_spark.core.sketches.frequent_items import top_type
@@ -95,6 +95,7 @@ def _functions() -> Iterator[tuple[str, str, Callable[..., pa.Array], pa.DataTyp
         yield "rank", suffix, partial(_rank, bounds), number
     for name in ("union", "intersection", "difference"):
         yield name, "", _combine, pa.binary()
+    yield "coefficients", "", _coefficients, lookups.FITS
     yield "hash", "", _hash, pa.int64()
     yield "count_min", "", _finish_count_min, pa.binary()
     yield "frequent_items", "", _finish_frequent_items, pa.binary()
@@ -207,6 +208,21 @@ def _rank(
     bounds: bool, scope: _Scope, sketch: pa.Array, x: pa.Array, confidence: pa.Array | None = None
 ) -> pa.Array:
     return lookups.distribution(scope.call([sketch], x), confidence=_confidence(bounds, confidence))
+
+
+def _coefficients(
+    scope: _Scope,
+    summary: pa.Array,
+    l2: pa.Array | None = None,
+    intercept: pa.Array | None = None,
+    standardize: pa.Array | None = None,
+) -> pa.Array:
+    return lookups.coefficients(
+        scope.call([summary]),
+        l2=0.0 if l2 is None else non_negative("l2", _constant(l2)),
+        intercept=intercept is None or bool(_constant(intercept)),
+        standardize=standardize is not None and bool(_constant(standardize)),
+    )
 
 
 def _hash(scope: _Scope, key: pa.Array, *parts: pa.Array) -> pa.Array:

@@ -99,7 +99,7 @@ def test_set_functions_compose_over_columns_objects_and_nulls(spark):
 
 def test_the_wrong_kind_or_key_type_is_an_error(spark):
     seen = filled(rds.BloomFilter(9), [1])
-    with pytest.raises(rds.IncompatibleError, match="distinct_count needs a MinHash.*, not a Bloom"):
+    with pytest.raises(rds.IncompatibleError, match=r"distinct_count needs a MinHash.*, not a Bloom"):
         S.distinct_count(seen)
     with pytest.raises(Exception, match="long keys cannot be used with string keys"):
         spark.range(1).select(S.might_contain(seen, F.lit("1"))).collect()
