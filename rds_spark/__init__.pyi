@@ -50,10 +50,11 @@ from rds_spark.models.least_squares import LeastSquaresFit as LeastSquaresFit
 from rds_spark.models.loading import from_bytes as from_bytes
 from rds_spark.models.loading import load as load
 from rds_spark.models.online import OnlineLearner as OnlineLearner
+from rds_spark.models.regression_summary import RegressionSummary as RegressionSummary
 from rds_spark.models.sgd import SgdFit as SgdFit
 from rds_spark.models.topics import TopicModel as TopicModel
 from rds_spark.optim.fit import sgd as sgd
-from rds_spark.regression.least_squares import lstsq as lstsq
+from rds_spark.regressions.least_squares import lstsq as lstsq
 from rds_spark.similarity.duplicates import drop_near_duplicates as drop_near_duplicates
 from rds_spark.similarity.duplicates import near_duplicates as near_duplicates
 from rds_spark.similarity.index import DuplicateIndex as DuplicateIndex
@@ -67,6 +68,7 @@ from rds_spark.sketches.incremental.sink import stream_sketches as stream_sketch
 from rds_spark.sketches.incremental.update import SketchUpdate as SketchUpdate
 from rds_spark.sketches.incremental.update import update_sketches as update_sketches
 from rds_spark.sketches.population import estimate_population as estimate_population
+from rds_spark.sketches.regression import regression as regression
 from rds_spark.sketches.specs import bloom as bloom
 from rds_spark.sketches.specs import count as count
 from rds_spark.sketches.specs import count_min as count_min

@@ -42,7 +42,7 @@ from rds_spark.features.affine import with_affine
 from rds_spark.linalg.svd import pca
 from rds_spark.models.loading import from_bytes
 from rds_spark.optim.fit import sgd
-from rds_spark.regression.least_squares import lstsq
+from rds_spark.regressions.least_squares import lstsq
 
 __all__ = [
     "PCA",
