@@ -37,6 +37,8 @@ class Run:
     call: Callable[[], Any]
     accuracy: Callable[[Any], str] = lambda result: ""
     target: float | None = None
+    other_forms: Sequence[Callable[[], Any]] = ()
+    """Calls with the same result. Each is tried once after the warm-up, and the fastest form is timed."""
     seconds: list[float] = field(default_factory=list, init=False)
     quality: str = field(default="", init=False)
     peak_bytes: int = field(default=0, init=False)
@@ -76,6 +78,10 @@ class Bench:
                 yield remote
             finally:
                 remote.stop()
+
+    def session(self, label: str) -> contextlib.AbstractContextManager[SparkSession]:
+        """Return a block with a Connect session if the label says "Connect", and else with the classic one."""
+        return self.connect() if "Connect" in label else contextlib.nullcontext(self.spark)
 
     def wants(self, *labels: str) -> bool:
         """Say whether `--only` matches, so that a suite can skip making data that nobody will read."""
@@ -160,6 +166,14 @@ def computed(df: DataFrame) -> DataFrame:
     return df.where(F.spark_partition_id() >= 0)
 
 
+def coalesced_too(
+    name: str, df: DataFrame, call: Callable[[DataFrame], Any], accuracy: Callable[[Any], str]
+) -> Run:
+    """Return a peer that may also take one partition for each core, which spares it partial results."""
+    fewer = df.coalesce(len(os.sched_getaffinity(0)))
+    return Run(name, lambda: call(fewer), accuracy, other_forms=[lambda: call(df)])
+
+
 def drain(df: DataFrame) -> None:
     """Compute every column of `df`, and keep nothing."""
     df.write.format("noop").mode("overwrite").save()
@@ -169,14 +183,21 @@ def _time(run: Run, *, warming_up: bool) -> None:
     for worker in _workers():
         with contextlib.suppress(OSError):
             Path(f"/proc/{worker}/clear_refs").write_text("5")  # resets the peak
-    started = time.perf_counter()
-    result = run.call()
-    seconds = time.perf_counter() - started
-    if not warming_up or seconds > _SLOW_SECONDS:
-        run.seconds.append(seconds)
-        run.peak_bytes = max([run.peak_bytes, *map(_peak_bytes, _workers())])
+    seconds, result = _timed(run.call)
     if warming_up:
         run.quality = run.accuracy(result)
+    elif run.other_forms:
+        tried = [(seconds, run.call), *((_timed(form)[0], form) for form in run.other_forms)]
+        (seconds, run.call), run.other_forms = min(tried, key=lambda it: it[0]), ()
+    if not warming_up or (seconds > _SLOW_SECONDS and not run.other_forms):
+        run.seconds.append(seconds)
+        run.peak_bytes = max([run.peak_bytes, *map(_peak_bytes, _workers())])
+
+
+def _timed(call: Callable[[], Any]) -> tuple[float, Any]:
+    started = time.perf_counter()
+    result = call()
+    return time.perf_counter() - started, result
 
 
 def _workers() -> list[int]:

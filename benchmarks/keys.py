@@ -9,9 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
-from benchmarks.harness import Bench, computed
+from benchmarks.harness import Bench
 
 _ROWS_PER_FILE = 5_000_000
 _ZIPF_EXPONENT = 1.2
@@ -41,14 +41,16 @@ class KeyTable:
     def path(self) -> str:
         return self.bench.dataset(f"keys-{self.shape}-{self.rows}", self._write)
 
-    def read(self, source: str) -> DataFrame:
-        """Return the table from "Parquet" or "Delta", or "computed" from the Parquet files."""
-        spark, name = self.bench.spark, f"keys-{self.shape}-{self.rows}"
+    def read(self, source: str, spark: SparkSession | None = None) -> DataFrame:
+        """Return the table from "Delta", or else from Parquet files."""
+        spark = spark or self.bench.spark
         parquet = spark.read.parquet(self.path)
         if source != "Delta":
-            return computed(parquet) if source == "computed" else parquet
+            return parquet
         write = parquet.select("long", "string").write.format("delta").save
-        return spark.read.format("delta").load(self.bench.dataset(f"{name}-delta", write))
+        return spark.read.format("delta").load(
+            self.bench.dataset(f"keys-{self.shape}-{self.rows}-delta", write)
+        )
 
     @functools.cached_property
     def counts(self) -> NDArray[np.int32]:

@@ -1,9 +1,10 @@
-"""Spectral clusters, resistances and embeddings, beside MLlib and scikit-learn."""
+"""Spectral clusters and word embeddings, beside MLlib and the libraries of one machine."""
 
 import functools
 from collections.abc import Callable
 from pathlib import Path
 
+import igraph
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,12 +14,12 @@ from pyspark.ml.feature import Word2Vec
 from pyspark.ml.functions import vector_to_array
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
-from sklearn.decomposition import TruncatedSVD
-from sklearn.feature_extraction.text import TfidfVectorizer
+from scipy import sparse
+from sklearn.cluster import SpectralClustering
 from sklearn.metrics import normalized_mutual_info_score
 
 import rds_spark as rds
-from benchmarks.harness import Bench, Run, computed
+from benchmarks.harness import Bench, Run
 
 TITLE = "Graphs and embeddings"
 _GROUPS, _MIXING, _EDGES_PER_VERTEX = 8, 0.3, 20
@@ -27,25 +28,20 @@ _K, _WINDOW, _FILES = 32, 5, 8
 
 
 def run(bench: Bench) -> None:
-    small = int(50_000 * bench.scale)
-    for degrees in ("even", "power-law"):
-        clusters(bench, small, degrees, "Parquet", target=15)
-        clusters(bench, small, degrees, "computed", target=8)
-        clusters(bench, 20 * small, degrees, "Parquet", target=None)
-    resistances(bench, small)
-    sparsifier(bench, int(4_000 * bench.scale))
-    documents(bench, int(100_000 * bench.scale))
+    clusters(bench, int(50_000 * bench.scale), "Parquet")
+    clusters(bench, int(50_000 * bench.scale), "Connect")
     words(bench, int(50_000 * bench.scale))
-    nodes(bench, int(20_000 * bench.scale))
 
 
-def clusters(bench: Bench, vertices: int, degrees: str, source: str, target: float | None) -> None:
-    name = f"{_graph_name(vertices, degrees)}, {source}"
-    if not bench.wants("Spectral clusters", name):
-        return
-    edges = _planted(bench, vertices, degrees)
-    edges = computed(edges) if source == "computed" else edges
+def clusters(bench: Bench, vertices: int, source: str) -> None:
+    name = f"{_graph_name(vertices)}, {source}"
+    if bench.wants("Spectral clusters", name):
+        path = _planted(bench, vertices)
+        with bench.session(name) as spark:
+            _clusters(bench, spark.read.parquet(path), name)
 
+
+def _clusters(bench: Bench, edges: DataFrame, name: str) -> None:
     def ours() -> tuple[pa.Table, str]:
         found = rds.spectral_clusters(edges, _GROUPS)
         return found.toArrow(), f", {rds.graph_report(found).passes} passes"
@@ -53,65 +49,32 @@ def clusters(bench: Bench, vertices: int, degrees: str, source: str, target: flo
     def power_iteration() -> tuple[pa.Table, str]:
         return PowerIterationClustering(k=_GROUPS).assignClusters(edges).toArrow(), ""
 
+    def collected() -> tuple[np.ndarray, np.ndarray]:
+        ids, ends = np.unique([it.to_numpy() for it in edges.toArrow().columns], return_inverse=True)
+        return ids, ends.reshape(2, -1)
+
+    def scikit_learn() -> tuple[pa.Table, str]:
+        ids, ends = collected()
+        weights = sparse.csr_matrix((np.ones(ends.shape[1]), ends.astype(np.int32)), (len(ids), len(ids)))
+        peer = SpectralClustering(
+            _GROUPS, affinity="precomputed", eigen_solver="lobpcg", assign_labels="cluster_qr", random_state=0
+        )
+        return pa.table({"id": ids, "cluster": peer.fit_predict(weights + weights.T)}), ""
+
+    def leiden() -> tuple[pa.Table, str]:
+        ids, ends = collected()
+        found = igraph.Graph(len(ids), ends.T).community_leiden("modularity")
+        return pa.table({"id": ids, "cluster": found.membership}), ""
+
     def agreement(found: tuple[pa.Table, str]) -> str:
         groups = found[0]["id"].to_numpy() % _GROUPS
         return f"NMI {normalized_mutual_info_score(groups, found[0]['cluster'].to_numpy()):.3f}{found[1]}"
 
-    peers = [Run("`PowerIterationClustering`", power_iteration, agreement)] if target else []
-    bench.compare(name, [Run("Spectral clusters", ours, agreement, target)], peers, bench.read_floor(edges))
-
-
-def resistances(bench: Bench, vertices: int) -> None:
-    name = f"{_graph_name(vertices, 'power-law')}, Parquet"
-    if not bench.wants("Effective resistances", name):
-        return
-    edges = _planted(bench, vertices, "power-law")
-
-    def foster(found: DataFrame) -> str:
-        report, (total,) = rds.graph_report(found), found.agg(F.sum(found.weight * found.resistance)).first()
-        return f"leverages sum to {total / (report.vertices - report.components):.4f} of the rank"
-
-    ours = Run("Effective resistances", lambda: rds.effective_resistances(edges), foster)
-    bench.compare(name, [ours], [], bench.read_floor(edges))
-
-
-def sparsifier(bench: Bench, vertices: int) -> None:
-    name = f"{_count(vertices)} vertices, all {_count(round(vertices**2 / 2))} edges, Parquet"
-    if not bench.wants("Sparsifier", name):
-        return
-    table = lambda: pa.table(list(np.triu_indices(vertices, 1)), ["src", "dst"])  # noqa: E731
-    edges = bench.spark.read.parquet(_stored(bench, f"clique-{vertices}", table))
-
-    def error(found: DataFrame) -> str:
-        heads, tails, weights = (it.to_numpy() for it in found.toArrow().columns)
-        matrix = np.zeros((vertices, vertices))
-        matrix[heads, tails] = matrix[tails, heads] = weights
-        ratios = np.linalg.eigvalsh(np.diag(matrix.sum(axis=1)) - matrix)[1:] / vertices
-        return f"{len(heads):,} edges, spectrum {ratios[0]:.2f} to {ratios[-1]:.2f}"
-
-    bench.compare(name, [Run("Sparsifier", lambda: rds.sparsify(edges), error)], [], bench.read_floor(edges))
-
-
-def documents(bench: Bench, count: int) -> None:
-    name = f"{_count(count)} texts of {_LENGTH} words, k = {_K}, Parquet"
-    if not bench.wants("LSA", name):
-        return
-    path = _texts(bench, count)
-    df = bench.spark.read.parquet(path)
-
-    def ours() -> tuple[np.ndarray, np.ndarray]:
-        return _vectors(rds.lsa(df, "text", _K).transform(df).select("id", "embedding"))
-
-    def scikit_learn() -> tuple[np.ndarray, np.ndarray]:
-        table = pq.read_table(path)
-        rows = TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform(table["text"].to_pylist())
-        return table["id"].to_numpy(), TruncatedSVD(_K, random_state=0).fit_transform(rows)
-
-    def accuracy(found: tuple[np.ndarray, np.ndarray]) -> str:
-        return f"{_nearest(_TOPICS, found)}, {np.mean(found[1] ** 2) * _K:.2%} explained"
-
-    peer = Run("`TfidfVectorizer`, `TruncatedSVD`", scikit_learn, accuracy)
-    bench.compare(name, [Run("LSA", ours, accuracy)], [peer], bench.read_floor(df))
+    peers = [Run("igraph's Leiden, collected", leiden, agreement)]
+    if "Connect" not in name:
+        peers.append(Run("scikit-learn's spectral, collected", scikit_learn, agreement))
+        peers.append(Run("`PowerIterationClustering`", power_iteration, agreement))
+    bench.compare(name, [Run("Spectral clusters", ours, agreement)], peers)
 
 
 def words(bench: Bench, count: int) -> None:
@@ -126,29 +89,6 @@ def words(bench: Bench, count: int) -> None:
     accuracy = functools.partial(_nearest, _TOPICS)
     peer = Run("`Word2Vec`", lambda: _word2vec(df.select(F.split("text", " "))), accuracy)
     bench.compare(name, [Run("Word embeddings", ours, accuracy)], [peer], bench.read_floor(df))
-
-
-def nodes(bench: Bench, vertices: int) -> None:
-    name = f"{_graph_name(vertices, 'power-law')}, k = {_K}, Parquet"
-    if not bench.wants("Node embeddings", name):
-        return
-    edges = _planted(bench, vertices, "power-law")
-
-    def walks() -> pa.Table:
-        """Ten walks of 20 steps from each vertex, as many steps as ours take. The peer gets them for free."""
-        ends = np.array([it.to_numpy() for it in edges.toArrow().columns])
-        heads, tails = np.concatenate([ends, ends[::-1]], axis=1)
-        tails, degrees = tails[np.argsort(heads)], np.bincount(heads)
-        random, paths = np.random.default_rng(bench.seed), [np.tile(np.flatnonzero(degrees), 10)]
-        for _ in range(20):
-            paths.append(tails[np.cumsum(degrees)[paths[-1]] - 1 - random.integers(degrees[paths[-1]])])
-        return pa.table({"walk": _spelled(np.column_stack(paths))})
-
-    walked = bench.spark.read.parquet(_stored(bench, f"walks-{vertices}", walks))
-    accuracy = functools.partial(_nearest, _GROUPS)
-    ours = Run("Node embeddings", lambda: _vectors(rds.node_embeddings(edges, _K)), accuracy)
-    peer = Run("`Word2Vec` on given walks", lambda: _word2vec(walked), accuracy)
-    bench.compare(name, [ours], [peer], bench.read_floor(edges))
 
 
 def _word2vec(sentences: DataFrame) -> tuple[np.ndarray, np.ndarray]:
@@ -173,18 +113,18 @@ def _nearest(groups: int, found: tuple[np.ndarray, np.ndarray]) -> str:
     return f"{np.mean(ids[cosines.argmax(axis=1)] % groups == ids[asked] % groups):.1%} nearest in group"
 
 
-def _planted(bench: Bench, vertices: int, degrees: str) -> DataFrame:
+def _planted(bench: Bench, vertices: int) -> str:
     """Vertex v is in group v % _GROUPS. A share _MIXING of the edges ignore the groups."""
 
     def table() -> pa.Table:
         random, edges = np.random.default_rng(bench.seed), vertices * _EDGES_PER_VERTEX
-        power = 1 if degrees == "even" else 3  # which gives degrees a tail of exponent 2.5
+        power = 3  # which gives degrees a tail of exponent 2.5
         home = random.integers(_GROUPS, size=edges)
         away = np.where(random.random(edges) < _MIXING, random.integers(_GROUPS, size=edges), home)
         ranks = (random.random((2, edges)) ** power * (vertices // _GROUPS)).astype(np.int64)
         return pa.table({"src": ranks[0] * _GROUPS + home, "dst": ranks[1] * _GROUPS + away})
 
-    return bench.spark.read.parquet(_stored(bench, f"planted-{vertices}-{degrees}", table))
+    return _stored(bench, f"planted-{vertices}-power-law", table)
 
 
 def _texts(bench: Bench, count: int) -> str:
@@ -216,8 +156,8 @@ def _stored(bench: Bench, name: str, make: Callable[[], pa.Table]) -> str:
     return bench.dataset(name, write)
 
 
-def _graph_name(vertices: int, degrees: str) -> str:
-    return f"{_count(vertices)} vertices, {_count(vertices * _EDGES_PER_VERTEX)} edges, {degrees} degrees"
+def _graph_name(vertices: int) -> str:
+    return f"{_count(vertices)} vertices, {_count(vertices * _EDGES_PER_VERTEX)} edges, power-law degrees"
 
 
 def _count(number: int) -> str:

@@ -2,10 +2,8 @@
 
 Both sides are timed to within 1e-4 of the optimal objective. `sgd` has to find out by itself that it is
 there. MLlib is given the very number of iterations that it needs, or its default of 100 if it stops short.
-On the hashed rows LinearSVC ends at 3e-3, so there `sgd` is also timed to just past that.
 """
 
-import dataclasses
 import functools
 import json
 import warnings
@@ -13,7 +11,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from pyspark.ml.classification import LinearSVC, LogisticRegression
@@ -21,13 +18,12 @@ from pyspark.sql import DataFrame
 from scipy import sparse
 
 import rds_spark as rds
-from benchmarks.harness import Bench, Run, computed
-from benchmarks.vectors import vector_floor, write_vectors
+from benchmarks.harness import Bench, Run
+from benchmarks.vectors import write_vectors
 
 TITLE = "Optimization"
 
 _TOL = 1e-4
-_SHORT_TOL = 2e-3
 _FILES = 8
 _A9A = Path(__file__).parents[3] / "shared" / "data" / "a9a.libsvm.gz"
 
@@ -38,38 +34,36 @@ Parts = Iterator[tuple[Any, np.ndarray]]
 class Case:
     name: str
     make: Callable[[np.random.Generator], Parts]
-    target: float
     l2: float = 0.0
 
 
 def run(bench: Bench) -> None:
-    def dense(rows: float, width: int, condition: float) -> Case:
-        return dense_case(int(rows * bench.scale), width, condition)
-
     rows, copies = int(1e6 * bench.scale), max(int(32 * bench.scale), 1)
-    cases = [dense(1e6, 100, 1e3), dense(2e5, 1000, 1e3), dense(1e6, 100, 1)]
-    cases += [Case(f"a9a x {copies}, sparse", functools.partial(_a9a, copies), 2, 1e-4)] * _A9A.exists()
-    cases += [Case(f"{_count(rows)} x 2^20, hashed", functools.partial(_hashed, rows), 2, 1e-5)]
-    for case in cases:
-        for loss in ("logistic", "hinge"):
-            if bench.wants("sgd", loss, f"{case.name}, Parquet"):
-                _against_mllib(bench, case, loss, "Parquet")
-    if bench.wants("sgd logistic", f"{cases[0].name}, computed"):
-        _against_mllib(bench, cases[0], "logistic", "computed")
-    case = dense(2e5, 100, 1e3)
-    for partitions in (2, 20, 200):
-        if bench.wants("sgd logistic", data := f"{case.name}, sorted by label into {partitions} partitions"):
-            _partitioned(bench, case, partitions, data)
+    dense = dense_case(rows, 100, 1e3)
+    runs = [(dense, "logistic", "Parquet"), (dense, "logistic", "Connect")]
+    runs += [
+        (Case(f"a9a x {copies}, sparse", functools.partial(_a9a, copies), 1e-4), "hinge", "Parquet")
+    ] * _A9A.exists()
+    runs += [
+        (
+            Case(f"{_count(rows)} x 2^20, hashed", functools.partial(_hashed, rows), 1e-5),
+            "logistic",
+            "Parquet",
+        )
+    ]
+    for case, loss, source in runs:
+        if bench.wants("sgd", loss, label := f"{case.name}, {source}"):
+            path, best = _prepared(bench, case, loss)
+            with bench.session(label) as spark:
+                _against_mllib(bench, spark.read.parquet(path), case, loss, best, label)
 
 
 def dense_case(rows: int, width: int, condition: float) -> Case:
     kind, make = "ill" if condition > 1 else "well", functools.partial(_dense, rows, width, condition)
-    return Case(f"{_count(rows)} x {width:,}, {kind}-conditioned", make, 5 if condition > 1 else 2)
+    return Case(f"{_count(rows)} x {width:,}, {kind}-conditioned", make)
 
 
-def _against_mllib(bench: Bench, case: Case, loss: Any, source: str) -> None:
-    df, best = _prepared(bench, case, loss)
-    df = df if source == "Parquet" else computed(df)
+def _against_mllib(bench: Bench, df: DataFrame, case: Case, loss: Any, best: float, label: str) -> None:
     kind = LogisticRegression if loss == "logistic" else LinearSVC
     # With standardization, MLlib would put the penalty on other coefficients than ours.
     estimator = kind(regParam=case.l2, standardization=not case.l2)
@@ -85,30 +79,12 @@ def _against_mllib(bench: Bench, case: Case, loss: Any, source: str) -> None:
         return f"objective +{gaps[needed]:.0e}; iterations: {needed}"
 
     peer = Run(f"MLlib {kind.__name__}", lambda: estimator.fit(df), calibrate)
-    ours = [_ours(df, case, loss, best, case.target)]
-    if loss == "hinge" and "hashed" in case.name:
-        ours = [_ours(df, case, loss, best, case.target, _SHORT_TOL), _ours(df, case, loss, best, None)]
-    bench.compare(f"{case.name}, {source}", ours, [peer], vector_floor(bench, df, source == "Parquet"))
-
-
-def _partitioned(bench: Bench, case: Case, partitions: int, data: str) -> None:
-    """Keep one task for each partition, as a cluster would. A local master would get one for each core."""
-    df, best = _prepared(bench, case, "logistic")
-    ranged = df.selectExpr("*", "xxhash64(features) AS place").repartitionByRange(
-        partitions, "label", "place"
-    )
-    once = dataclasses.replace(bench, repeats=1)
-    with mock.patch("rds_spark.engine.tree.local_slots", return_value=None):
-        once.compare(data, [_ours(ranged, case, "logistic", best, None)], [])
-
-
-def _ours(df: DataFrame, case: Case, loss: Any, best: float, target: float | None, tol: float = _TOL) -> Run:
-    return Run(
-        f"`sgd`, {loss}" + (", to match the peer" if tol != _TOL else ""),
-        lambda: rds.sgd(df, "features", "label", loss=loss, l2=case.l2, tol=tol, progress=False),
+    ours = Run(
+        f"`sgd`, {loss}",
+        lambda: rds.sgd(df, "features", "label", loss=loss, l2=case.l2, tol=_TOL, progress=False),
         lambda fit: f"objective +{max(fit.objective / best - 1, 0):.0e}; passes: {fit.passes}",
-        target,
     )
+    bench.compare(label, [ours], [peer], None if "Connect" in label else bench.read_floor(df))
 
 
 def stored(bench: Bench, case: Case) -> Path:
@@ -120,8 +96,8 @@ def stored(bench: Bench, case: Case) -> Path:
     return Path(bench.dataset("classes-" + "".join(filter(str.isalnum, case.name)), write))
 
 
-def _prepared(bench: Bench, case: Case, loss: Any) -> tuple[DataFrame, float]:
-    """Return the rows, and the optimal objective from a fit at a far tighter tolerance."""
+def _prepared(bench: Bench, case: Case, loss: Any) -> tuple[str, float]:
+    """Return the rows' path, and the optimal objective from a fit at a far tighter tolerance."""
     path = stored(bench, case)
     df, known = bench.spark.read.parquet(str(path)), path / f"_optimum-{loss}.json"
     if not known.exists():
@@ -130,7 +106,7 @@ def _prepared(bench: Bench, case: Case, loss: Any) -> tuple[DataFrame, float]:
             tol = 1e-8 if loss == "logistic" else 1e-5
             fit = rds.sgd(df, "features", "label", loss=loss, l2=case.l2, tol=tol, max_passes=70, seed=1)
         known.write_text(json.dumps(fit.objective))
-    return df, json.loads(known.read_text())
+    return str(path), json.loads(known.read_text())
 
 
 def _dense(rows: int, width: int, condition: float, random: np.random.Generator) -> Parts:

@@ -1,4 +1,4 @@
-"""Similar pairs, signatures and neighbours, beside MLlib's LSH and rensa."""
+"""Similar pairs and neighbours, beside MLlib's LSH and rensa."""
 
 import functools
 from collections.abc import Iterator
@@ -15,11 +15,9 @@ from rensa import RMinHash
 from sklearn.neighbors import NearestNeighbors
 
 import rds_spark as rds
-from benchmarks.harness import Bench, Run, computed
+from benchmarks.harness import Bench, Run
 from benchmarks.similarity_inputs import Corpus, clustered_vectors, write_vectors
 from rds_spark.core.similarity.lsh import jaccard_banding
-from rds_spark.core.similarity.shingles import Shingling
-from rds_spark.core.similarity.signatures import minhashes
 
 TITLE = "Similarity"
 _RECALL = 0.99
@@ -31,71 +29,32 @@ def run(bench: Bench) -> None:
         rows = int(rows * bench.scale)
         return Corpus(f"{_count(rows)} {name}", rows, **options)
 
-    for alphabet in ("ASCII", "Cyrillic", "Chinese"):
-        signatures(bench, corpus(f"{alphabet} texts, one core", 20_000, alphabet=alphabet))
-    by_mllib, by_rensa = ("`approxSimilarityJoin`", mllib_pairs, 8), ("rensa in Spark", rensa_pairs, 2)
+    by_mllib, by_rensa = ("`approxSimilarityJoin`", mllib_pairs), ("rensa in Spark", rensa_pairs)
     pairs(bench, corpus("texts, Parquet", 100_000), [by_mllib, by_rensa])
-    pairs(bench, corpus("texts, computed", 100_000), [by_rensa])
-    pairs(bench, corpus("texts, Parquet", 1_000_000), [by_rensa])
-    pairs(bench, corpus("Cyrillic texts, Parquet", 100_000, alphabet="Cyrillic"), [by_rensa])
+    pairs(bench, corpus("texts, filtered Parquet", 100_000), [by_rensa])
+    pairs(bench, corpus("texts, Connect", 100_000), [by_rensa])
+    # The peers list a bucket's pairs, which common tokens make quadratic. This is a size that one finishes.
     short = {"words": 9, "common": 4, "edits": 1, "ngram": 1, "threshold": 0.7}
-    # Both peers list a bucket's pairs, which common tokens make quadratic. Each gets a size that it finishes.
-    pairs(bench, corpus("short records, Parquet", 10_000, **short), [(*by_mllib[:2], 2)])
     pairs(bench, corpus("short records, Parquet", 50_000, **short), [by_rensa])
-    pairs(bench, corpus("short records, Parquet", 100_000, **short), [])
-    pairs(bench, corpus("short records, Parquet", 1_000_000, **short), [])
     neighbors(bench, int(100_000 * bench.scale))
-    neighbor_graph(bench, int(200_000 * bench.scale))
-
-
-def signatures(bench: Bench, corpus: Corpus) -> None:
-    if not bench.wants("Signatures", corpus.name):
-        return
-    path = _stored(bench, corpus)
-    texts = pq.read_table(f"{path}/rows").sort_by("id")["text"].combine_chunks()
-    listed, planted = texts.to_pylist(), np.load(f"{path}/planted.npy")
-    exact = np.array([corpus.similarity(listed[a], listed[b]) for a, b in planted])
-
-    def error(found: object) -> str:
-        table = np.array(found.to_rows()) if hasattr(found, "to_rows") else found
-        estimates = (table[planted[:, 0]] == table[planted[:, 1]]).mean(axis=1)
-        return f"RMS error {np.sqrt(np.mean((estimates - exact) ** 2)):.3f}"
-
-    def by_rensa() -> object:
-        return RMinHash.digest_matrix_from_token_sets(map(corpus.shingles, listed), 128, 0)
-
-    ours = Run("Signatures", lambda: minhashes(Shingling()(texts), 128, 0), error, target=5)
-    bench.compare(corpus.name, [ours], [Run("rensa", by_rensa, error)])
 
 
 def pairs(bench: Bench, corpus: Corpus, peers: list) -> None:
     if not bench.wants("Similar pairs", corpus.name):
         return
     path = _stored(bench, corpus)
-    df = bench.spark.read.parquet(f"{path}/rows")
-    df = computed(df) if "computed" in corpus.name else df
-    judge, options = (
-        functools.partial(corpus.judge, path),
-        {"threshold": corpus.threshold, "ngram": corpus.ngram},
-    )
+    judge = functools.partial(corpus.judge, path)
 
     def ours() -> np.ndarray:
-        return _fetched(rds.similar_pairs(df, "id", "text", **options), "left", "right")
+        found = rds.similar_pairs(df, "id", "text", threshold=corpus.threshold, ngram=corpus.ngram)
+        return _fetched(found, "left", "right")
 
-    def deduplicate() -> int:
-        return rds.drop_near_duplicates(df, "id", "text", **options).count()
-
-    bench.compare(
-        corpus.name,
-        [Run("Similar pairs", ours, judge, target=peers[0][2] if peers else None)],
-        [Run(name, functools.partial(find, df, corpus), judge) for name, find, _ in peers],
-        floor=bench.read_floor(df),
-    )
-    if corpus.alphabet == "ASCII" and "Parquet" in corpus.name and not corpus.common:
-        removed = Run(
-            "Drop near-duplicates", deduplicate, lambda kept: f"{corpus.rows - kept:,} rows removed"
-        )
-        bench.compare(corpus.name, [removed], [])
+    with bench.session(corpus.name) as spark:
+        df = spark.read.parquet(f"{path}/rows")
+        if "filtered" in corpus.name:  # It drops no row, so the planted pairs still give the recall.
+            df = df.where("id >= 0 AND NOT startswith(text, 'deleted:')")
+        theirs = [Run(name, functools.partial(find, df, corpus), judge) for name, find in peers]
+        bench.compare(corpus.name, [Run("Similar pairs", ours, judge)], theirs)
 
 
 def mllib_pairs(df: DataFrame, corpus: Corpus) -> np.ndarray:
@@ -171,24 +130,10 @@ def neighbors(bench: Bench, rows: int) -> None:
     recall = functools.partial(_recall, truth)
     bench.compare(
         name,
-        [Run("Nearest neighbours", ours, recall, target=5)],
+        [Run("Nearest neighbours", ours, recall)],
         [Run("BucketedRandomProjectionLSH", by_mllib, recall)],
         floor=bench.read_floor(df),
     )
-
-
-def neighbor_graph(bench: Bench, rows: int) -> None:
-    name = f"every row of {_count(rows)} x {_WIDTH}, Parquet"
-    if not bench.wants("Nearest neighbours", name):
-        return
-    matrix, df = _vectors(bench, rows, slice(None))
-    truth = NearestNeighbors(n_neighbors=_K + 1).fit(matrix).kneighbors(matrix[:1000])[1][:, 1:]
-
-    def ours() -> np.ndarray:
-        found = rds.nearest_neighbors(df, None, "id", "x", _K, metric="euclidean")
-        return _fetched(found.where(F.col("query") < len(truth)), "query", "neighbor")
-
-    bench.compare(name, [Run("Nearest neighbours", ours, functools.partial(_recall, truth))], [])
 
 
 def _recall(truth: np.ndarray, found: np.ndarray) -> str:
