@@ -1,5 +1,6 @@
-"""A DataFrame as a design matrix, with a label and weights: the Spark side of `core.passes.Passes`."""
+"""A DataFrame as a design matrix, with a label and weights: the Spark side of `Passes` in `core`."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar
@@ -17,10 +18,13 @@ from rds_spark.core.features.encoding import UNMEASURED, Encoding, MissingCounts
 from rds_spark.core.features.encoding_fitter import EncodingFitter
 from rds_spark.core.features.moments import Moments, require_finite
 from rds_spark.core.linalg.factoring import LazyWidthSummary, Problem, TooWide
+from rds_spark.core.regression.shuffling import Parts, Scatter
 from rds_spark.core.summary import Summary
 from rds_spark.errors import DataError, ParameterError
+from rds_spark.features import formula
 from rds_spark.features.columns import Features, inputs_of, measured, outline, way_to_numbers
 from rds_spark.features.options import Missing, Unseen, choice
+from rds_spark.features.parts import SparkParts
 
 S = TypeVar("S", bound=Summary[Block])
 
@@ -74,9 +78,10 @@ class DesignMatrix:
         self._missing = choice("missing", missing, Missing)
         self._intercept, self._baselines, self._uncached_width = intercept, baselines, uncached_width
         self._may_impute = categories  # Every caller offers both or neither.
-        self.label_type = _target_type(df, "label", label, text_label)
-        _target_type(df, "weight", weight, False)
-        _target_type(df, "frequency", frequency, False)
+        roles, keys = {"label": label, "weight": weight, "frequency": frequency}, keys or {}
+        given = {role: it for role, it in roles.items() if it is not None}
+        targets = {role: _target(df, role, it, text_label and role == "label") for role, it in given.items()}
+        self.label_type = targets["label"][1] if "label" in targets else None
         encoding = outline(df, features, categories=categories)
         encoding = dataclasses.replace(encoding, unseen=choice("unseen", unseen, Unseen))
         self._fits_encoding = bool(encoding.levels) or missing == "impute"
@@ -89,17 +94,17 @@ class DesignMatrix:
         elif second:
             second = measured(df, second)
             inputs |= inputs_of(second, df, "partner")
-        roles, keys = {"label": label, "weight": weight, "frequency": frequency}, keys or {}
-        given = {role: it for role, it in roles.items() if it is not None}
         names = {role: str(it) for role, it in given.items()}
         self.reader = BlockReader(encoding, partner=second, keys=tuple(keys), absorbed=absorbed, **names)
-        inputs |= given | {f"key{at}": it for at, it in enumerate(keys.values())}
+        inputs |= {role: column for role, (column, _) in targets.items()}
+        inputs |= {f"key{at}": it for at, it in enumerate(keys.values())}
         uncached = _UNCACHED_PASSES if uncached_width and not prepares else 0
         self._rows = engine.Rows(df, inputs, repeat=repeat or prepares, uncached_passes=uncached)
         self._df, self._inputs = df, inputs
         self.restartable = self._rows.restartable
         self.progress = engine.Progress(title, progress)
-        self.rows = self.dropped = 0
+        self.rows = self.dropped = self._held_passes = 0
+        self._cleanup = contextlib.ExitStack()
 
     def __enter__(self) -> "DesignMatrix":
         try:
@@ -115,6 +120,7 @@ class DesignMatrix:
 
     def __exit__(self, *exception: object) -> None:
         self.progress.close()
+        self._cleanup.close()
         self._rows.__exit__()
 
     @property
@@ -127,7 +133,7 @@ class DesignMatrix:
 
     @property
     def passes(self) -> int:
-        return self._rows.passes
+        return self._rows.passes + self._held_passes
 
     def fold(self, zero: Callable[[int], S], *, size: int, allow_empty: bool = False) -> S:
         """Return the merged summaries of all partitions' blocks, as `engine.Rows.fold` does for batches."""
@@ -146,15 +152,16 @@ class DesignMatrix:
         self.progress.update(self.passes)
         return fed.summary
 
-    def send(self, produce: Callable[[Iterator[Block]], engine.Routed]) -> engine.Messages:
-        """Return the lazy messages that `produce` makes of each partition's blocks. Fold once first."""
+    def regroup(self, scatter: Scatter, routes: int) -> Parts:
+        """Return the lazy shuffle of what `scatter` makes of each partition's blocks. Fold once first."""
         reader = self.reader
 
         def blocks(batches: engine.Batches) -> Iterator[Block]:
             counted = filter(len, map(reader.without_zero_weights, batches))
             return filter(len, (reader.read(batch, MissingCounts())[0] for batch in counted))
 
-        return engine.Messages.of(self._rows, lambda batches: produce(blocks(batches)))
+        sent = engine.Messages.of(self._rows, lambda batches: scatter(blocks(batches)))
+        return SparkParts(engine.shuffle(sent, routes), self._cleanup, self._count_held_pass)
 
     def problem(self, intercept: bool, l2: float = 0.0) -> Problem:
         """Return the problem on these rows. An unknown width is found by an exact method's first pass."""
@@ -197,6 +204,10 @@ class DesignMatrix:
     def report(self, state: str) -> None:
         self.progress.note = state
 
+    def _count_held_pass(self) -> None:
+        self._held_passes += 1
+        self.progress.update(self.passes)
+
     def _fit_encoding(self) -> None:
         reader, impute = self.reader, self._missing == "impute"
         size = 16 * self.width + _LEVELS_BYTES * len(reader.encoding.levels)
@@ -206,15 +217,17 @@ class DesignMatrix:
         self.progress.update(self.passes)
 
 
-def _target_type(df: DataFrame, role: str, column: engine.ColumnLike | None, text: bool) -> DataType | None:
-    if column is None:
-        return None
+def _target(
+    df: DataFrame, role: str, column: engine.ColumnLike, text: bool
+) -> tuple[engine.ColumnLike, DataType]:
+    """Return a label or a weight, which may be SQL text, and its type."""
     if not engine.is_column(column):
         raise ParameterError(f"{role} must be a column or its name, not {column!r}.")
-    (data_type,) = engine.column_types(df, [column])
+    resolved = formula.resolved(df, column)
+    (data_type,) = engine.column_types(df, [resolved])
     is_class = text and isinstance(data_type, StringType)
     if not is_class and not isinstance(data_type, NumericType | BooleanType):
         raise ParameterError(
             f"The {role} {column!r} has type {data_type.simpleString()}. {way_to_numbers(data_type)}."
         )
-    return data_type
+    return resolved, data_type

@@ -6,7 +6,7 @@ import math
 import uuid
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 
     from rds_spark.core.regression.solution import Solution
     from rds_spark.features.columns import RowFunction
+
+M = TypeVar("M", bound="InferenceModel")
 
 _TILE_ENTRIES = 1 << 18
 
@@ -112,6 +114,20 @@ class InferenceModel(LinearModel):
         lines = [*self._headlines(), "", *self._table(confidence, shown)]
         return "\n".join(lines + [f"... and {width - shown:,} more features"] * (shown < width))
 
+    def unscaled(self: M) -> M:
+        """Return the model in the data's units, if it was fitted on standardized features."""
+        if (scale := self.encoding.scale) is None:
+            return self
+        both = np.append(scale, 1.0)
+        factors = dict.fromkeys(("coefficients", "standard_errors", "sketch_errors"), 1 / scale)
+        factors["feature_means"] = scale
+        if self.centred_covariance is not None:
+            factors["centred_covariance"] = 1 / np.outer(both, both)
+        fields = {
+            name: vars(self)[name] * it for name, it in factors.items() if vars(self).get(name) is not None
+        }
+        return dataclasses.replace(self, encoding=self.encoding.unscaled(), **fields)
+
     @property
     @abstractmethod
     def _freedom(self) -> float:
@@ -167,7 +183,13 @@ class InferenceModel(LinearModel):
             pairs = zip(self.cluster, self.cluster_counts, strict=True)
             kind = "clustered by " + " and ".join(f"{name!r} ({count:,} clusters)" for name, count in pairs)
         law = f"Student's t with {self._freedom:,.10g} degrees of freedom"
-        return f"Standard errors: {kind}. Tests use {'the normal law' if math.isinf(self._freedom) else law}."
+        law = "the normal distribution" if math.isinf(self._freedom) else law
+        line = f"Standard errors: {kind}. Tests use {law}."
+        if len(self.cluster) > 1 and np.isnan(np.asarray(self.standard_errors)).any():
+            line += (
+                "\nTwo-way clustering can give a negative variance, and so no error. It needs many clusters."
+            )
+        return line
 
     def _estimates(self) -> dict[str, tuple[Any, Any]]:
         """Return the table's first columns: by title, the intercept's cell and those of the features."""

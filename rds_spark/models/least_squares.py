@@ -1,16 +1,23 @@
 """A fitted least-squares model."""
 
+import dataclasses
+import uuid
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from rds_spark.core.arrays import Floats
+import numpy as np
+
+from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.envelope import Kind
-from rds_spark.errors import LimitError
+from rds_spark.errors import LimitError, ParameterError
 from rds_spark.models.inference import InferenceModel, error_fields
 
 if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
     from rds_spark.core.regression.solution import Solution
     from rds_spark.features.columns import RowFunction
+    from rds_spark.models.effects import Effects
 
 _COVARIANCE_WIDTH = 1024  # a wider fit keeps its covariance only when it is asked for errors
 
@@ -45,6 +52,18 @@ class LeastSquaresFit(InferenceModel):
     eps: float | None = None
     """With probability 1 - `delta`, the residual norm is within 1 + eps of the least. None if exact."""
     delta: float | None = None
+    cross_validation: dict[str, list[float]] | None = None
+    """For each "l2" that was tried, its held-out "mse" and the "standard_error" of that."""
+    absorbed: list[str] = dataclasses.field(default_factory=list)
+    absorbed_counts: list[int] = dataclasses.field(default_factory=list)
+    """How many levels each of `absorbed` has, without the singletons."""
+    singletons: int = 0
+    """How many rows were left out for being alone in an absorbed level."""
+    within_r_squared: float | None = None
+    """The share of the label's variance about the absorbed effects that the features explain."""
+    absorbed_types: list[list[str]] = dataclasses.field(default_factory=list)
+    level_ids: Longs | None = None
+    level_effects: Floats | None = None
 
     @classmethod
     def of(cls, found: "Solution", **fields: Any) -> "LeastSquaresFit":
@@ -70,7 +89,26 @@ class LeastSquaresFit(InferenceModel):
             "intercept_sketch_error": None if added is None else float(added[-1]),
             "sketch_rows": found.sketch_rows,
         }
-        return cls(**known | error_fields(found) | fields)
+        return cls(**known | error_fields(found) | fields).unscaled()
+
+    def predict(self, data: Any) -> Floats:
+        """Score a pandas DataFrame, an Arrow table or a dict of columns. NaN stands for null."""
+        return super().predict(data) + (self.effects(data).sum(axis=1) if self.absorbed else 0.0)
+
+    def transform(self, df: "DataFrame", *, output: str = "prediction") -> "DataFrame":
+        """Return `df` with the prediction, which is null for a missing value or by `unseen`."""
+        if not self.absorbed:
+            return super().transform(df, output=output)
+        from rds_spark import engine
+
+        engine.require_new(df, output)
+        margin, effect = (f"{name}_{uuid.uuid4().hex}" for name in ("margin", "effect"))
+        both = self._effects().transform(super().transform(df, output=margin), effect)
+        return both.select("*", (both[margin] + both[effect]).alias(output)).drop(margin, effect)
+
+    def effects(self, data: Any) -> Floats:
+        """Return the absorbed effects of local rows, with a column for each of `absorbed`."""
+        return self._effects().predict(data)
 
     def __repr__(self) -> str:
         return (
@@ -86,6 +124,19 @@ class LeastSquaresFit(InferenceModel):
     def _shows_intercept(self) -> bool:
         return self.has_intercept
 
+    def _effects(self) -> "Effects":
+        from rds_spark.models.effects import Effects
+
+        if not self.absorbed:
+            raise ParameterError("This fit has absorbed no column. Fit it with absorb=.")
+        if self.level_ids is None or self.level_effects is None:
+            raise LimitError(
+                "This fit has too many absorbed levels to keep their effects, so it cannot predict. "
+                "For a model that can, absorb at most 10,000,000 levels."
+            )
+        unseen = 0.0 if self.encoding.unseen == "zero" else np.nan
+        return Effects(self.absorbed, self.absorbed_types, self.level_ids, self.level_effects, unseen)
+
     def _require_errors(self) -> None:
         if self.standard_errors is None:
             raise LimitError(
@@ -93,6 +144,11 @@ class LeastSquaresFit(InferenceModel):
             )
 
     def _interval_function(self, confidence: float, mean: bool) -> "RowFunction":
+        if self.absorbed:
+            raise ParameterError(
+                "Absorbed effects have no standard errors, so predictions have no intervals. "
+                "For those, fit the columns as categories among the features."
+            )
         return self._margin_bounds(confidence, 0.0 if mean else self.noise_variance or 0.0)
 
     def _estimates(self) -> dict[str, tuple[Any, Any]]:
@@ -108,8 +164,19 @@ class LeastSquaresFit(InferenceModel):
             f"R squared {about}{self.r_squared:.6g}, residual norm {about}{self.residual_norm:.6g}, "
             f"{rank}condition number {self.condition_number:.3g}",
         ]
+        if self.absorbed:
+            pairs = zip(self.absorbed, self.absorbed_counts, strict=True)
+            lines.append(
+                f"Absorbed {', '.join(f'{name!r} ({count:,} levels)' for name, count in pairs)}, leaving out "
+                f"{self.singletons:,} singleton{'s' * (self.singletons != 1)}. "
+                f"Within R squared {self.within_r_squared:.6g}"
+            )
         if self.standard_errors is not None:
             lines.append(self._errors_line())
+        if report := self.cross_validation:
+            lines.append("Held-out mean squared error, and its standard error:")
+            for l2, mse, error in zip(report["l2"], report["mse"], report["standard_error"], strict=True):
+                lines.append(f"  l2={l2:<12.6g}{mse:14.6g}{error:14.3g}{'  best' * (l2 == self.l2)}")
         if self.eps is not None and self.delta is not None:
             lines.append(
                 f"The residual norm is within {1 + self.eps:g} times the least, with probability "

@@ -1,24 +1,31 @@
 """What `sgd` returns."""
 
 import dataclasses
+import functools
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Matrix
 from rds_spark.core.envelope import Kind
 from rds_spark.core.optim.losses import Loss
-from rds_spark.models.base import LinearModel
+from rds_spark.errors import ParameterError
+from rds_spark.models.inference import InferenceModel
 from rds_spark.models.plot import plot_convergence
 from rds_spark.models.scoring import Scorer
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
+    from rds_spark.features.columns import RowFunction
+
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class SgdFit(LinearModel):
+class SgdFit(InferenceModel):
     """A linear model, and how close to the optimum it is. Every number of the model is finite."""
 
     kind = Kind.SGD
@@ -58,7 +65,7 @@ class SgdFit(LinearModel):
     def transform(
         self, df: "DataFrame", *, output: str = "prediction", probability: str = "probability"
     ) -> "DataFrame":
-        """Return `df` with the prediction, which is null for an unseen category or a missing feature.
+        """Return `df` with the prediction, which is null for a missing feature or by `unseen`.
 
         A classifier predicts one of `classes`. Logistic loss adds the probability of the second class, and
         multinomial loss an array with that of each class.
@@ -88,3 +95,62 @@ class SgdFit(LinearModel):
     @property
     def _scorer(self) -> Scorer:
         return Scorer(Loss(self.loss), self.classes, self.coefficients, self.intercept)
+
+    @property
+    def _freedom(self) -> float:
+        return math.inf
+
+    @property
+    def _shows_intercept(self) -> bool:
+        return bool(self.options["intercept"])
+
+    @property
+    def _why_no_errors(self) -> str:
+        if obstacle := obstacle_to_errors(self.loss, self.options["l1"], self.options["constraint"]):
+            return obstacle
+        if not (self.converged or (self.separable and self.separated)):
+            return f"Standard errors need a best model, and this fit's status is {self.status!r}."
+        return (
+            'Standard errors take a few more passes. For them, pass cov="classical", cov="hc1" or cluster=.'
+        )
+
+    def _require_errors(self) -> None:
+        if self.standard_errors is None:
+            raise ParameterError(f"This fit has no intervals. {self._why_no_errors}")
+
+    def _interval_function(self, confidence: float, mean: bool) -> "RowFunction":
+        return functools.partial(_through_link, self._margin_bounds(confidence), self.loss == "logistic")
+
+    def _estimates(self) -> dict[str, tuple[Any, Any]]:
+        if self.coefficients.ndim == 1:
+            return super()._estimates()
+        rows = zip(self.classes or (), self.intercept, self.coefficients, strict=True)
+        return {f" {label!r}": (intercept, coefficients) for label, intercept, coefficients in rows}
+
+    def _headlines(self) -> list[str]:
+        lines = [
+            self._rows_line(f"{self.loss.title()} loss"),
+            f"Status {self.status}, objective {self.objective:.6g}, gap {self.gap:.1e}",
+        ]
+        if self.classes and self.coefficients.ndim == 1:
+            lines.append(f"A positive coefficient favours {self.classes[1]!r} over {self.classes[0]!r}.")
+        lines.append(self._why_no_errors if self.standard_errors is None else self._errors_line())
+        if self.standard_errors is not None and self.options["l2"]:
+            lines.append(f"The errors leave out the bias that l2={self.options['l2']:g} causes.")
+        if self.separated:
+            lines.append(f"No finite coefficient is best for {', '.join(map(repr, self.separated[:5]))}.")
+        return lines
+
+
+def obstacle_to_errors(loss: str, l1: float, constraint: object) -> str | None:
+    """Say why a fit with these options can have no standard errors."""
+    if loss not in ("logistic", "poisson"):
+        return (
+            f"Standard errors need logistic or Poisson loss, not {loss!r}. Those of squared loss are lstsq's."
+        )
+    return "Standard errors need a fit without l1 or a constraint." if l1 or constraint else None
+
+
+def _through_link(margins: "RowFunction", is_logistic: bool, x: Matrix) -> Floats:
+    with np.errstate(over="ignore"):
+        return 1 / (1 + np.exp(-margins(x))) if is_logistic else np.exp(margins(x))

@@ -17,13 +17,19 @@ from rds_spark.core.optim.losses import LossName
 from rds_spark.core.optim.objective import Objective
 from rds_spark.core.optim.options import Method, Sampling, SolverOptions
 from rds_spark.core.optim.problem import build_problem
+from rds_spark.core.optim.rehearsal import rehearse
+from rds_spark.core.precompiling import precompiling
+from rds_spark.core.regression.sandwich import ClusterDf, Cov
 from rds_spark.engine import ColumnLike
 from rds_spark.errors import ConvergenceWarning, IncompatibleError, ParameterError, warn
 from rds_spark.features.columns import Features
 from rds_spark.features.design_matrix import DesignMatrix
+from rds_spark.features.groups import Grouping
+from rds_spark.features.options import Unseen
 from rds_spark.models.base import LinearModel
 from rds_spark.models.plot import relative_gap
 from rds_spark.models.sgd import SgdFit
+from rds_spark.optim import standard_errors
 from rds_spark.optim.checkpoint import Checkpoint
 
 _ADVICE = {
@@ -44,9 +50,15 @@ def sgd(
     intercept: bool = True,
     l2: float = 0.0,
     l1: float = 0.0,
+    standardize: bool = False,
     weight: ColumnLike | None = None,
+    frequency: ColumnLike | None = None,
+    cov: Cov | None = None,
+    cluster: engine.KeyColumns | None = None,
+    cluster_df: ClusterDf = "min",
     constraint: Constraint | Callable[[Floats], Any] | None = None,
     missing: Literal["error", "drop", "impute"] = "error",
+    unseen: Unseen = "null",
     huber_delta: float = 1.0,
     tol: float | None = None,
     max_passes: int = 200,
@@ -75,16 +87,25 @@ def sgd(
 
     Args:
         df: The rows.
-        features: Numeric, string or boolean columns, or one array or Vector column.
+        features: Columns or SQL expressions, and their products as "a:b". Strings and booleans are
+            categories.
         label: What to predict. Classes may be numbers, booleans or strings.
         loss: Logistic and hinge loss take two classes, and multinomial loss any number.
         intercept: Whether to fit an intercept, which is neither penalised nor constrained.
         l2: The ridge penalty.
         l1: The lasso penalty, which makes coefficients exactly zero.
+        standardize: Penalize the coefficients of standardized features, not those in the data's units.
         weight: A column of row weights.
+        frequency: A column that says how many times each row counts.
+        cov: The standard errors of a logistic or Poisson fit. They take two or three more passes, so by
+            default only a table small enough to be solved in memory gets them.
+        cluster: One or two columns within whose groups the noise may be correlated.
+        cluster_df: With two of them, whether each term is corrected by the least count of clusters, as in
+            fixest, or by its own, as in statsmodels.
         constraint: Ball, Box, NonNegative, Simplex, L1Ball, or a function that returns the nearest point
             of a convex set.
         missing: What to do with a null, NaN or infinity.
+        unseen: Whether a new level makes the prediction null, or only has no effect.
         huber_delta: The residual at which Huber loss turns from quadratic to linear.
         tol: The gap to the optimal objective at which to stop, as a fraction of the objective. By default
             1e-6, or 1e-4 for hinge and absolute loss on more than 2,100 coefficients.
@@ -108,6 +129,12 @@ def sgd(
     options = SolverOptions(**{field.name: given[field.name] for field in dataclasses.fields(SolverOptions)})
     asked = {**vars(options), "constraint": options.constraint and repr(options.constraint)}
     asked |= {"label": str(label), "weight": None if weight is None else str(weight)}
+    asked |= {"frequency": None if frequency is None else str(frequency), "standardize": bool(standardize)}
+    groups, is_penalized = Grouping.of(cov, cluster, cluster_df), bool(options.l2 or options.l1)
+    if groups.asks_for_errors:
+        standard_errors.require_possible(options)
+    if standardize and options.constraint:
+        raise ParameterError("A constraint is in the data's units. Leave out standardize, or the constraint.")
     if start is not None and not isinstance(start, LinearModel):
         raise ParameterError(f"start must be a fitted model, not {type(start).__name__}.")
     saving = None if checkpoint is None else Checkpoint(checkpoint, asked)
@@ -122,13 +149,20 @@ def sgd(
         features,
         label,
         weight=weight,
+        frequency=frequency,
+        keys=groups.inputs(df),
         missing=missing,
         intercept=intercept,
+        baselines=not is_penalized or options.constraint is not None,
+        standardize=bool(standardize and is_penalized),
+        unseen=unseen,
         text_label=text_label,
         title="sgd",
         progress=progress,
     )
-    with engine.holding_in(scratch), table:
+    with precompiling(rehearse, loss), engine.holding_in(scratch), table:
+        if groups.asks_for_errors:
+            standard_errors.require_narrow(table)
         problem = build_problem(table, options)
         objective = problem.objective
         asked["tol"] = problem.tolerance
@@ -170,8 +204,8 @@ def sgd(
             if is_last:
                 table.progress.update(table.passes)
             if saving and has_new_pass:
-                saving.write(result(latest), problem, latest.solver.state())
-        fit = result(latest)
+                saving.write(result(latest).unscaled(), problem, latest.solver.state())
+        fit = standard_errors.added_to(result(latest), table, problem, groups).unscaled()
     if not fit.converged:
         warn(ConvergenceWarning(_warning(fit)))
     return fit
@@ -203,4 +237,4 @@ def _point_of(model: LinearModel | None, objective: Objective, table: DesignMatr
         places = {name: at for at, name in enumerate(old.names)}
         padded = np.insert(coefficients, len(old.names), 0.0, axis=-1)
         coefficients = padded[..., [places.get(name, -1) for name in new.names]]
-    return objective.from_model(coefficients, model.intercept)
+    return objective.from_model(coefficients * (1.0 if new.scale is None else new.scale), model.intercept)

@@ -13,6 +13,7 @@ from rds_spark.core.parameters import whole_number
 from rds_spark.engine import require_new
 from rds_spark.errors import DataError, ParameterError
 from rds_spark.models.base import LinearModel
+from rds_spark.models.inference import InferenceModel
 from rds_spark.models.online import SavedLearner
 from rds_spark.models.sequence import source_of
 from rds_spark.pipelines.job import Names, Summary, check_options, job
@@ -21,6 +22,7 @@ from rds_spark.pipelines.jobs.features import FEATURES, feature_columns, keep_co
 from rds_spark.pipelines.run import Run
 
 _MOST_NUMBERS = 100_000  # in a summary
+_BY_FEATURE = ("coefficients", "sketch_errors", "standard_errors", "p_values")
 _CONSTRAINTS = {
     "non_negative": "NonNegative",
     "simplex": "Simplex",
@@ -46,22 +48,36 @@ class _Fitting:
 
 
 @job(_Fitting, rds.lstsq)
-def lstsq(run: Run, *, label: str = "label", **options: Any) -> Summary:
+def lstsq(
+    run: Run,
+    *,
+    label: str = "label",
+    l2: float | list[float] | str = 0.0,
+    absorb: Names | None = None,
+    cluster: Names | None = None,
+    **options: Any,
+) -> Summary:
     """Fit least squares and print the coefficients. An output gets the rows with their predictions."""
-    return _fit(run, rds.lstsq, label=label, **options)
+    return _fit(run, rds.lstsq, label=label, l2=_penalties(l2), absorb=absorb, cluster=cluster, **options)
 
 
 @job(_Fitting, rds.sgd)
 def sgd(
-    run: Run, *, label: str = "label", constraint: str | None = None, start: str | None = None, **options: Any
+    run: Run,
+    *,
+    label: str = "label",
+    cluster: Names | None = None,
+    constraint: str | None = None,
+    start: str | None = None,
+    **options: Any,
 ) -> Summary:
     """Fit a linear model and print the coefficients. An output gets the rows with their predictions.
 
     Args:
         start: The file of an earlier model of the same features, to begin from.
     """
-    earlier = start and run.load(start)
-    return _fit(run, rds.sgd, label=label, constraint=_constraint(constraint), start=earlier, **options)
+    options |= {"constraint": _constraint(constraint), "start": start and run.load(start)}
+    return _fit(run, rds.sgd, label=label, cluster=cluster, **options)
 
 
 @job(_Fitting, rds.svd)
@@ -137,26 +153,43 @@ def online(
 
 
 @job()
-def predict(run: Run, *, model: str, keep: Names | None = None, output_column: str | None = None) -> Summary:
+def predict(
+    run: Run,
+    *,
+    model: str,
+    keep: Names | None = None,
+    output_column: str | None = None,
+    interval: float | None = None,
+) -> Summary:
     """Write the rows with a saved model's predictions or scores, which are null where it cannot use a row.
 
     Args:
         model: The file that lstsq, sgd, online, pca, svd or embed saved.
         output_column: What to call the prediction or the scores.
+        interval: A confidence, such as 0.95, at which to add each prediction's lower and upper end.
     """
     run.require_output()
     fit = run.load(model)
+    if interval is not None and not isinstance(fit, InferenceModel):
+        raise ParameterError(
+            f"{model} holds a {type(fit).__name__}, which has no intervals. Leave out --interval."
+        )
     if isinstance(fit, rds.TopicModel) and fit.column:
         df = run.rows(written=True)
     elif encoding := getattr(fit, "encoding", None):
         # The file may lack the highest index, and its 1 and 2 may be categories: take both from the model.
         width = {"numFeatures": encoding.length} if run.source.format == "libsvm" else {}
-        df = run.rows(features=encoding.columns, text=_categories(encoding), written=True, defaults=width)
+        absorbed = dict(zip(getattr(fit, "absorbed", ()), getattr(fit, "absorbed_types", ()), strict=True))
+        text = _categories(encoding) + [name for name, kind in absorbed.items() if kind == ["string"]]
+        keys = [name for name in absorbed if name not in text]
+        df = run.rows(features=encoding.columns, keys=keys, text=text, written=True, defaults=width)
     else:
         raise ParameterError(
             f"{model} holds a {type(fit).__name__} that knows no columns. Give a model fitted on a table."
         )
     scored = fit.transform(df, **({"output": output_column} if output_column else {}))
+    if interval is not None:
+        scored = fit.with_intervals(scored, interval, output=output_column or "prediction")
     run.write(keep_columns(scored, df, keep))
     return {"model": model}
 
@@ -166,13 +199,14 @@ def _fit(run: Run, function: Callable[..., Any], **options: Any) -> Summary:
     asked = _Fitting(**{name: options.pop(name) for name in _Fitting.__annotations__ if name in options})
     check_options(function, asked.features, **options)
     run.check_model(asked.model)
-    others = [options.get("label"), options.get("weight")]
-    df = run.rows(features=[*asked.features, *others], written=True)
+    others = [options.get(role) for role in ("label", "weight", "frequency")]
+    keys = [*(options.get("absorb") or ()), *(options.get("cluster") or ())]
+    df = run.rows(features=[*asked.features, *others], keys=keys, written=True)
     output = asked.output_column or ("prediction" if "label" in options else "scores")
     if run.output:
         require_new(df, output)
         require_columns(df, asked.keep)
-    fit = function(df, feature_columns(df, asked.features, others), **options)
+    fit = function(df, feature_columns(df, asked.features, [*others, *keys]), **options)
     require_convergence(fit, function, options)
     summary = {"model": asked.model, **_describe(fit)}
     if run.output:
@@ -189,8 +223,21 @@ def _describe(fit: Any) -> Summary:
     """Return what the model has for each feature, by name, and each fact that is a single value."""
     facts = {name: it for name, it in inspect.getmembers(fit) if name[0] != "_" and name != "kind"}
     if isinstance(fit, LinearModel):
-        shape, shown = fit.coefficients.shape, ["intercept", "classes", "separated"]
-        arrays = [name for name, it in facts.items() if isinstance(it, np.ndarray) and it.shape == shape]
+        arrays = [name for name in _BY_FEATURE if facts.get(name) is not None]
+        shown = [
+            "intercept",
+            "classes",
+            "separated",
+            "cluster",
+            "cluster_counts",
+            "absorbed",
+            "absorbed_counts",
+        ]
+        if report := facts.get("cross_validation"):
+            facts["cross_validation"] = [
+                dict(zip(report, it, strict=True)) for it in zip(*report.values(), strict=True)
+            ]
+            shown.append("cross_validation")
     else:
         arrays, shown = ["components"], ["singular_values", "explained_variance_ratio"]
     return {
@@ -202,6 +249,15 @@ def _describe(fit: Any) -> Summary:
 
 def _by_feature(names: list[str], values: np.ndarray) -> dict[str, Any] | None:
     return dict(zip(names, values.T, strict=True)) if values.size <= _MOST_NUMBERS else None
+
+
+def _penalties(given: float | list[float] | str) -> float | list[float]:
+    if not isinstance(given, str):
+        return given
+    try:
+        return [float(it) for it in given.split(",")] if "," in given else float(given)
+    except ValueError:
+        raise ParameterError(f"l2 must be a number, or numbers with commas between, not {given!r}.") from None
 
 
 def _constraint(text: str | None) -> Any:
