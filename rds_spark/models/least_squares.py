@@ -70,7 +70,7 @@ class LeastSquaresFit(InferenceModel):
         """Return the fit of a solution. `fields` holds `encoding`, `rows`, and any other to set."""
         found = found.with_covariance() if len(found.coefficients) <= _COVARIANCE_WIDTH else found
         added, total = found.sketch_errors, found.centre.total
-        known = {
+        known: dict[str, Any] = {
             "dropped": 0,
             "passes": 1,
             "l2": 0.0,

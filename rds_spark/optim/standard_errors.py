@@ -45,7 +45,8 @@ def added_to(fit: SgdFit, table: DesignMatrix, problem: OptimizationProblem, gro
     found, value = irls.with_errors(
         rows, objective, fit.coefficients, fit.intercept, groups.errors, polish=polish
     )
-    fields = error_fields(found) | groups.fields | {"passes": fit.passes + table.passes - before}
+    fields = error_fields(found) | groups.fields
+    fields["passes"] = fit.passes + table.passes - before
     fields["standard_errors"][np.isin(fit.feature_names, fit.separated)] = np.nan
     if polish:
         gap = max(fit.gap - (fit.objective - value), 0.0)

@@ -5,9 +5,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pyspark.sql import functions as F
+from scipy import special
 
 import rds_spark as rds
 from rds_spark.pipelines.cli import main
@@ -81,10 +81,10 @@ def test_absorbed_effects_on_computed_rows_score_after_loading(flights, as_on_a_
 
 def test_logistic_errors_from_counted_rows(flights, monkeypatch):
     df, table = flights
-    model = smf.glm(f"I(1 * late) ~ {FORMULA}", table, family=sm.families.Binomial())
+    model = smf.logit(f"I(1 * late) ~ {FORMULA}", table)
     unasked = rds.sgd(df.dropna(), NAMES, "late", loss="logistic")
     assert by_name(unasked, unasked.standard_errors) == pytest.approx(
-        dict(model.fit(tol=1e-14).bse[1:]), rel=1e-6
+        dict(model.fit(disp=False).bse[1:]), rel=1e-6
     )
     assert unasked.passes == 2
 
@@ -92,12 +92,11 @@ def test_logistic_errors_from_counted_rows(flights, monkeypatch):
     counted = df.dropna().groupBy(*NAMES, "late", "dest").count()
     fit = rds.sgd(counted, NAMES, "late", loss="logistic", frequency="count", cluster="dest")
     fit = rds.from_bytes(fit.to_bytes())
-    expected = model.fit(tol=1e-14, cov_type="cluster", cov_kwds={"groups": pd.factorize(table.dest)[0]})
+    expected = model.fit(disp=False, cov_type="cluster", cov_kwds={"groups": pd.factorize(table.dest)[0]})
     assert by_name(fit, fit.standard_errors) == pytest.approx(dict(expected.bse[1:]), rel=1e-6)
     assert by_name(fit, fit.p_values) == pytest.approx(dict(expected.pvalues[1:]), rel=1e-5)
-    np.testing.assert_allclose(
-        fit.prediction_intervals(table), expected.get_prediction(table).conf_int(), 1e-6
-    )
+    margins = expected.get_prediction(table, which="linear").conf_int()
+    np.testing.assert_allclose(fit.prediction_intervals(table), special.expit(margins), 1e-6)
     assert f"({len(table):,} observations)" in fit.summary()
 
 

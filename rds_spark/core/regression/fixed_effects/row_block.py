@@ -74,17 +74,16 @@ class EffectRows:
 
     def kept(self, is_dropped: Mask) -> Mask:
         """Mark the rows that are in none of the dropped `levels`, and then not alone in their group."""
-        kept = ~is_dropped[self.codes].any(axis=1) if is_dropped.any() else np.ones(len(self.z), bool)
+        kept = np.ones(len(self.z), bool)
+        for codes in self.codes.T if is_dropped.any() else ():
+            kept &= ~is_dropped[codes]
         if self.group_codes is not None:
             kept &= (np.bincount(self.group_codes, self._counts(kept)) > 1)[self.group_codes]
         return kept
 
     def level_counts(self, kept: Mask) -> Floats:
         """Return how many of the kept observations each of `levels` has."""
-        counts = self._counts(kept)
-        return sum(
-            (np.bincount(it, counts, len(self.levels)) for it in self.codes.T), np.zeros(len(self.levels))
-        )
+        return self.indicators().T @ self._counts(kept)
 
     def key(self, column: int) -> Longs:
         """Return a column of the rows' keys, as ids if it is an effect."""
@@ -97,4 +96,4 @@ class EffectRows:
         return self.groups.take(self.group_codes)
 
     def _counts(self, kept: Mask) -> Floats:
-        return kept * (1.0 if self.frequencies is None else self.frequencies)
+        return kept.astype(np.float64) if self.frequencies is None else kept * self.frequencies
