@@ -30,7 +30,9 @@ from rds_spark.engine.jvm import (
     Unavailable,
     add_jars,
     affine_map,
+    explained,
     is_connect,
+    last_batch,
     start_jvm,
     submitted_settings,
 )
@@ -41,11 +43,12 @@ from rds_spark.engine.progress import Progress
 from rds_spark.engine.reports import report_of, with_report
 from rds_spark.engine.rows import Rows, explain, recording
 from rds_spark.engine.scratch_folders import Scratch, ScratchFolder, has_scratch, holding_in, scratch
-from rds_spark.engine.session import result_limit, setting
+from rds_spark.engine.session import byte_setting, result_limit, setting
 from rds_spark.engine.sharing import Shared, share
 from rds_spark.engine.shuffle import TO_DRIVER, Inboxes, Messages, Routed, route_count, shuffle
 from rds_spark.engine.source import Batches, Explanation
 from rds_spark.engine.stability import Held, materialize, stabilize
+from rds_spark.engine.statistics import can_pin, parallelism, reads_less_than, size_of
 from rds_spark.engine.tree import task_limit
 from rds_spark.engine.udfs import (
     aggregate_column,

@@ -30,5 +30,10 @@ def local_slots(spark: SparkSession) -> int | None:
 
 def result_limit(spark: SparkSession) -> float:
     """Return how many bytes one job may send to the driver."""
-    size = re.match(r"(\d+)([kmgt]?)", setting(spark, "spark.driver.maxResultSize", "1g").strip().lower())
-    return (int(size[1]) * _UNITS[size[2]] if size else 0) or float("inf")
+    return byte_setting(spark, "spark.driver.maxResultSize", "1g") or float("inf")
+
+
+def byte_setting(spark: SparkSession, key: str, default: str) -> int:
+    """Return a setting such as 256m in bytes."""
+    size = re.match(r"(\d+)([kmgt]?)", setting(spark, key, default).strip().lower())
+    return int(size[1]) * _UNITS[size[2]] if size else 0

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import math
 import uuid
 from typing import Any
 

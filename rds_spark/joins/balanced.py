@@ -9,8 +9,9 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.keys import KeyType
-from rds_spark.core.parameters import one_of
+from rds_spark.core.parameters import one_of, whole_number
 from rds_spark.engine import select, type_name
+from rds_spark.joins import cost
 from rds_spark.joins.keys import join_hash, join_type, key_names, shared_key_type
 from rds_spark.joins.skew import SkewReport, key_frame, skew_report
 
@@ -22,21 +23,30 @@ def balanced_join(
     how: str = "inner",
     *,
     partitions: int | None = None,
+    force: bool = False,
 ) -> DataFrame:
     """Return the rows of ``left.join(right, on, how)``, with each hot key spread over many partitions.
 
-    `how` is "inner", "left", "right", "semi" or "anti". One pass over the keys finds the hot ones at once.
-    Their rows are dealt out by a hash of the whole row, and their partners in the other table are repeated.
-    An outer, semi or anti join spreads only the table whose rows it keeps. `partitions` is that of
-    `skew_report`.
+    If the plans and a sample of the keys show that it pays, one pass over the keys finds the hot ones at
+    once. Their rows are dealt out by a hash of the whole row, and their partners in the other table are
+    repeated. An outer, semi or anti join spreads only the table whose rows it keeps. Where it would not pay,
+    this is the plain join.
+
+    Args:
+        how: "inner", "left", "right", "semi" or "anti".
+        partitions: How many partitions a salted join has. By default, spark.sql.shuffle.partitions.
+        force: Use the method even where the plain join is expected to be faster.
 
     >>> clicks = spark.range(1000).selectExpr("id AS click", "if(id < 900, 0, id) AS user")
     >>> rds.balanced_join(clicks, spark.range(950).toDF("user"), "user").count()
     950
     """
-    how, names = one_of("how", join_type(how), ("inner", "left", "right", "semi", "anti")), key_names(on)
+    how = one_of("how", join_type(how), ("inner", "left", "right", "semi", "anti"))
+    partitions = None if partitions is None else whole_number("partitions", partitions)
+    names, tables = key_names(on, left, right), [left, right]
+    if not (force or cost.is_worth_salting(left, right, names, how)):
+        return left.join(right, names, how)
     key_type = shared_key_type(left, right, names)
-    tables = [left, right]
     listed = []
     for side in {"inner": [0, 1], "right": [1]}.get(how, [0]) if key_type else []:
         report = skew_report(tables[side], names, partitions=partitions)

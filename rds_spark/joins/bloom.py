@@ -14,11 +14,13 @@ from rds_spark.core.parameters import one_of, whole_number
 from rds_spark.core.sketches.register_bloom import BYTES_PER_KEY, MASK_BITS, RegisterBlockedBloom, masks
 from rds_spark.engine import Batches, result_limit, run_task
 from rds_spark.errors import StorageError
+from rds_spark.joins import cost
 from rds_spark.joins.keys import join_hash, join_type, key_names, shared_key_type
 from rds_spark.sketches.build import sketch
 from rds_spark.sketches.specs import minhash
 
 _MAX_BYTES = 256 << 20  # past this, a filter lets more rows through to the join
+_MOST_UNCOUNTED = 4_000_000  # a filter for this many rows is small, however few their keys
 
 
 def bloom_join(
@@ -28,20 +30,28 @@ def bloom_join(
     how: str = "inner",
     *,
     capacity: int | None = None,
+    force: bool = False,
 ) -> DataFrame:
     """Return the rows of ``left.join(right, on, how)``, shuffling only the rows of `left` that might match.
 
-    `how` is "inner", "semi" or "anti". A Bloom filter of the keys of `right`, the smaller table, is built at
-    once; `capacity`, their number if it is known, saves a pass. The join removes false positives, so "anti"
-    removes exactly the rows on a suppression list, where a filter alone would remove some others too.
+    If the plans and a sample of the keys show that it pays, a Bloom filter of the keys of `right`, the
+    smaller table, is built at once. Otherwise this is the plain join. The join removes false positives, so
+    "anti" removes exactly the rows on a suppression list, where a filter alone would remove some others too.
+
+    Args:
+        how: "inner", "semi" or "anti".
+        capacity: The distinct keys of `right`. If known, it can save a pass.
+        force: Use the method even where the plain join is expected to be faster.
 
     >>> users, opted_out = spark.range(5), spark.range(1, 4)
     >>> sorted(row.id for row in rds.bloom_join(users, opted_out, "id", "anti").collect())
     [0, 4]
     """
-    how, names = one_of("how", join_type(how), ("inner", "semi", "anti")), key_names(on)
+    how = one_of("how", join_type(how), ("inner", "semi", "anti"))
     capacity = None if capacity is None else whole_number("capacity", capacity, 1)
-    key_type = shared_key_type(left, right, names)
+    names = key_names(on, left, right)
+    rows = None if force else cost.rows_worth_filtering(left, right, names, how)
+    key_type = shared_key_type(left, right, names) if force or rows is not None else ()
     if not key_type or right.isStreaming or (how == "anti" and left.isStreaming):
         return left.join(right, names, how)
     try:  # Whatever is read twice must have the same rows both times.
@@ -49,6 +59,8 @@ def bloom_join(
     except StorageError:
         return left.join(right, names, how)
     left_key, right_key = ([engine.column(table, name) for name in names] for table in (left, right))
+    if capacity is None and rows is not None and rows <= _MOST_UNCOUNTED:
+        capacity = max(rows, 1)
     capacity = capacity or math.ceil(sketch(right, minhash(names)).distinct_count().value)
     keys = RuntimeFilter(right, join_hash(right_key, key_type), capacity)
     is_candidate = keys.might_match(join_hash(left_key, key_type))

@@ -1,6 +1,7 @@
 """The arguments of a join, and a hash of its key on which both tables agree."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
@@ -23,10 +24,8 @@ def join_hash(parts: Sequence[Column], key_type: KeyType) -> Column:
 
 def shared_key_type(left: DataFrame, right: DataFrame, names: list[str]) -> KeyType:
     """Return the key's type, or () if keys with different hashes may be equal in Spark, like "01" and 1."""
-    for table in (left, right):
-        engine.column_types(table, names)
-        if len({name.lower() for name in table.columns}) < len(table.columns):
-            return ()  # its columns cannot be told apart by name
+    if any(len({name.lower() for name in it.columns}) < len(it.columns) for it in (left, right)):
+        return ()  # its columns cannot be told apart by name
     key_type = []
     for ours, theirs in zip(select(left, names).schema, select(right, names).schema, strict=True):
         name, types = type_name(ours.dataType), (ours.dataType, theirs.dataType)
@@ -41,13 +40,15 @@ def shared_key_type(left: DataFrame, right: DataFrame, names: list[str]) -> KeyT
     return tuple(key_type)
 
 
-def key_names(on: str | Sequence[str]) -> list[str]:
-    names = list(on) if isinstance(on, list | tuple) else [on]
+def key_names(on: str | Sequence[str], *tables: DataFrame) -> list[str]:
+    names: list[Any] = list(on) if isinstance(on, list | tuple) else [on]
     if not names or not all(isinstance(name, str) for name in names):
         raise ParameterError(
             f"on must be the name of a column of both tables, or a list of such names, not {on!r}."
         )
-    return names  # type: ignore[return-value]
+    for table in tables:
+        engine.column_types(table, names)
+    return names
 
 
 def join_type(how: str) -> str:

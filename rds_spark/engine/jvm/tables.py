@@ -18,7 +18,10 @@ _INDEXES = {
         "org.apache.spark.sql.execution.streaming.MetadataLogFileIndex",
         "org.apache.spark.sql.execution.streaming.runtime.MetadataLogFileIndex",
     },
-    _DELTA: {"org.apache.spark.sql.delta.stats.PreparedDeltaFileIndex"},
+    _DELTA: {
+        "org.apache.spark.sql.delta.stats.PreparedDeltaFileIndex",
+        "org.apache.spark.sql.delta.files.TahoeBatchFileIndex",
+    },
 }
 # These choose files, a schema or partition values, all of which we take from Spark, or matter only to writes.
 _OPTIONS = {
