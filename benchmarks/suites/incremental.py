@@ -1,4 +1,4 @@
-"""An incremental update with 1% new rows, beside a rebuild and beside Spark's own aggregate."""
+"""An incremental update with 1% new rows, beside a bare MERGE, a rebuild and Spark's own aggregate."""
 
 import shutil
 import tempfile
@@ -30,13 +30,24 @@ def run(bench: Bench) -> None:
 
     with tempfile.TemporaryDirectory(dir=bench.folder) as scratch:
         # Each update starts from its own copy of the table as it was before the new rows.
-        waiting = [shutil.copytree(f"{folder}/daily", f"{scratch}/{at}") for at in range(bench.repeats + 1)]
+        copies = range(2 * bench.repeats + 3)
+        waiting = [shutil.copytree(f"{folder}/daily", f"{scratch}/{at}") for at in copies]
 
         def update() -> str:
             target = waiting.pop()
             done = _update(spark, source, target)
             assert done.action == "updated"
             return target
+
+        touched = spark.read.format("delta").load(update()).where(f"day >= {_DAYS - 1}").localCheckpoint()
+        touched.createOrReplaceTempView("touched")
+
+        def merge() -> None:
+            """The finished sketches are in memory, so this reads no source and builds nothing."""
+            spark.sql(
+                f"MERGE INTO delta.`{waiting.pop()}` t USING touched s ON t.day = s.day "
+                "WHEN MATCHED THEN UPDATE SET * WHEN NOT MATCHED THEN INSERT *"
+            )
 
         def rebuild() -> str:
             _update(spark, source, target := f"{scratch}/rebuilt", overwrite=True)
@@ -54,8 +65,9 @@ def run(bench: Bench) -> None:
         def judge(target: str) -> str:
             return "a rebuild's bytes" if stored(target) == stored(rebuild()) else "NOT a rebuild's bytes"
 
-        peers = [Run("`theta_sketch_agg` of all rows", sparks), Run("our rebuild", rebuild)]
-        bench.compare(label, [Run(_WORK, update, judge, 2)], peers)
+        peers = [Run("a bare MERGE of the touched groups", merge), Run("our rebuild", rebuild)]
+        peers.append(Run("`theta_sketch_agg` of all rows", sparks))
+        bench.compare(label, [Run(_WORK, update, judge, 0.5)], peers)
 
 
 def _update(spark: SparkSession, source: str, target: str, **options: Any) -> Any:

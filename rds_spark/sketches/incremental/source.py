@@ -126,9 +126,11 @@ def _captured(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFra
     """Return the stream's one batch, unread, and its end offset, which is known only after the batch."""
     spark, view, batches = stream.sparkSession, f"rds_spark_{uuid.uuid4().hex}", []
     if not is_connect(spark):
-        offset = _drain(stream.writeStream.foreachBatch(lambda batch, _: batches.append(batch)))
+        query, offset = _drain(stream.writeStream.foreachBatch(lambda batch, _: batches.append(batch)))
+        with contextlib.suppress(engine.Unavailable):
+            return engine.last_batch(stream, query), offset
         return batches[0], offset
-    offset = _drain(stream.writeStream.foreachBatch(lambda batch, _: batch.createTempView(view)))
+    _, offset = _drain(stream.writeStream.foreachBatch(lambda batch, _: batch.createTempView(view)))
     if not spark.catalog.tableExists(view):
         raise _needs_scratch()
     cleanup.callback(spark.catalog.dropTempView, view)
@@ -141,12 +143,12 @@ def _copied(stream: DataFrame, cleanup: contextlib.ExitStack) -> tuple[DataFrame
     cleanup.callback(folder.delete)
     path = f"{folder.location.name}/rows"
     writer = stream.writeStream.format("parquet").option("path", path)
-    offset = _drain(writer.option("checkpointLocation", f"{folder.location.name}/checkpoint"))
+    _, offset = _drain(writer.option("checkpointLocation", f"{folder.location.name}/checkpoint"))
     return stream.sparkSession.read.schema(stream.schema).parquet(glob_escape(path)), offset
 
 
-def _drain(writer: Any) -> dict[str, Any]:
-    """Run a stream up to the table's present version, and return Delta's offset of its end."""
+def _drain(writer: Any) -> tuple[Any, dict[str, Any]]:
+    """Run a stream up to the table's present version. Return its query, and Delta's offset of its end."""
     try:
         query = writer.trigger(availableNow=True).start()
     except Exception as error:
@@ -164,7 +166,7 @@ def _drain(writer: Any) -> dict[str, Any]:
         query.stop()
     if list(ends) != [0]:
         raise CannotUpdate(f"the new rows came in {len(ends)} batches")
-    return json.loads(ends[0]) if isinstance(ends[0], str) else ends[0]
+    return query, json.loads(ends[0]) if isinstance(ends[0], str) else ends[0]
 
 
 def _needs_scratch() -> StorageError:

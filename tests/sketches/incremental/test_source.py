@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import rds_spark as rds
+from rds_spark import engine
 from rds_spark.sketches.incremental.source import SourceTable
 
 thorough = pytest.mark.usefixtures("thorough")
@@ -87,10 +88,15 @@ def test_one_percent_of_new_rows_reads_that_much_and_rewrites_nothing(spark, tmp
     (old,) = source.glob("*.parquet")
     append(100, 1)
     newest = next(stages(spark)).stageId()
-    old.rename(tmp_path / "hidden")  # Spark's count would miss a direct scan
-    assert run().action == "updated"
+    old.rename(tmp_path / "hidden")
+    with engine.recording() as passes:
+        assert run().action == "updated"
+    assert (passes[0].source, passes[0].reason) == (
+        "direct",
+        "plain columns of 1 Parquet file of Delta version 1",
+    )
     read = sum(it.inputRecords() for it in takewhile(lambda it: it.stageId() > newest, stages(spark)))
-    assert 10_000 <= read < 11_000  # the rest are sketches, and lines of the logs
+    assert read < 1000  # Spark itself reads only sketches, and lines of the logs
     assert '"remove"' not in (target / "_delta_log" / f"{1:020}.json").read_text()
     (tmp_path / "hidden").rename(old)
     whole = rds.aggregate(spark.read.load(str(source), "delta"), "day", users=rds.minhash("user", 8))
