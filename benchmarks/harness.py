@@ -80,7 +80,7 @@ class Bench:
                 remote.stop()
 
     def session(self, label: str) -> contextlib.AbstractContextManager[SparkSession]:
-        """Return a block with a Connect session if the label says "Connect", and else with the classic one."""
+        """Return a block with a Connect session if the label says "Connect", else with the classic one."""
         return self.connect() if "Connect" in label else contextlib.nullcontext(self.spark)
 
     def wants(self, *labels: str) -> bool:

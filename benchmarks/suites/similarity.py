@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from pyspark.ml import feature
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.linalg import Vectors
