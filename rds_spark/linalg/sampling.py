@@ -30,6 +30,7 @@ def sample_rows(
     method: Method = "leverage",
     intercept: bool = True,
     l2: float = 0.0,
+    standardize: bool = False,
     missing: Missing = "error",
     seed: int = 0,
     output: str = "sample_weight",
@@ -51,6 +52,7 @@ def sample_rows(
         method: What p is proportional to, up to 1: the leverage, the squared row norm, or nothing.
         intercept: Whether the matrix has a column of ones.
         l2: The penalty of ridge leverage, as in lstsq.
+        standardize: Divide each feature by its standard deviation, before that penalty or the norm.
         missing: What to do about a null, NaN or infinity.
         seed: Fixes the draws.
         output: The name of the column of weights.
@@ -63,7 +65,15 @@ def sample_rows(
     with engine.holding_in(scratch):
         df, exact = engine.stabilize(df).df, method == "leverage"
     with DesignMatrix(
-        df, features, missing=missing, intercept=intercept, repeat=False, exact=exact, title="sample"
+        df,
+        features,
+        missing=missing,
+        intercept=intercept,
+        baselines=not l2,
+        standardize=bool(standardize),
+        repeat=False,
+        exact=exact,
+        title="sample",
     ) as table:
         score: Callable[[Block], Floats] = _evenly
         if method == "leverage":

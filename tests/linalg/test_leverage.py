@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from pyspark.sql import functions as F
 
 import rds_spark as rds
 
@@ -41,3 +42,26 @@ def test_leverage_holds_its_rows_in_scratch_where_checkpoints_are_refused(spark,
     with pytest.raises(rds.StorageError, match="scratch="):
         rds.leverage_scores(df, ["x"])
     assert rds.leverage_scores(df, ["x"], scratch=tmp_path).toPandas().leverage.sum() == pytest.approx(2)
+
+
+def test_weighted_leverage_is_that_of_the_rescaled_rows(spark):
+    weights = "CASE id WHEN 0 THEN 0 WHEN 1 THEN NULL ELSE (1 + id % 7) / 1e4 END AS weight"
+    df = spark.range(40).selectExpr("sin(id) AS a", "100 * cos(id) AS b", weights)
+    plain = rds.leverage_scores(df, ["a", "b"], weight="weight", missing="drop")
+    both = rds.leverage_scores(
+        plain,
+        ["a", "b"],
+        weight=F.col("weight") * 2,
+        missing="drop",
+        l2=0.5,
+        standardize=True,
+        output="ridge",
+    ).toPandas()
+    assert list(both) == ["a", "b", "weight", "leverage", "ridge"]
+    np.testing.assert_array_equal(both[["leverage", "ridge"]][:2], [[0, 0], [np.nan, np.nan]])
+    x, w = both[["a", "b"]].to_numpy()[2:], both.weight.to_numpy()[2:]
+    rows = np.column_stack([x, np.ones(38)]) * np.sqrt(w / w.sum())[:, None]
+    variances = np.cov(x.T, aweights=w, ddof=0).diagonal()
+    for name, l2 in (("leverage", 0), ("ridge", 0.5)):
+        hat = rows @ np.linalg.solve(rows.T @ rows + np.diag([*(l2 * variances), 0]), rows.T)
+        assert both[name].to_numpy()[2:] == pytest.approx(hat.diagonal())

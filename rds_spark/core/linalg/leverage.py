@@ -21,7 +21,7 @@ _TILE_ENTRIES = 1 << 16
 
 @dataclass(frozen=True)
 class Leverage:
-    """The function from rows to their scores. `correction` removes the bias of a sketched basis."""
+    """The function from rows to their scores at unit weight. `correction` removes a sketch's bias."""
 
     centre: Centre
     basis: Floats
@@ -29,10 +29,13 @@ class Leverage:
     correction: float = 1.0
 
     def __call__(self, x: Matrix) -> Floats:
+        return np.minimum(self.per_weight(x), 1.0)
+
+    def per_weight(self, x: Matrix) -> Floats:
+        """Return what a row's weight multiplies to give its score."""
         step = max(_TILE_ENTRIES // max(x.shape[1], 1), 512)
         norms = [squared_row_norms(self._whiten(piece.x)) for piece in Block(x).pieces(step)]
-        scores = self.correction * np.concatenate(norms) + self.centre.centred / self.centre.weight
-        return np.minimum(scores, 1.0)
+        return self.correction * np.concatenate(norms) + self.centre.centred / self.centre.weight
 
     def _whiten(self, x: Matrix) -> Floats:
         if is_sparse(x):
