@@ -1,13 +1,12 @@
 """Latent semantic analysis."""
 
 import numpy as np
-import pyarrow as pa
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.embeddings.texts import Texts
+from rds_spark.core.embeddings.texts import Texts, tf_idf
 from rds_spark.core.parameters import whole_number
-from rds_spark.embeddings.factorization import ROWS, Factorizer, sparse_vectors
+from rds_spark.embeddings.factorization import Factorizer
 from rds_spark.engine import Batches
 from rds_spark.features.texts import MAX_WORDS, text_input, vocabulary
 from rds_spark.models.topics import TopicModel
@@ -50,15 +49,13 @@ def lsa(
     with engine.holding_in(scratch), engine.Rows(df, text_input(df, col), repeat=True) as rows:
         words, counts, documents = vocabulary(rows, min_count, max_words, factorizer.k, by_text=True)
         idf = 1 + np.log((1 + documents) / (1 + counts))
-        shared = engine.share(df.sparkSession, (words, idf))
+        shared = engine.share(df.sparkSession, words)
 
-        def weigh(_: int, batches: Batches) -> Batches:
-            words, idf = shared.get()
-            for batch in batches:
-                weighted = Texts.of(batch.column(0)).within(words).tf_idf(idf)
-                yield pa.record_batch([sparse_vectors(weighted, len(words))], ROWS.names)
+        def count(batches: Batches) -> engine.Routed:
+            return ((0, Texts.of(it.column(0)).within(shared.get()).counts()) for it in batches)
 
-        found = factorizer.factorize(rows.run(weigh, ROWS), len(words))
+        blocks = engine.Messages.of(rows, count)
+        found = factorizer.factorize(blocks, tf_idf, idf, len(words), int(counts.sum()))
     return TopicModel(
         column=col if isinstance(col, str) else None,
         words=words.to_pylist(),

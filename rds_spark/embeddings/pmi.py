@@ -20,7 +20,7 @@ from rds_spark.core.graph.row_blocks import Entries, RowBlock, RowPartitioner
 from rds_spark.core.graph.stats import GraphStats
 from rds_spark.core.parameters import positive, whole_number
 from rds_spark.core.randomness import Purpose, stream
-from rds_spark.embeddings.factorization import ROWS, Factorizer, sparse_vectors
+from rds_spark.embeddings.factorization import Factorizer
 from rds_spark.engine import Batches, Messages
 from rds_spark.errors import DataError
 from rds_spark.features.columns import DOUBLES
@@ -187,21 +187,22 @@ def _embed(
     **facts: Any,
 ) -> DataFrame:
     """Return each row's `labels` and its U sqrt(S) = PMI V / sqrt(S), given the co-occurrence counts."""
-    sums = together.gather(lambda block, _: block.sums(), None, size=8 * together.size)
+    measured = together.gather(lambda it, _: (it.sums(), len(it.columns)), None, size=8 * together.size)
+    sums, entries = zip(*measured, strict=True)
     contexts = np.concatenate(sums) ** power
     if not contexts.any():
         raise DataError("No two occur together, so there is nothing to embed.")
     width = min(together.size, BLOCK_NUMBERS // (factorizer.k + 10))
     pmi = contexts / contexts.sum(), negatives, width
 
-    def vectors(block: RowBlock, pmi: Any) -> list[pa.Array]:
-        return [sparse_vectors(positive_pmi(block, *pmi), pmi[-1])]
-
     def embedded(block: RowBlock, state: Any) -> list[pa.Array]:
         pmi, labels, projection = state
         return [*(it[block.span] for it in labels), to_arrow(positive_pmi(block, *pmi).times(projection))]
 
-    found = factorizer.factorize(together.table(vectors, pmi, ROWS), width)
+    blocks = together.send(lambda block: [(0, block)])
+    found = factorizer.factorize(
+        blocks, lambda block, pmi: positive_pmi(block, *pmi), pmi, width, sum(entries)
+    )
     values = found.singular_values
     projection = found.components.T / np.sqrt(np.where(values > 1e-7 * values[0], values, np.inf))
     rows = together.table(embedded, (pmi, labels, np.ascontiguousarray(projection)), schema)

@@ -1,22 +1,20 @@
 """Truncated SVD and PCA of a DataFrame."""
 
 import math
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from pyspark.sql import DataFrame
 
 from rds_spark import engine
-from rds_spark.core.linalg.svd import TruncatedSvd, exact_svd, krylov_svd
+from rds_spark.core.linalg.svd import EXACT_WIDTH, TruncatedSvd, exact_svd, krylov_svd
 from rds_spark.core.parameters import fraction, random_seed, whole_number
 from rds_spark.errors import ConvergenceWarning, warn
 from rds_spark.features.columns import Features
 from rds_spark.features.design_matrix import DesignMatrix
-from rds_spark.features.options import EmbeddingKind, Missing, choice
+from rds_spark.features.options import EmbeddingKind, Missing, Unseen, choice
 from rds_spark.models.decomposition import Decomposition
 
 Method: TypeAlias = Literal["auto", "exact", "krylov"]
-
-_EXACT_WIDTH = 2048
 
 
 def svd(
@@ -25,7 +23,9 @@ def svd(
     k: int,
     *,
     method: Method = "auto",
+    standardize: bool = False,
     missing: Missing = "error",
+    unseen: Unseen = "null",
     tolerance: float = 1e-4,
     max_passes: int = 100,
     embedding: EmbeddingKind = "gaussian",
@@ -43,15 +43,18 @@ def svd(
         features: Columns, of which strings and booleans are categories; or one array or Vector column.
         k: How many components.
         method: "auto" is "exact" up to 2,048 features, and beyond that randomized block "krylov".
+        standardize: Divide each feature by its standard deviation first. It takes one more pass.
         missing: What to do about a null, NaN or infinity.
+        unseen: How the model scores a new level of a category: as "null", or with its indicators "zero".
         tolerance: The residual at which "krylov" stops.
         max_passes: Where it stops otherwise, with a warning.
         embedding: The random matrix that it starts from.
         seed: Fixes that matrix.
         scratch: A folder for held rows, in place of the executors' own storage.
     """
+    reading = {"standardize": bool(standardize), "missing": missing, "unseen": unseen}
     with engine.holding_in(scratch):
-        return _decompose(df, features, k, False, method, missing, tolerance, max_passes, embedding, seed)
+        return _decompose(df, features, k, False, method, reading, tolerance, max_passes, embedding, seed)
 
 
 def pca(
@@ -60,7 +63,9 @@ def pca(
     k: int,
     *,
     method: Method = "auto",
+    standardize: bool = False,
     missing: Missing = "error",
+    unseen: Unseen = "null",
     tolerance: float = 1e-4,
     max_passes: int = 100,
     embedding: EmbeddingKind = "gaussian",
@@ -76,8 +81,9 @@ def pca(
     >>> found.explained_variance.round(9).tolist(), [row.scores for row in found.transform(df).collect()]
     ([1.0], [[-1.0], [0.0], [1.0]])
     """
+    reading = {"standardize": bool(standardize), "missing": missing, "unseen": unseen}
     with engine.holding_in(scratch):
-        return _decompose(df, features, k, True, method, missing, tolerance, max_passes, embedding, seed)
+        return _decompose(df, features, k, True, method, reading, tolerance, max_passes, embedding, seed)
 
 
 def _decompose(
@@ -86,7 +92,7 @@ def _decompose(
     k: int,
     centred: bool,
     method: str,
-    missing: str,
+    reading: dict[str, Any],
     tolerance: float,
     max_passes: int,
     embedding: str,
@@ -97,7 +103,7 @@ def _decompose(
     k, tolerance = whole_number("k", k), fraction("tolerance", tolerance)
     max_passes, seed = whole_number("max_passes", max_passes, 3), random_seed(seed)
     title = "pca" if centred else "svd"
-    widest = {"auto": _EXACT_WIDTH, "exact": math.inf, "krylov": 0}[method]
+    widest = {"auto": EXACT_WIDTH, "exact": math.inf, "krylov": 0}[method]
 
     def decompose() -> TruncatedSvd:
         problem = table.problem(centred)
@@ -108,24 +114,29 @@ def _decompose(
 
     exact = method != "krylov"
     with DesignMatrix(
-        df, features, missing=missing, baselines=False, uncached_width=widest, exact=exact, title=title
+        df, features, baselines=False, uncached_width=widest, exact=exact, title=title, **reading
     ) as table:
         found = table.restartable(decompose)
-    method = "exact" if table.width <= widest else "krylov"
-    converged = method == "exact" or found.residual <= tolerance
+    facts = {name: getattr(table, name) for name in ("encoding", "rows", "dropped", "passes")}
+    return as_model(found, tolerance=tolerance, title=title, **facts)
+
+
+def as_model(
+    found: TruncatedSvd, *, tolerance: float, title: str, passes: int, **facts: Any
+) -> Decomposition:
+    """Return the model of `found` and the `facts` of its rows. Warn if it has not converged."""
+    converged = found.method == "exact" or found.residual <= tolerance
     if not converged:
-        stop = f"{title} stopped at a residual of {found.residual:.1e} after {table.passes} passes"
+        stop = f"{title} stopped at a residual of {found.residual:.1e} after {passes} passes"
         warn(ConvergenceWarning(f"{stop}. Raise max_passes or tolerance."))
     return Decomposition(
-        encoding=table.encoding,
-        rows=table.rows,
-        dropped=table.dropped,
-        passes=table.passes,
+        **facts,
+        passes=passes,
         components=found.components,
         singular_values=found.values,
         mean=found.mean,
         total_squares=found.total,
-        method=method,
+        method=found.method,
         residual=found.residual,
         converged=converged,
     )

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from rds_spark.core import records
 from rds_spark.core.arrays import Floats, Mask
-from rds_spark.core.embeddings.texts import Texts
+from rds_spark.core.embeddings.texts import Texts, tf_idf
 from rds_spark.core.envelope import Kind, seal
 from rds_spark.core.features.decoding import to_arrow
 from rds_spark.core.parameters import whole_number
@@ -102,5 +102,5 @@ class TopicModel(Stored):
 
 
 def _embedded(column: pa.Array, words: pa.Array, idf: Floats, vectors: Floats) -> tuple[Floats, Mask]:
-    rows = Texts.of(column).within(words).tf_idf(idf)
+    rows = tf_idf(Texts.of(column).within(words).counts(), idf)
     return rows.times(vectors), np.diff(rows.offsets) > 0

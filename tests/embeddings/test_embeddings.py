@@ -10,6 +10,7 @@ from scipy import linalg
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 import rds_spark as rds
+from rds_spark.embeddings import factorization
 
 from ..core.embeddings.support import topical_texts
 from ..core.graph.support import (
@@ -39,6 +40,17 @@ def test_lsa_is_that_of_scikit_learn_and_finds_planted_topics(stored, validated)
     assert found[400:] == [None, None]
     np.testing.assert_allclose(found[:400], model.predict(texts), atol=1e-12)
     assert nearest_agrees(found[:400], np.arange(400) % 4) > 0.99
+
+
+def test_one_task_and_many_find_the_same_topics(stored, validated, monkeypatch):
+    df = stored(text=topical_texts(600, 4, 6000, 60))
+    options = {"k": 4, "min_count": 1, "tolerance": 0.05}
+    in_one = rds.lsa(df, "text", **options)
+    monkeypatch.setattr(factorization, "_LOCAL_ENTRIES", 0)
+    in_many = rds.lsa(df, "text", **options)
+    assert len(in_one.words) > 2048  # so that both iterate
+    assert in_one.passes == in_many.passes
+    np.testing.assert_allclose(in_one.components, in_many.components, atol=1e-9)
 
 
 def test_word_embeddings_factorize_the_shifted_pmi_and_find_planted_topics(stored, validated):

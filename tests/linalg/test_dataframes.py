@@ -136,3 +136,17 @@ def test_the_struct_of_a_vector_is_a_vector(spark, tmp_path):
         assert found.singular_values == pytest.approx([4, 3])
     scores = [row.scores for row in found.transform(df).collect()]
     assert scores == [pytest.approx([0, 3]), pytest.approx([-4, 0]), None]
+
+
+def test_a_standardized_pca_is_that_of_scikit_learn_after_its_scaler(table):
+    from sklearn.decomposition import PCA
+    from sklearn.preprocessing import StandardScaler
+
+    df, x = table
+    found, scaled = (
+        rds.from_bytes(rds.pca(df, "x", 3, standardize=True).to_bytes()),
+        StandardScaler().fit_transform(x),
+    )
+    peer = PCA(3, svd_solver="full").fit(scaled)
+    assert found.explained_variance == pytest.approx(peer.explained_variance_)
+    assert np.abs(column(found.transform(df), "scores")) == pytest.approx(np.abs(peer.transform(scaled)))

@@ -1,16 +1,17 @@
 """Tokenized texts: their term counts, TF-IDF rows and window co-occurrences."""
 
+import math
 import unicodedata
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from rds_spark.core.arrays import Floats, Ints, Longs
-from rds_spark.core.buffers import offsets_of, rows_of, run_sums
+from rds_spark.core.arrays import Floats, Ints, Longs, Mask
+from rds_spark.core.buffers import frozen, offsets_of
 from rds_spark.core.graph.row_blocks import Entries, RowBlock
+from rds_spark.core.jit import kernel
 
 # In a script without spaces each character, with its marks, is a word.
 _ALONE = r"([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]\p{M}*)"
@@ -29,42 +30,41 @@ class Texts:
     def of(cls, column: pa.Array) -> "Texts":
         """Read arrays of tokens as they are, or split strings into lower-case words."""
         if pa.types.is_nested(column.type):
-            return cls._of_lists(column)
+            return cls._of_lists(column)._without_empty_words()
         # Unicode rules are slow, so they see only the distinct runs between spaces.
         runs = cls._of_lists(pc.ascii_split_whitespace(column))
         parts = cls._of_lists(pc.split_pattern_regex(_lower_case(runs.words), _BETWEEN_WORDS))
-        places, ends = rows_of(parts.offsets, runs.codes)
-        return cls(ends[runs.offsets], parts.codes[places], parts.words)
+        return runs._expanded(parts._without_empty_words())
 
     @classmethod
     def _of_lists(cls, lists: pa.Array) -> "Texts":
-        encoded = pc.dictionary_encode(lists.flatten())
+        """Read the tokens, with the empty string in place of a null."""
+        encoded = pc.dictionary_encode(lists.flatten(), null_encoding="encode")
         offsets = offsets_of(pc.list_value_length(lists).fill_null(0).to_numpy())
-        is_word = np.append(pc.binary_length(encoded.dictionary).to_numpy() > 0, False)
-        codes = encoded.indices.fill_null(-1).to_numpy()
-        return cls._kept(offsets, codes, is_word[codes], encoded.dictionary.cast(pa.string()))
+        return cls(offsets, encoded.indices.to_numpy(), encoded.dictionary.cast(pa.string()).fill_null(""))
 
-    @classmethod
-    def _kept(cls, offsets: Longs, codes: Ints, is_kept: Any, words: pa.Array) -> "Texts":
-        return cls(offsets_of(run_sums(is_kept, offsets)), codes[is_kept], words)
+    def _without_empty_words(self) -> "Texts":
+        is_word = pc.binary_length(self.words).to_numpy() > 0
+        return self._renumbered(np.arange(len(is_word)), is_word, self.words)
 
     def within(self, vocabulary: pa.Array) -> "Texts":
         """Return the texts numbered by `vocabulary`, without the words that it lacks."""
-        codes = pc.index_in(self.words, vocabulary).fill_null(-1).to_numpy()[self.codes]
-        return self._kept(self.offsets, codes, codes >= 0, vocabulary)
+        codes = pc.index_in(self.words, vocabulary).fill_null(-1).to_numpy()
+        return self._renumbered(codes, codes >= 0, vocabulary)
+
+    def _renumbered(self, codes: Ints, is_kept: Mask, words: pa.Array) -> "Texts":
+        return self._expanded(Texts(offsets_of(is_kept), codes[is_kept].astype(np.int32), words))
+
+    def _expanded(self, parts: "Texts") -> "Texts":
+        """Return the texts with each word i replaced by text i of `parts`."""
+        arrays = (self.offsets, self.codes, parts.offsets, parts.codes)
+        return Texts(*_substitute(*map(frozen, arrays)), parts.words)
 
     def counts(self) -> RowBlock:
         """Return how often each text, a row, has each word."""
         texts = range(len(self.offsets) - 1)
         rows = np.repeat(np.arange(len(texts), dtype=np.int32), np.diff(self.offsets))
         return RowBlock.of(Entries(rows, self.codes, np.ones(len(rows))), texts, len(self.words))
-
-    def tf_idf(self, idf: Floats) -> RowBlock:
-        """Return rows of (1 + log count) * idf, of length 1."""
-        counts = self.counts()
-        weights = (1 + np.log(counts.weights, dtype=np.float64)) * idf[counts.columns]
-        norms = np.sqrt(run_sums(weights**2, counts.offsets, np.float64))
-        return replace(counts, weights=weights / np.repeat(norms, np.diff(counts.offsets)))
 
     def cooccurrences(self, window: int, start: int, stop: int) -> Entries:
         """Return pairs of words in one text, once each, whose earlier word lies from `start` to `stop`.
@@ -83,6 +83,11 @@ class Texts:
         return pairs._replace(weights=pairs.weights * (1.0 + (pairs.rows == pairs.columns)))
 
 
+def tf_idf(counts: RowBlock, idf: Floats) -> RowBlock:
+    """Return rows of (1 + log count) * idf, of length 1."""
+    return replace(counts, weights=_unit_weights(*counts.parts, frozen(idf)))
+
+
 def _lower_case(runs: pa.Array) -> pa.Array:
     """NFKC and lower case. Arrow's normalization does not compose accents, and fails on invalid UTF-8."""
     is_other = pc.invert(pc.string_is_ascii(runs))
@@ -91,3 +96,33 @@ def _lower_case(runs: pa.Array) -> pa.Array:
     return pc.replace_with_mask(
         pc.ascii_lower(runs), is_other, pc.replace_substring_regex(others, _ALONE, r" \1 ")
     )
+
+
+@kernel
+def _substitute(offsets: Longs, codes: Ints, bounds: Longs, parts: Ints) -> tuple[Longs, Ints]:
+    """Replace each code c by ``parts[bounds[c]:bounds[c + 1]]``."""
+    count = 0
+    for code in codes:
+        count += bounds[code + 1] - bounds[code]
+    ends, out, count = np.zeros(len(offsets), np.int64), np.empty(count, np.int32), 0
+    for text in range(len(offsets) - 1):
+        for at in range(offsets[text], offsets[text + 1]):
+            part = bounds[codes[at]]
+            while part < bounds[codes[at] + 1]:
+                out[count] = parts[part]
+                count, part = count + 1, part + 1
+        ends[text + 1] = count
+    return ends, out
+
+
+@kernel
+def _unit_weights(offsets: Longs, columns: Ints, counts: Floats, idf: Floats) -> Floats:
+    weights = np.empty(len(counts))
+    for row in range(len(offsets) - 1):
+        squares = 0.0
+        for at in range(offsets[row], offsets[row + 1]):
+            weights[at] = idf[columns[at]] * (1 + math.log(counts[at]) if counts[at] > 1 else 1.0)
+            squares += weights[at] ** 2
+        for at in range(offsets[row], offsets[row + 1]):
+            weights[at] /= math.sqrt(squares)
+    return weights

@@ -17,16 +17,18 @@ from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS
 from rds_spark.core.randomness import Purpose, stream
 from rds_spark.core.summary import Additive
 
+EXACT_WIDTH = 2048  # beyond it, iterating is the default
+OVERSAMPLING = 10
 _GRAM_RANGE = 1e-6  # a squared singular value this far below the largest keeps ten digits in a Gram matrix
 _KRYLOV_RANGE = 1e-9  # and one this far below keeps only four under iteration
 _NOISE = 1e-13  # a singular value this far below the largest may be zero
 _TIE = 1e-12
-_OVERSAMPLING = 10
 _TILE_ENTRIES = 1 << 17
 
 
 @dataclass(frozen=True)
 class TruncatedSvd:
+    method: str
     values: Floats
     components: Floats
     """Orthonormal rows."""
@@ -49,13 +51,17 @@ def exact_svd(problem: Problem, count: int) -> TruncatedSvd:
             residuals = linalg.blas.dsymm(1.0, upper, vectors) - vectors * squares
             residual = float(np.max(np.linalg.norm(residuals, axis=0) / squares))
             values, components = np.sqrt(squares[::-1]), _fix_signs(vectors.T[::-1])
-            return TruncatedSvd(values, components, summary.centre().mean, float(np.trace(upper)), residual)
+            return TruncatedSvd(
+                "exact", values, components, summary.centre().mean, float(np.trace(upper)), residual
+            )
         summary = factoring.fold_tsqr(problem)
     _, values, components = np.linalg.svd(summary.r_factor()[:-1, :-1])
     total, values = float(values @ values), values[:count]
     nonzero = values[values > _NOISE * values[0]]
     residual = 2 * EPSILON * float(values[0] / nonzero[-1]) if len(nonzero) else 0.0
-    return TruncatedSvd(values, _fix_signs(components[:count]), summary.centre().mean, total, residual)
+    return TruncatedSvd(
+        "exact", values, _fix_signs(components[:count]), summary.centre().mean, total, residual
+    )
 
 
 def krylov_svd(
@@ -67,7 +73,7 @@ def krylov_svd(
     locks the Ritz pairs that are resolved, and the next runs on the deflated operator.
     """
     rows, width = problem.rows, problem.rows.width
-    block = min(count + _OVERSAMPLING, width)
+    block = min(count + OVERSAMPLING, width)
     krylov.require_room(width, block)
     moments = rows.fold(lambda _: Moments(width), size=16 * width)
     mean = moments.mean * problem.intercept
@@ -105,7 +111,9 @@ def krylov_svd(
             kept, residual = wanted, 1.0
         locked = np.hstack([locked, deflate(found.vectors[:, :kept])])
         values, residual = np.append(values, found.values[:kept]), max(residual, found.residual)
-    return TruncatedSvd(np.sqrt(np.maximum(values, 0.0) * total), _fix_signs(locked.T), mean, total, residual)
+    return TruncatedSvd(
+        "krylov", np.sqrt(np.maximum(values, 0.0) * total), _fix_signs(locked.T), mean, total, residual
+    )
 
 
 class _Covariance(Additive):
@@ -117,9 +125,8 @@ class _Covariance(Additive):
 
     def update(self, block: Block) -> None:
         if is_sparse(block.x):
-            images = block.x @ self._vectors - self._image_of_mean
-            _add_transposed_product(self.sum, *csr_parts(block.x), frozen(images))
-            self.uncentred += images.sum(axis=0)
+            factors = frozen(self._vectors), frozen(self._image_of_mean)
+            _add_sparse_covariance(self.sum, self.uncentred, *csr_parts(block.x), *factors)
             return
         for piece in block.pieces(max(_TILE_ENTRIES // len(self._mean), 128)):
             centred = piece.x - self._mean
@@ -130,16 +137,36 @@ class _Covariance(Additive):
 
 
 @kernel(fastmath={"contract"})
-def _add_transposed_product(
-    out: Floats, offsets: Longs, columns: Ints, entries: Floats, images: Floats
+def _add_sparse_covariance(
+    out: Floats, sums: Floats, offsets: Longs, columns: Ints, entries: Floats, vectors: Floats, origin: Floats
 ) -> None:
-    """Add X' times `images` in place. SciPy would make a new array, as long as X is wide, for each block."""
-    for row in range(len(images)):
-        image = images[row]
-        for at in range(offsets[row], offsets[row + 1]):
-            into, entry = out[columns[at]], entries[at]
-            for place in range(len(image)):
-                into[place] += entry * image[place]
+    """Add X'(XV - origin) to `out`, and the rows of XV - origin to `sums`. Unrolled to save stores."""
+    width, image = len(origin), np.empty(len(origin))
+    for row in range(len(offsets) - 1):
+        start, end = offsets[row], offsets[row + 1]
+        rest = end - (end - start) % 4
+        for place in range(width):
+            image[place] = -origin[place]
+        for at in range(start, rest, 4):
+            a, b, c, d = (
+                vectors[columns[at]],
+                vectors[columns[at + 1]],
+                vectors[columns[at + 2]],
+                vectors[columns[at + 3]],
+            )
+            of_a, of_b, of_c, of_d = entries[at], entries[at + 1], entries[at + 2], entries[at + 3]
+            for place in range(width):
+                image[place] += of_a * a[place] + of_b * b[place] + of_c * c[place] + of_d * d[place]
+        for at in range(rest, end):
+            a, of_a = vectors[columns[at]], entries[at]
+            for place in range(width):
+                image[place] += of_a * a[place]
+        for place in range(width):
+            sums[place] += image[place]
+        for at in range(start, end):
+            into, of_a = out[columns[at]], entries[at]
+            for place in range(width):
+                into[place] += of_a * image[place]
 
 
 def _fix_signs(components: Floats) -> Floats:

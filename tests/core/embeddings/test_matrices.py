@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from rds_spark.core.embeddings.pmi import positive_pmi
-from rds_spark.core.embeddings.texts import Texts
+from rds_spark.core.embeddings.texts import Texts, tf_idf
 from rds_spark.core.embeddings.walks import Walks, transitions
 from rds_spark.core.graph.row_blocks import Entries
 
@@ -53,7 +53,8 @@ def test_tokens_are_taken_as_they_are():
 def test_tf_idf_is_that_of_scikit_learn():
     texts = [*topical_texts(50, 2, 40, 30), ""]
     peer = TfidfVectorizer(sublinear_tf=True, min_df=18).fit(texts)
-    rows = Texts.of(pa.array(texts)).within(pa.array(peer.get_feature_names_out().tolist())).tf_idf(peer.idf_)
+    counts = Texts.of(pa.array(texts)).within(pa.array(peer.get_feature_names_out().tolist())).counts()
+    rows = tf_idf(counts, peer.idf_)
     np.testing.assert_allclose(dense(rows.entries(), (51, len(peer.idf_))), peer.transform(texts).toarray())
 
 
