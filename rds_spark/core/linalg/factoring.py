@@ -12,7 +12,8 @@ from rds_spark.core.linalg.factor import Factor, from_gram, from_qr, noise_floor
 from rds_spark.core.linalg.gram import Gram
 from rds_spark.core.linalg.residuals import evaluate
 from rds_spark.core.linalg.row_sketch import RowSketch
-from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS
+from rds_spark.core.linalg.sketched_gram import SketchedGram
+from rds_spark.core.linalg.subspace_embeddings import EMBEDDINGS, Embedding, SparseSign
 from rds_spark.core.linalg.tsqr import Tsqr
 from rds_spark.core.passes import Passes
 from rds_spark.core.randomness import Purpose, stream
@@ -130,15 +131,46 @@ def sketched(
     problem: Problem, size: int, kind: str, seed: int, *, nonzeros: int = 8, labelled: bool = True
 ) -> tuple[Floats, Centre]:
     """Return a sketch of the centred [x, y] that has `size` rows: one pass."""
+    sketch = fold_sketch(problem, size, kind, seed, nonzeros=nonzeros, labelled=labelled)
+    return sketch.centred_rows(), sketch.centre()
+
+
+def fold_sketch(
+    problem: Problem,
+    size: int,
+    kind: str,
+    seed: int,
+    counted: int = 0,
+    *,
+    nonzeros: int = 8,
+    labelled: bool = True,
+) -> RowSketch:
+    """Make one pass for a sketch of `size` rows, and below it a CountSketch of `counted` rows."""
     width, centred = problem.rows.width, problem.intercept
     require_rows_fit(size, width)
 
     def zero(partition: int) -> RowSketch:
-        embedding = EMBEDDINGS[kind](size, stream(seed, Purpose.ROW_SKETCH, partition), nonzeros)
-        return RowSketch(width, embedding, centred=centred, labelled=labelled)
+        embeddings = _embeddings(kind, size, counted, seed, partition, nonzeros)
+        return RowSketch(width, [it for it in embeddings if it.size], centred=centred, labelled=labelled)
 
-    sketch = problem.rows.fold(zero, size=sketch_bytes(size, width))
-    return sketch.centred_rows(), sketch.centre()
+    return problem.rows.fold(zero, size=sketch_bytes(size + counted, width))
+
+
+def fold_sketched_gram(problem: Problem, size: int, seed: int, counted: int) -> SketchedGram:
+    """Make one pass, in which each task sketches its own rows to `size`."""
+    width, centred = problem.rows.width, problem.intercept
+
+    def zero(partition: int) -> SketchedGram:
+        return SketchedGram(width, *_embeddings("sparse", size, counted, seed, partition), centred=centred)
+
+    return problem.rows.fold(zero, size=Gram.bytes_for(width) + sketch_bytes(counted, width) // 2).finished()
+
+
+def _embeddings(
+    kind: str, size: int, counted: int, seed: int, partition: int, nonzeros: int = 8
+) -> tuple[Embedding, Embedding]:
+    first = EMBEDDINGS[kind](size, stream(seed, Purpose.ROW_SKETCH, partition), nonzeros)
+    return first, SparseSign(counted, stream(seed, Purpose.ROW_SAMPLE, partition), 1)
 
 
 def require_rows_fit(size: int, width: int) -> None:

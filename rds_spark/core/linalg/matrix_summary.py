@@ -98,9 +98,10 @@ class MatrixSummary(TransientState, ABC):
         from scipy.sparse import csr_matrix, hstack
 
         ones = csr_matrix(np.ones((len(y), 1)))
-        z = hstack([ones, x, csr_matrix(y[:, None])], format="csr") - ones @ csr_matrix(self.origin)
-        roots = np.ones(len(y)) if roots is None else roots
-        z = scale_rows(z, roots)
+        if self.origin[1:-1].any():
+            x = x - ones @ csr_matrix(self.origin[1:-1])
+        z = hstack([ones, x, csr_matrix(y[:, None] - self.origin[-1])], format="csr")
+        z, roots = (z, np.ones(len(y))) if roots is None else (scale_rows(z, roots), roots)
         self.sums += z.T @ roots
         self.label_squares += float(np.sum(((y - self.origin[-1]) * roots) ** 2))
         self._absorb(z)

@@ -8,13 +8,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from rds_spark.core.arrays import Floats, Ints, Longs
 from rds_spark.core.blocks import Block, csr_parts, is_sparse
 from rds_spark.core.buffers import frozen
-from rds_spark.core.jit import kernel
+from rds_spark.core.jit import intrinsic, kernel
 from rds_spark.core.linalg.centre import Centre
 from rds_spark.core.passes import Passes
 from rds_spark.core.summary import TransientState
@@ -74,6 +72,8 @@ class _Sums(TransientState):
 
 
 def _fused_multiply_add(typing_context: Any, left: Any, right: Any, term: Any) -> Any:
+    from numba import types
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.fma(*arguments)
 

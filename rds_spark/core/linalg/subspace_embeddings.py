@@ -11,8 +11,8 @@ from typing import ClassVar
 import numpy as np
 from numpy import uint64 as u64
 
-from rds_spark.core.arrays import Floats, Longs
-from rds_spark.core.blocks import Matrix, dense, is_sparse
+from rds_spark.core.arrays import Floats, Ints, Longs
+from rds_spark.core.blocks import Matrix, csr_parts, dense, is_sparse
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
 from rds_spark.core.randomness import draw, normals, uniforms
@@ -58,11 +58,12 @@ class SparseSign(Embedding):
     def add(self, out: Floats, rows: Matrix, start: int) -> None:
         stripes = min(self.nonzeros, self.size)
         if is_sparse(rows):
-            entries = rows.tocoo()
-            sources, columns = (frozen(it.astype(np.int64)) for it in (entries.row, entries.col))
-            _scatter_entries(out, sources, columns, frozen(entries.data), self.key, start, stripes)
+            *runs, entries = _runs(rows)
+            _scatter_entries(
+                out, *runs, frozen(entries.astype(out.dtype, copy=False)), self.key, start, stripes
+            )
         else:
-            _scatter_rows(out, frozen(rows), self.key, start, stripes)
+            _scatter_rows(out, frozen(rows.astype(out.dtype, copy=False)), self.key, start, stripes)
 
 
 class Gaussian(Embedding):
@@ -102,6 +103,20 @@ class BlockSrht(Embedding):
 EMBEDDINGS: dict[str, type[Embedding]] = {"sparse": SparseSign, "gaussian": Gaussian, "srht": BlockSrht}
 
 
+def _runs(rows: Matrix) -> tuple[Longs, Longs, Ints, Floats]:
+    """Return the row of each run of entries, and the runs as CSR. In a transposed block each entry is one."""
+    if rows.format == "csr":
+        return frozen(np.arange(rows.shape[0])), *csr_parts(rows)
+    entries = rows.tocoo()
+    parts = (
+        entries.row.astype(np.int64),
+        np.arange(entries.nnz + 1),
+        entries.col.astype(np.int32),
+        entries.data,
+    )
+    return tuple(map(frozen, parts))  # type: ignore[return-value]
+
+
 @kernel(inline="always")
 def _target(key: u64, source: int, stripe: int, stripes: int, size: int) -> tuple[int, float]:
     """Return the row and the value of the nonzero that column `source` of S has in a stripe."""
@@ -116,22 +131,36 @@ def _scatter_rows(out: Floats, rows: Floats, key: u64, start: int, stripes: int)
     for stripe in range(stripes):  # One stripe at a time stays in the cache.
         for source in range(len(rows)):
             target, value = _target(key, start + source, stripe, stripes, len(out))
-            into, row = out[target], rows[source]
+            into, row, factor = out[target], rows[source], out.dtype.type(value)
             for column in range(len(row)):
-                into[column] += value * row[column]
+                into[column] += factor * row[column]
 
 
 @kernel
 def _scatter_entries(
-    out: Floats, sources: Longs, columns: Longs, entries: Floats, key: u64, start: int, stripes: int
+    out: Floats,
+    sources: Longs,
+    offsets: Longs,
+    columns: Ints,
+    entries: Floats,
+    key: u64,
+    start: int,
+    stripes: int,
 ) -> None:
+    """Visit the runs by their row of `out`, through a linked list for each, so that it is fetched once."""
+    first, following = np.full(len(out), -1), np.empty(len(sources), np.int64)
+    values = np.empty(len(sources), out.dtype)
     for stripe in range(stripes):
-        last, target, value = -1, 0, 0.0
-        for at in range(len(entries)):
-            if sources[at] != last:
-                last = sources[at]
-                target, value = _target(key, start + last, stripe, stripes, len(out))
-            out[target, columns[at]] += value * entries[at]
+        for run in range(len(sources) - 1, -1, -1):
+            target, values[run] = _target(key, start + sources[run], stripe, stripes, len(out))
+            following[run], first[target] = first[target], run
+        for target in range(stripe * len(out) // stripes, (stripe + 1) * len(out) // stripes):
+            into, run = out[target], first[target]
+            while run >= 0:
+                value = values[run]
+                for at in range(u64(offsets[run]), u64(offsets[run + 1])):
+                    into[np.uint32(columns[at])] += value * entries[at]
+                run = following[run]
 
 
 @kernel

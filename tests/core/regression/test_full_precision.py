@@ -176,6 +176,12 @@ def test_100_000_sparse_columns_reach_the_optimum():
     assert residual.mean() == pytest.approx(0, abs=1e-13)
 
 
+def test_the_gram_matrix_of_long_sparse_rows():
+    x = sparse.random(300, 1500, density=0.04, format="csr", random_state=0)
+    gram = factoring.first_summary(Problem(LocalRows(x, np.ones(300)), False))
+    np.testing.assert_allclose(gram.products().upper[:-1, :-1], np.triu((x.T @ x).toarray()))
+
+
 def test_an_unfinished_iteration_says_so():
     rows = LocalRows(*wide_problem(10_000))
     assert not solve(rows, max_passes=6).converged
