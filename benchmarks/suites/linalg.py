@@ -1,97 +1,97 @@
-"""Least squares, PCA and leverage, beside MLlib and scikit-learn on the same files of Vectors."""
+"""Least squares, PCA and LSA beside MLlib and scikit-learn, and the sketch beside the exact solver."""
 
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyspark.ml.feature import PCA
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.regression import LinearRegression
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.decomposition import TruncatedSVD
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 import rds_spark as rds
-from benchmarks.harness import Bench, Run, computed, drain
+from benchmarks.harness import Bench, Run
+from benchmarks.suites.graph import _texts
 from benchmarks.vectors import vector_floor, write_vectors
-from rds_spark import engine
 
 TITLE = "Linear algebra"
 
 _FILE_BYTES = 100_000_000
 _NOISE = 0.1
-_COMPONENTS = 10
-_NORMAL_EQUATIONS_WIDTH = 4096  # beyond it MLlib uses L-BFGS
+_COMPONENTS, _TOPICS = 10, 32
+_PEER_TOLERANCE = 0.1  # at which `lsa` explains as much as `TruncatedSVD` does by default
 
 
 @dataclass(frozen=True)
 class Shape:
     rows: int
     width: int
-    condition: float | None = None
-    """None stands for independent columns of unequal scale."""
+    nonzeros: int = 0
+    """In each row, if it is sparse."""
 
     def __str__(self) -> str:
         rows = f"{self.rows / 1e6:g}M" if self.rows >= 1e6 else f"{self.rows / 1e3:g}k"
-        return f"{rows} x {self.width:,}" + (f" of condition {self.condition:,.0f}" if self.condition else "")
+        return f"{rows} x {self.width:,}" + (f", {self.nonzeros} nonzeros a row" if self.nonzeros else "")
 
 
 def run(bench: Bench) -> None:
-    for rows, width, condition in [(1e6, 100, None), (2e5, 1000, None), (1e6, 100, 1e3), (1e5, 5000, 1e6)]:
-        matrix = Matrix(bench, Shape(int(rows * bench.scale), width, condition))
-        for source in ["Parquet"] if condition else ["Parquet", "computed"]:
-            data = f"{matrix.shape}, {source}"
-            if bench.wants("lstsq", data):
-                _least_squares(bench, matrix, source, data)
-            if bench.wants("pca", data) and not condition:
-                _pca(bench, matrix, source, data)
-            if bench.wants("leverage", data) and not condition and source == "Parquet":
-                _leverage(bench, matrix, data)
-            if bench.wants("transform", data) and (width, condition, source) == (100, None, "Parquet"):
-                _transform(bench, matrix, data)
-
-
-def _least_squares(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
-    df, from_files = matrix.frame(source), source == "Parquet"
-    is_wide = matrix.shape.width > _NORMAL_EQUATIONS_WIDTH
-
-    def accuracy(fit: Any) -> str:
-        return matrix.excess(np.asarray(fit.coefficients), fit.intercept)
-
-    def ours(name: str, method: str, target: float | None) -> Run:
-        call = functools.partial(rds.lstsq, df, "features", "label", method=method)
-        return Run(name, call, lambda fit: f"{accuracy(fit)}; passes: {fit.passes}", target)
-
-    def on_one_machine() -> Any:
-        from sklearn import linear_model
-
-        return linear_model.LinearRegression(copy_X=False).fit(*matrix.load())
-
-    contenders = [ours("`lstsq`", "auto", 5 if is_wide else 6 if from_files else 3)]
-    if not matrix.shape.condition:
-        contenders.append(ours("`lstsq`, sketch", "sketch", 10 if from_files else 4))
-    name = "MLlib L-BFGS" if is_wide else "MLlib LinearRegression"
-    peers = [Run(name, lambda: LinearRegression().fit(df), accuracy)]
-    if from_files and not is_wide:  # On the widest matrix it would hold three copies of 4 GB beside Spark.
-        peers.append(
-            Run("scikit-learn", on_one_machine, lambda fit: matrix.excess(fit.coef_, fit.intercept_))
+    matrix = Matrix(bench, Shape(int(1e6 * bench.scale), 100))
+    if bench.wants("lstsq", data := f"{matrix.shape}, Parquet"):
+        alone = Run(
+            "scikit-learn",
+            lambda: linear_model.LinearRegression(copy_X=False).fit(*matrix.load()),
+            lambda fit: matrix.excess(fit.coef_, fit.intercept_),
         )
+        _least_squares(bench, matrix, matrix.frame(), data, 6, alone)
+    if bench.wants("pca", data):
+        _pca(bench, matrix, data)
+    if bench.wants("lstsq", data := f"{matrix.shape}, WHERE label > 1"):
+        _least_squares(bench, Matrix(bench, matrix.shape, 1), matrix.frame().where("label > 1"), data, 6)
+    if bench.wants("lstsq", data := f"{matrix.shape}, Spark Connect"):
+        _warm_up(bench.spark)
+        with bench.connect() as spark:
+            _least_squares(bench, matrix, matrix.frame(spark), data, 3)
+    for shape in (Shape(int(150_000 * bench.scale), 2500), Shape(int(1_200_000 * bench.scale), 2500, 250)):
+        if bench.wants("sketch", data := f"{shape}, Parquet"):
+            _sketch(bench, Matrix(bench, shape), data)
+    texts = int(100_000 * bench.scale)
+    if bench.wants("LSA", data := f"{texts / 1e3:g}k texts of 100 words, k = {_TOPICS}, Parquet"):
+        _lsa(bench, _texts(bench, texts), data)
+
+
+def _fitting(name: str, matrix: "Matrix", df: DataFrame, method: str, target: float | None = None) -> Run:
+    call = functools.partial(rds.lstsq, df, "features", "label", method=method)
+    return Run(
+        name, call, lambda it: f"{matrix.excess(it.coefficients, it.intercept)}; passes: {it.passes}", target
+    )
+
+
+def _least_squares(
+    bench: Bench, matrix: "Matrix", df: DataFrame, data: str, target: float, *others: Run
+) -> None:
+    def in_mllib() -> tuple[np.ndarray, float]:
+        fit = LinearRegression().fit(df)
+        return fit.coefficients.toArray(), fit.intercept
+
     if bench.peers:
         _warm_up(bench.spark)
-    floor = vector_floor(bench, df, from_files)
-    floor()  # A slow first run counts, so nobody's should be the one that fetches the files from disk.
-    bench.compare(data, contenders, peers, floor)
+    peer = Run("MLlib LinearRegression", in_mllib, lambda found: matrix.excess(*found))
+    floor = vector_floor(bench, df, from_files=df.sparkSession is bench.spark)
+    bench.compare(data, [_fitting("`lstsq`", matrix, df, "auto", target)], [peer, *others], floor)
 
 
-def _pca(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
-    df, from_files = matrix.frame(source).select("features"), source == "Parquet"
-
-    def on_one_machine() -> Any:
-        from sklearn import decomposition
-
-        return decomposition.PCA(_COMPONENTS, copy=False).fit(matrix.load()[0]).components_
+def _pca(bench: Bench, matrix: "Matrix", data: str) -> None:
+    df = matrix.frame().select("features")
 
     def in_mllib() -> Any:
         return PCA(k=_COMPONENTS, inputCol="features").fit(df).pc.toArray().T
@@ -99,49 +99,38 @@ def _pca(bench: Bench, matrix: "Matrix", source: str, data: str) -> None:
     def ours() -> Any:
         return rds.pca(df, "features", _COMPONENTS).components
 
-    peers = [Run("MLlib PCA", in_mllib, matrix.misalignment)]
-    if from_files:
-        peers.append(Run("scikit-learn", on_one_machine, matrix.misalignment))
-    contender = Run(f"`pca`, k = {_COMPONENTS}", ours, matrix.misalignment, 5 if from_files else 2.5)
     if bench.peers:
         _warm_up(bench.spark)
-    bench.compare(data, [contender], peers, vector_floor(bench, df, from_files))
+    contender = Run(f"`pca`, k = {_COMPONENTS}", ours, matrix.misalignment, 5)
+    peer = Run("MLlib PCA", in_mllib, matrix.misalignment)
+    bench.compare(data, [contender], [peer], vector_floor(bench, df, from_files=True))
 
 
-def _leverage(bench: Bench, matrix: "Matrix", data: str) -> None:
-    df = matrix.frame("Parquet").select("features")
-
-    def three_scans() -> None:
-        for _ in range(3):
-            drain(df)
-
-    def total() -> str:
-        with engine.recording() as passes:
-            found = rds.leverage_scores(df, "features").agg({"leverage": "sum"}).collect()[0][0]
-        return f"sum off the rank by {abs(found - matrix.shape.width - 1):.0e}; passes: {len(passes)}"
-
-    ours = Run("`leverage_scores`", total, str, 1)
-    bench.compare(data, [ours], [Run("3 scans by Spark", three_scans)], bench.read_floor(df))
+def _sketch(bench: Bench, matrix: "Matrix", data: str) -> None:
+    df = matrix.frame()
+    ours = _fitting("`lstsq`, sketch", matrix, df, "sketch", 2)
+    bench.compare(data, [ours], [_fitting("`lstsq`, direct", matrix, df, "direct")], bench.read_floor(df))
 
 
-def _transform(bench: Bench, matrix: "Matrix", data: str) -> None:
-    """Scoring costs the same whatever the coefficients, so the models are fitted on a few rows."""
-    df = matrix.frame("Parquet")
-    few = df.limit(2 * matrix.shape.width).localCheckpoint()
+def _lsa(bench: Bench, path: str, data: str) -> None:
+    """Each contender goes from the files to every text's embedding in local memory."""
+    df = bench.spark.read.parquet(path)
 
-    def scoring(name: str, model: Any) -> Run:
-        return Run(name, lambda: drain(model.transform(df)))
+    def ours(**options: float) -> np.ndarray:
+        found = rds.lsa(df, "text", _TOPICS, **options).transform(df).select("id", "embedding").toArrow()
+        return pc.list_flatten(found["embedding"]).to_numpy()
 
-    fit, components = rds.lstsq(few, "features", "label"), rds.pca(few, "features", _COMPONENTS)
-    their_fit, their_components = (
-        LinearRegression().fit(few),
-        PCA(k=_COMPONENTS, inputCol="features").fit(few),
-    )
-    pairs = [
-        (scoring("`transform` of a fit", fit), [scoring("MLlib LinearRegressionModel", their_fit)]),
-        (scoring("`transform` of a PCA", components), [scoring("MLlib PCAModel", their_components)]),
-    ]
-    bench.compare_each(data, pairs, lambda: drain(df))
+    def scikit_learn() -> np.ndarray:
+        texts = pq.read_table(path)["text"].to_pylist()
+        rows = TfidfVectorizer(sublinear_tf=True, min_df=2).fit_transform(texts)
+        return TruncatedSVD(_TOPICS, random_state=0).fit_transform(rows)
+
+    def explained(embeddings: np.ndarray) -> str:
+        return f"{np.mean(embeddings**2) * _TOPICS:.3%} explained"
+
+    equal = Run("LSA, equal accuracy", lambda: ours(tolerance=_PEER_TOLERANCE), explained, 1.5)
+    peer = Run("`TfidfVectorizer`, `TruncatedSVD`", scikit_learn, explained)
+    bench.compare(data, [equal, Run("LSA", ours, explained)], [peer], bench.read_floor(df))
 
 
 @functools.cache
@@ -157,19 +146,19 @@ def _warm_up(spark: SparkSession) -> None:
 
 
 class Matrix:
-    """Generated rows, and the centred Gram matrix that judges every contender's answer alike."""
+    """Generated rows, and the exact fit that judges every contender's answer alike."""
 
-    def __init__(self, bench: Bench, shape: Shape) -> None:
-        self.shape, self._bench = shape, bench
+    def __init__(self, bench: Bench, shape: Shape, above: float | None = None) -> None:
+        """With `above`, the fit is that of the rows with a greater label."""
+        self.shape, self._bench, self._above = shape, bench, above
 
     @functools.cached_property
     def _path(self) -> Path:
-        name = f"matrix-{self.shape.rows}x{self.shape.width}-{self.shape.condition or 0:g}"
+        name = f"matrix-{self.shape.rows}x{self.shape.width}-{self.shape.nonzeros}"
         return Path(self._bench.dataset(name, self._write))
 
-    def frame(self, source: str) -> DataFrame:
-        df = self._bench.spark.read.parquet(str(self._path))
-        return df if source == "Parquet" else computed(df)
+    def frame(self, spark: SparkSession | None = None) -> DataFrame:
+        return (spark or self._bench.spark).read.parquet(str(self._path))
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
         table = pq.read_table(self._path)
@@ -178,21 +167,43 @@ class Matrix:
 
     def excess(self, coefficients: np.ndarray, intercept: float) -> str:
         """Say by what fraction the residual norm exceeds the least, and how far off the coefficients are."""
-        known = self._known
-        error = coefficients - known["coefficients"]
-        level = intercept + known["mean"] @ coefficients - known["label_mean"]
-        added = float(error @ known["gram"] @ error + self.shape.rows * level**2) / known["squares"]
-        distance = np.linalg.norm(error) / np.linalg.norm(known["coefficients"])
-        return f"residual +{added / (1 + (1 + added) ** 0.5):.0e}, coefficients {distance:.0e}"
+        best, level = self._best
+        error, added, least = coefficients - best, 0.0, 0.0
+        for x, y in self._parts():
+            added += np.sum((x @ error + (intercept - level)) ** 2)
+            least += np.sum((y - x @ best - level) ** 2)
+        distance = np.linalg.norm(error) / np.linalg.norm(best)
+        return (
+            f"residual +{added / least / (1 + (1 + added / least) ** 0.5):.0e}, coefficients {distance:.0e}"
+        )
 
     def misalignment(self, components: np.ndarray) -> str:
-        images = components @ self._known["gram"]
+        images = components @ np.cov(self.load()[0].T)
         values = np.sum(images * components, axis=1, keepdims=True)
         return f"residual {np.linalg.norm(images / values - components, axis=1).max():.0e}"
 
     @functools.cached_property
-    def _known(self) -> dict[str, np.ndarray]:
-        return dict(np.load(self._path / "_known.npz"))
+    def _best(self) -> tuple[np.ndarray, float]:
+        if self._above is None:
+            return np.load(self._path / "_known.npz")["coefficients"], 1.0
+        x, y = map(np.concatenate, zip(*self._parts(), strict=True))
+        fit = linear_model.LinearRegression(copy_X=False).fit(x, y)
+        return fit.coef_, fit.intercept_
+
+    def _parts(self) -> Iterator[tuple[Any, np.ndarray]]:
+        for file in self._path.glob("*.parquet"):
+            for batch in pq.read_table(file).to_batches():
+                (_, _, indices, lists), y = batch["features"].flatten(), batch["label"].to_numpy()
+                x = lists.flatten().to_numpy().reshape(len(y), -1)
+                if self.shape.nonzeros:
+                    x = self._sparse(x, indices.flatten().to_numpy())
+                yield (x, y) if self._above is None else (x[y > self._above], y[y > self._above])
+
+    def _sparse(self, entries: np.ndarray, columns: np.ndarray) -> Any:
+        offsets = np.arange(len(entries) + 1) * self.shape.nonzeros
+        return sparse.csr_matrix(
+            (entries.ravel(), columns.ravel(), offsets), (len(entries), self.shape.width)
+        )
 
     def _write(self, path: str) -> None:
         """Write rows whose noise is orthogonal to the columns, so that the exact answer is known.
@@ -200,19 +211,21 @@ class Matrix:
         Rows come in mirrored pairs about the mean, in different files, and a pair shares its noise.
         """
         (rows, width), random = (self.shape.rows, self.shape.width), np.random.default_rng(self._bench.seed)
-        scales, mean = np.geomspace(1, 1 / (self.shape.condition or 10), width), random.normal(size=width)
-        mixing = np.linalg.qr(random.normal(size=(width, width)))[0] if self.shape.condition else None
-        mean, coefficients = mean / 10, random.normal(size=width)
-        pairs = max(rows * width * 8 // (2 * _FILE_BYTES), 1)
-        gram, squares = np.zeros((width, width)), 0.0
+        scales, mean = np.geomspace(1, 0.1, width), random.normal(size=width) / 10
+        coefficients, length = random.normal(size=width), self.shape.nonzeros or width
+        pairs = max(rows * length * 8 // (2 * _FILE_BYTES), 1)
         Path(path).mkdir()
         for pair in range(pairs):
-            centred = random.normal(size=(rows // (2 * pairs), width)) * scales
-            centred = centred if mixing is None else centred @ mixing
-            noise = _NOISE * random.normal(size=len(centred))
-            noise -= noise.mean()
-            gram, squares = gram + 2 * (centred.T @ centred), squares + 2 * noise @ noise
-            for side, x in enumerate((mean + centred, mean - centred)):
-                write_vectors(f"{path}/part-{side}-{pair}.parquet", x, x @ coefficients + 1 + noise)
-        known = {"gram": gram, "squares": squares, "mean": mean, "coefficients": coefficients}
-        np.savez(f"{path}/_known.npz", label_mean=mean @ coefficients + 1, **known)
+            size = rows // (2 * pairs), length
+            if self.shape.nonzeros:  # A small count in each stripe of the columns.
+                entries, stripe = random.choice([-3.0, -2.0, -1.0, 1.0, 2.0, 3.0], size), width // length
+                columns = random.integers(stripe, size=size) + np.arange(length) * stripe
+                sides = [self._sparse(sign * entries, columns) for sign in (1, -1)]
+            else:
+                entries = random.normal(size=size) * scales
+                sides = [mean + entries, mean - entries]
+            noise = _NOISE * random.normal(size=len(entries))
+            for side, x in enumerate(sides):
+                labels = x @ coefficients + 1 + (noise - noise.mean())
+                write_vectors(f"{path}/part-{side}-{pair}.parquet", x, labels)
+        np.savez(f"{path}/_known.npz", coefficients=coefficients)
