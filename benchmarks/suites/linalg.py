@@ -61,7 +61,7 @@ def run(bench: Bench) -> None:
         _warm_up(bench.spark)
         with bench.connect() as spark:
             _least_squares(bench, matrix, matrix.frame(spark), data, 3)
-    for shape in (Shape(int(150_000 * bench.scale), 2500), Shape(int(1_200_000 * bench.scale), 2500, 250)):
+    for shape in (Shape(int(300_000 * bench.scale), 2000), Shape(int(1_200_000 * bench.scale), 2500, 250)):
         if bench.wants("sketch", data := f"{shape}, Parquet"):
             _sketch(bench, Matrix(bench, shape), data)
     texts = int(100_000 * bench.scale)

@@ -6,12 +6,13 @@ import numpy as np
 from scipy.linalg import blas
 
 from rds_spark.core.arrays import Floats, Ints, Longs
-from rds_spark.core.blocks import Matrix, csr_parts, entry_rows, is_sparse, with_entries
+from rds_spark.core.blocks import Block, Matrix, csr_parts, entry_rows, is_sparse, with_entries
 from rds_spark.core.buffers import frozen
 from rds_spark.core.jit import kernel
 from rds_spark.core.linalg.matrix_summary import TriangularSummary
 
-_CACHED_WIDTH, _LONG_ROW = 1400, 32
+_CACHED_WIDTH, _CACHED_ENTRIES = 1400, 1 << 18  # a triangle and a block that fit the processor's cache
+_LONG_ROW = 32
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,8 @@ class Gram(TriangularSummary):
     def _absorb(self, z: Matrix) -> None:
         if is_sparse(z):
             z.sort_indices()
-            _add_sparse_products(self.upper.T, *csr_parts(z), *_visits(z))
+            for piece in Block(z).pieces(z.shape[0] * _CACHED_ENTRIES // max(z.nnz, _CACHED_ENTRIES)):
+                _add_sparse_products(self.upper.T, *csr_parts(piece.x), *_visits(piece.x))
         else:
             self.upper = blas.dsyrk(1.0, z.T, beta=1.0, c=self.upper, overwrite_c=True)
 

@@ -40,8 +40,8 @@ def by_sketch(
     """
     width = problem.rows.width
     size = sketch_size(width + 1, eps, delta)
-    # With so many rows, `_robust_variances` errs by a fifth of the variance that sketching adds.
-    counted = max(math.ceil((10 * size) ** (2 / 3)), 512)
+    # With so many rows, `_robust_variances` errs by at most a third of the variance that sketching adds.
+    counted = max(math.ceil((6 * size) ** (2 / 3)), 1024)
     is_wide = _SUMMED_BYTES < factoring.sketch_bytes(size, width) <= 2 * factoring.MAX_SKETCH_BYTES
     if kind == "sparse" and is_wide and _LEAST_WIDTH <= width <= factoring.MAX_WIDTH:
         gram = factoring.fold_sketched_gram(problem, size, seed, counted)
