@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias, get_args
 
+from rds_spark.core.features.terms import split_product
+
 Role: TypeAlias = Literal["key", "compared", "feature", "text"]
 Items: TypeAlias = Sequence[str | None]
 
@@ -31,7 +33,7 @@ class Uses:
     compared: Items = ()
     """Sorted or filtered, where text would put 10 before 9."""
     features: Items = ()
-    """Numbers or categories. An item may be a pattern, such as x*."""
+    """Numbers or categories. An item may be a pattern, such as x*, or a product, such as a:b."""
     text: Items = ()
     written: Mapping[str, str] | None = None
     """If the rows are written: the SQL types that the output has for them. The name * stands for all."""
@@ -49,8 +51,12 @@ class Uses:
 
         given = self.keys, self.compared, self.features, self.text
         for role, items in zip(get_args(Role), given, strict=True):
-            for item in map(str.lower, filter(None, items)):
-                if role in ("feature", "text") or item in spelled or re.fullmatch(_PATH, item):
+            texts = [item.lower() for item in items if item]
+            if role == "feature":
+                texts = [it for text in texts for it in ([text] if text in spelled else split_product(text))]
+            for item in texts:
+                is_pattern = role == "feature" and "*" in item and fnmatch.filter(spelled, item)
+                if role == "text" or is_pattern or item in spelled or re.fullmatch(_PATH, item):
                     add(item, role)
                     continue
                 for function, name, operator in _MENTION.findall(item):
