@@ -9,6 +9,7 @@ import atexit
 import contextlib
 import contextvars
 import functools
+import gc
 import hashlib
 import importlib.util
 import json
@@ -86,7 +87,18 @@ def _listing(request: str) -> Path:
     return jit_store.cache_root() / jit_store.source_digest() / f"{digest}.txt"
 
 
+class _WithoutOptionalImports:
+    """PyArrow imports pandas, and Numba cffi, if they are installed."""
+
+    def find_spec(self, name: str, *_: object) -> None:
+        if name in ("pandas", "cffi"):
+            raise ModuleNotFoundError(name=name)
+
+
 def _rehearse(request: str) -> None:
+    """The child's whole life. It shares the cores with Spark, so it spares all the work that it can."""
+    gc.disable()
+    sys.meta_path.insert(0, _WithoutOptionalImports())  # type: ignore[arg-type]
     name, *arguments = json.loads(request)
     pkgutil.resolve_name(name)(*arguments)
     listing = _listing(request)
@@ -94,3 +106,4 @@ def _rehearse(request: str) -> None:
     draft = listing.with_suffix(f".{os.getpid()}")
     draft.write_text("\n".join(sorted(jit_store.used)))
     draft.replace(listing)
+    os._exit(0)

@@ -26,6 +26,7 @@ def run_task(df: DataFrame, task: Task, schema: StructType, *, numbered: bool = 
         kernels = {}
 
     def start(batches: Batches) -> Batches:
+        _freeze_once()
         jit_store.received.update(kernels)
         filled: Batches = (batch for batch in batches if batch.num_rows)
         if (first := next(filled, None)) is not None:
@@ -37,6 +38,12 @@ def run_task(df: DataFrame, task: Task, schema: StructType, *, numbered: bool = 
         freeze_imports()
 
     return (df.selectExpr("*", "spark_partition_id()") if numbered else df).mapInArrow(start, schema)
+
+
+@functools.cache
+def _freeze_once() -> None:
+    """Spare the first task's own collections, and that of `freeze_imports`, the objects of PySpark."""
+    gc.freeze()
 
 
 @functools.cache

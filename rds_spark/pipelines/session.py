@@ -8,6 +8,7 @@ import re
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import IO
@@ -118,7 +119,15 @@ def job_session(
         try:
             yield spark
         finally:
-            spark.stop()
+            _stop(spark)
+
+
+def _stop(spark: SparkSession) -> None:
+    """Stop Spark, without waiting for PySpark's accumulator server, which looks up only once a second."""
+    server = vars(getattr(spark, "_sc", spark)).pop("_accumulatorServer", None)
+    spark.stop()
+    if server:
+        threading.Thread(target=server.shutdown, daemon=True).start()
 
 
 @contextlib.contextmanager
