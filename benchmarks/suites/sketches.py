@@ -40,14 +40,14 @@ class _Contest:
 
     def pairs(self, works: list[str]) -> list[tuple[Run, list[Run]]]:
         distinct = self.table.distinct
-        bits = F.lit(int(-distinct * np.log(FPP) / np.log(2) ** 2))
+        bits = F.lit(int(-distinct * np.log(FPP) / np.log(2) ** 2)).cast("long")
         contenders: dict[str, tuple[Any, Callable[[Any], str], str, Column, Callable[[Any], str]]] = {
             "Bloom": (
                 rds.bloom("key", distinct, FPP),
                 self._our_rate,
                 "`stat.bloomFilter`",  # which runs this aggregate
                 InternalFunction._invoke_internal_function_over_columns(
-                    "bloom_filter_agg", F.col("key"), F.lit(distinct), bits
+                    "bloom_filter_agg", F.col("key"), F.lit(distinct).cast("long"), bits
                 ),
                 lambda stored: f"{self._jvm('BloomFilter', stored).expectedFpp():.2%} false",
             ),

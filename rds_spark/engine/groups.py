@@ -25,8 +25,8 @@ from rds_spark.engine.shuffle import Inboxes, Messages, Routed, shuffle
 from rds_spark.engine.source import Batches
 from rds_spark.errors import ParameterError
 
-HELD_BYTES = 16 << 20  # of rows, and twice that of partials, before a task folds or sends them
-_LARGEST_FOLDED = 8  # times that: each fold rewrites the summary, so past this it costs more than it saves
+HELD_BYTES = 64 << 20  # of rows, and of partials, before a task folds or sends them
+_LARGEST_FOLDED = 2  # times that: each fold rewrites the summary, so past this it costs more than it saves
 _ROUTES, _LOCAL_ROUTES = 2048, 128
 
 
@@ -93,7 +93,7 @@ def _scatter(batches: Batches, buffer: AggregationBuffer, held_bytes: int, route
             # The rows held never outweigh a large summary. Once those sent do, fold a group that dominates.
             if full_partial <= min(sent, _LARGEST_FOLDED * held_bytes):
                 buffer.worth_folding = min(full_partial, held_bytes // 2)
-            if buffer.bytes[PARTIALS] > 2 * max(held_bytes, full_partial):
+            if buffer.bytes[PARTIALS] > max(held_bytes, 2 * full_partial):
                 yield from _routed(buffer, PARTIALS, routes)
     if buffer.bytes[ROWS]:
         buffer.compact()

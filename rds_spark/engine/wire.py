@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 from pyspark import cloudpickle
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import BinaryType, IntegerType, LongType, StructField, StructType
@@ -43,9 +44,9 @@ def send(sender: int, messages: Iterable[tuple[int, object]]) -> Batches:
             numbers = np.arange(len(offsets) - 1, dtype=np.int64)
             buffers = [None, pa.py_buffer(offsets), pa.py_buffer(piece)]
             columns = [
-                pa.array(np.full(len(numbers), route, np.int32)),
-                pa.array(place + numbers),
-                pa.array((remaining - 1 - numbers).astype(np.int32)),
+                _integers(np.full(len(numbers), route, np.int32)),
+                _integers(place + numbers),
+                _integers((remaining - 1 - numbers).astype(np.int32)),
                 pa.Array.from_buffers(pa.binary(), len(numbers), buffers),
             ]
             yield pa.RecordBatch.from_arrays(columns, SCHEMA.names)
@@ -97,6 +98,13 @@ def deliver(rows: DataFrame, tasks: int | None = None) -> DataFrame:
     else:  # From Spark 4.1 routes can be dealt out evenly, where a hash may leave tasks idle.
         shuffled = getattr(rows, "repartitionById", rows.repartition)(tasks, "route")
     return shuffled.sortWithinPartitions("route", "place")
+
+
+def _integers(numbers: NDArray[Any]) -> pa.Array:
+    """As `pa.array`, which would have each new worker import pandas."""
+    return pa.Array.from_buffers(
+        pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)]
+    )
 
 
 def _dump(message: object) -> list[memoryview]:

@@ -91,6 +91,8 @@ class Combiner:
 
     @functools.cached_property
     def _pays(self) -> bool:
+        if any(spec.NAME == "regression" for spec, _ in self._specs.values()):  # Its columns are no keys.
+            return False
         if len(self._hashes) + len(self._states) < len(self._specs):
             return False
         if not self._by and not self._hashes:

@@ -52,7 +52,9 @@ class ParquetReader:
                 for first, batch in _batches(source, metadata, layout, piece, query):
                     stored = dict(zip(layout.leaves, batch.columns, strict=True))
                     rows = Evaluator(batch.num_rows, functools.partial(_leaf, stored, constant))
-                    rows = rows.where(live_mask(deleted, first, batch.num_rows)).passing(query.conditions)
+                    if len(deleted):
+                        rows = rows.where(live_mask(deleted, first, batch.num_rows))
+                    rows = rows.passing(query.conditions)
                     if rows.rows:
                         yield [self._column(at, rows(it), rows.rows) for at, it in enumerate(query.columns)]
 
