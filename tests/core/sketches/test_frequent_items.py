@@ -4,9 +4,11 @@ import functools
 from decimal import Decimal
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import rds_spark as rds
+from rds_spark.core.sketches.frequent_items import top_items
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -57,3 +59,17 @@ def test_the_callers_array_may_be_reused():
     frequent.update(keys)
     keys[:] = 9
     assert frequent.top() == [(0, (3, 3, 3))]
+
+
+def test_a_column_of_top_items_has_the_type_that_is_asked_for():
+    def top(keys, item_type):
+        sketch = rds.FrequentItems()
+        sketch.update(keys)
+        return top_items(sketch._header, sketch._slices, 1, item_type)[0][0]["item"].as_py()
+
+    assert (top([300], pa.int32()), top([300], pa.string())) == (300, "300")
+    assert top([(1, None)], pa.struct([("a", pa.int64()), ("b", pa.date32())])) == {"a": 1, "b": None}
+    with pytest.raises(rds.IncompatibleError, match=r"long keys .* date keys"):
+        top([300], pa.date32())
+    with pytest.raises(rds.DataError, match="wider"):
+        top([300], pa.int8())

@@ -41,6 +41,11 @@ def distinct_count_miss(seed, first):
     return not count.lower <= 3000 <= count.upper
 
 
+def hll_miss(seed, first):
+    count = filled(rds.HyperLogLog(6), first, first + 3000).distinct_count(confidence=1 - DELTA)
+    return not count.lower <= 3000 <= count.upper
+
+
 def jaccard_miss(seed, first):
     a, b = (filled(rds.MinHash(128, seed=seed), at, at + 2000) for at in (first, first + 1000))
     share = a.jaccard(b, confidence=1 - DELTA)
@@ -49,7 +54,14 @@ def jaccard_miss(seed, first):
 
 @pytest.mark.parametrize(
     "fails",
-    [bloom_false_positive, count_min_overestimate, join_size_overestimate, distinct_count_miss, jaccard_miss],
+    [
+        bloom_false_positive,
+        count_min_overestimate,
+        join_size_overestimate,
+        distinct_count_miss,
+        hll_miss,
+        jaccard_miss,
+    ],
 )
 def test_a_guarantee_fails_at_most_as_often_as_it_may(fails):
     failures = sum(fails(seed, 10**6 * seed) for seed in range(SEEDS))

@@ -23,6 +23,8 @@ KINDS = {
     "count_min": lambda **options: rds.CountMinSketch(0.05, **options),
     "minhash": lambda **options: rds.MinHash(16, **options),
     "frequent": lambda: rds.FrequentItems(0.005),
+    "theta": lambda: rds.Theta(4),
+    "hll": lambda: rds.HyperLogLog(8),
 }
 every_kind = pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
 
@@ -124,6 +126,8 @@ def test_a_sketch_shows_itself_and_keeps_its_keys_text(make):
         lambda: rds.BloomFilter(999),
         lambda: rds.CountMinSketch(0.01),
         lambda: rds.MinHash(16),
+        lambda: rds.Theta(4),
+        lambda: rds.HyperLogLog(8),
         lambda: rds.FrequentItems(0.1),
     ],
 )
@@ -140,4 +144,6 @@ def test_a_sketch_contains_those_of_its_parts_alone(new):
     assert not contains(of(["a"] * 500), of(part))
     assert not contains(None, of(part))
     assert not contains(of([]), of(part))
-    assert contains(of(part), of(part + part)) == isinstance(new(), rds.BloomFilter | rds.MinHash)
+    assert contains(of(part), of(part + part)) == (
+        not isinstance(new(), rds.CountMinSketch | rds.FrequentItems)
+    )
