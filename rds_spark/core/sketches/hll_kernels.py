@@ -41,7 +41,7 @@ def are_valid(data: Bytes, starts: Longs, ends: Longs, lg_ks: Longs, limits: Lon
     return valid
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _offer(registers: Bytes, mask: int, coupon: int) -> None:
     slot = u64(coupon & mask)
     registers[slot] = max(registers[slot], np.uint8(coupon >> SLOT_BITS))

@@ -16,17 +16,17 @@ MINHASH_TOP = 2**62
 KEEP_NONE, KEEP_BOTH, KEEP_LEFT = 0, 1, 2
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _rank(key_hash: u64, salt: u64, top: int) -> int:
     return signed(mix(key_hash ^ salt) >> u64(2) if top == MINHASH_TOP else key_hash)
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _word(data: Bytes, at: int) -> int:
     return signed(load64(data, at))
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _threshold(data: Bytes, start: int, end: int, top: int) -> int:
     return _word(data, start) if end > start else top
 
@@ -57,7 +57,7 @@ def candidates(hashes: Words, salt: u64, top: int, threshold: int) -> Words:
     return kept[:count].copy()
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def enter(slots: Longs, mask: int, kept: Longs, count: int, rank: int) -> int:
     """Append `rank` unless the hash set holds it. A slot holds its rank plus one."""
     slot = rank & mask
@@ -124,7 +124,7 @@ def fold_groups(
     return offsets
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _close(out: Bytes, start: int, threshold: int, top: int, count: int) -> int:
     """Write the threshold before `count` hashes, and return the payload's end."""
     if count == 0 and threshold == top:

@@ -43,7 +43,7 @@ def _hashed(keys: Keys, as_coupon: bool) -> pa.Array:
     return long_array(_hash_slices(*words, as_coupon), valid)
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _scramble(word: u64, first: u64, bits: int, second: u64) -> u64:
     return rotate_left(word * first, bits) * second
 
@@ -79,7 +79,7 @@ def _hash_words(words: Words, as_coupon: bool) -> Words:
     return hashes
 
 
-@kernel(inline="always")
+@kernel(forceinline=True)
 def _last_word(data: Bytes, at: int, size: int) -> u64:
     """Read up to eight of `size` bytes."""
     if size <= 0:
