@@ -101,6 +101,14 @@ def test_daily_sketches_roll_up_to_the_exact_answers(run):
     assert "Choose one of users, seen, pages, top_pages" in run("query --input data/daily")["error"]
 
 
+def test_datasketches_kinds_are_printed_or_stored_and_rolled_up(run):
+    of_users = "sketch --input data/events --column user --kind"
+    assert answers(run(f"{of_users} theta --lg-k 9")) == [(300, 300, 300)]
+    assert run(f"{of_users} quantiles --k 600 --by url --output data/spread")["output_rows"] == 2
+    assert answers(run("query --input data/spread --quantiles 0.5,1")) == [(0.5, *[149] * 3), (1, *[299] * 3)]
+    assert "from 0 to 1" in run("query --input data/spread --quantiles 50")["error"]
+
+
 def test_a_bloom_filter_of_all_rows_is_sized_from_them(run):
     built = run("sketch --input data/events --kind bloom --column user,url --output seen.parquet")
     assert [(it["source"], it["passes"]) for it in built["sources"]] == [("direct", 2)]

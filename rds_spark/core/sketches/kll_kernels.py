@@ -209,7 +209,7 @@ def look_up(data: Bytes, starts: Longs, ends: Longs, asked: Floats, by_rank: boo
             if start == ends[row] or x != x:
                 answer = np.nan
             elif not by_rank:
-                answer = max(weights[low - 1] if low else 0, x >= _item(data, start + 8))
+                answer = max(weights[low - 1] if low else 0, 1 if x >= _item(data, start + 8) else 0)
                 answer = min(answer, weights[count - 1] - (x < _item(data, start + 16)))
             elif x >= weights[count - 1]:
                 answer = _item(data, start + 16)

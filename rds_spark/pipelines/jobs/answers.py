@@ -1,5 +1,6 @@
 """Reading the answers off a column of sketches, for the sketch and query jobs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -7,12 +8,14 @@ from pyspark.sql import functions as F
 
 import rds_spark as rds
 from rds_spark import functions as S
+from rds_spark.core.sketches.column import NOTHING
 from rds_spark.engine import column, quoted
 from rds_spark.errors import ParameterError
 from rds_spark.pipelines.job import Names, Summary
 from rds_spark.pipelines.run import Run
 
 TOP, LIMIT = 10, 100
+SHARES = (0.0, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0)
 
 
 def columns_of(df: DataFrame, names: Names) -> list[str | Column]:
@@ -22,13 +25,19 @@ def columns_of(df: DataFrame, names: Names) -> list[str | Column]:
 
 
 def distinct_counts(sketches: DataFrame) -> DataFrame:
-    """The last column of `sketches` holds MinHash sketches, and the others name their groups."""
+    """The last column of `sketches` holds sketches of sets, and the others name their groups."""
     return answered(sketches, F.array(F.struct(*bounded(S.distinct_count(last(sketches), bounds=True)))))
 
 
-def top_keys(sketches: DataFrame, top: int) -> DataFrame:
+def top_keys(sketches: DataFrame, top: int = TOP) -> DataFrame:
     items = F.transform("answers", lambda it: F.struct(it["item"].alias("key"), *bounded(it)))
     return answered(sketches, S.top_items(last(sketches), top), items)
+
+
+def quantiles(sketches: DataFrame, shares: Sequence[float] = SHARES) -> DataFrame:
+    asked = F.array(*map(F.lit, shares))
+    named = F.zip_with(asked, "answers", lambda q, it: F.struct(q.alias("quantile"), *bounded(it)))
+    return answered(sketches, S.quantile(last(sketches), list(shares), bounds=True), named)
 
 
 def answered(sketches: DataFrame, answers: Column, reshaped: Column | None = None) -> DataFrame:
@@ -58,11 +67,11 @@ def deliver(run: Run, answers: DataFrame, groups: int, limit: int) -> Summary:
 
 def example(df: DataFrame, name: str) -> Any:
     """Return None, or a sketch that shows the column's kind and, unless all are empty, its key type."""
-    stored = df.select(column(df, name).alias("sketch")).dropna()
+    stored = df.select(column(df, name).alias("sketch")).where(F.col("sketch") != bytearray(NOTHING))
     if (first := stored.first()) is None:
         return None
     found = rds.from_bytes(first[0])
-    return found if found.key_type else rds.from_bytes(stored.orderBy(-F.length("sketch")).head(1)[0][0])
+    return rds.from_bytes(stored.orderBy(-F.length("sketch")).head(1)[0][0]) if found._is_empty else found
 
 
 def last(sketches: DataFrame) -> Column:

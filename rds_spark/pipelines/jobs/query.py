@@ -1,5 +1,6 @@
 """The query job."""
 
+import contextlib
 from typing import Any
 
 from pyspark.sql import Column, DataFrame
@@ -25,6 +26,7 @@ def query(
     by: Names | None = None,
     keys: Names | None = None,
     top: int = answers.TOP,
+    quantiles: Names | None = None,
     limit: int = answers.LIMIT,
 ) -> Summary:
     """Merge stored sketches, by group, and print or write their answers with bounds.
@@ -34,6 +36,7 @@ def query(
         by: The columns or SQL expressions to group by. By default, all rows are one group.
         keys: What to look up in Bloom or Count-Min sketches. A key of several columns goes in brackets.
         top: How many keys to list from frequent-items sketches.
+        quantiles: The shares to look up in quantiles sketches. By default 0,0.25,0.5,0.75,0.9,0.99,1.
         limit: Without an output, the most answers to print.
     """
     top, limit = whole_number("top", top), whole_number("limit", limit)
@@ -41,22 +44,34 @@ def query(
         raise ParameterError(
             f"A query takes up to {_MOST_KEYS:,} keys. For more, join with rds_spark.functions."
         )
+    shares = [_share(text) for text in quantiles or ()]
     df = run.rows()
     column = column or _only_binary_column(df)
     groups = answers.columns_of(df, by or Names())
     merged = rds.aggregate(df, groups, rds_merged=rds.merged(column))
     if (example := answers.example(df, column)) is None:
         raise DataError(f"Column {column!r} has no sketch in the rows that were read. Check --where.")
+    holds = f"Each row of {column!r} is a {example.layout.NAME}"
     if isinstance(example, rds.BloomFilter | rds.CountMinSketch) != bool(keys):
-        advice = "Leave out --keys" if keys else "Say what to look up with --keys"
-        raise ParameterError(f"Each row of {column!r} is a {example.layout.NAME}. {advice}.")
+        raise ParameterError(f"{holds}. {'Leave out' if keys else 'Say what to look up with'} --keys.")
+    if shares and not isinstance(example, rds.Quantiles):
+        raise ParameterError(f"{holds}. Leave out --quantiles.")
     if keys:
         result = _looked_up(merged, example, keys)
-    elif isinstance(example, rds.MinHash):
+    elif isinstance(example, rds.MinHash | rds.Theta | rds.HyperLogLog):
         result = answers.distinct_counts(merged)
+    elif isinstance(example, rds.Quantiles):
+        result = answers.quantiles(merged, shares or answers.SHARES)
     else:
         result = answers.top_keys(merged, top)
     return answers.deliver(run, result, len(groups), limit)
+
+
+def _share(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= float(text) <= 1:
+            return float(text)
+    raise ParameterError(f"--quantiles takes numbers from 0 to 1, such as 0.5 for the median, not {text!r}.")
 
 
 def _only_binary_column(df: DataFrame) -> str:

@@ -18,11 +18,18 @@ from rds_spark.pipelines.jobs import answers
 from rds_spark.pipelines.run import Run
 from rds_spark.sketches.incremental.definition import Definition
 from rds_spark.sketches.incremental.update import OnDelete, update
-from rds_spark.sketches.specs import Spec, UnsizedBloomSpec, sized_layout
+from rds_spark.sketches.precompiling import precompiling_for
+from rds_spark.sketches.specs import ExtremeSpec, Spec, UnsizedBloomSpec, sized_layout
 
-_OF_KEYS = (rds.bloom, rds.count_min, rds.minhash, rds.frequent_items)
+_OF_KEYS = (rds.bloom, rds.count_min, rds.minhash, rds.theta, rds.hll, rds.frequent_items)
 _KINDS: dict[str, Callable[..., Spec]] = {
-    it.__name__: it for it in (*_OF_KEYS, rds.merged, rds.count, rds.sum)
+    it.__name__: it for it in (*_OF_KEYS, rds.quantiles, rds.merged, rds.count, rds.sum, rds.min, rds.max)
+}
+_Kind: Any = Literal[tuple(_KINDS)]
+_PRINTED: dict[str, Callable[[DataFrame], DataFrame]] = {
+    **dict.fromkeys(["minhash", "theta", "hll"], answers.distinct_counts),
+    "frequent_items": answers.top_keys,
+    "quantiles": answers.quantiles,
 }
 
 
@@ -30,7 +37,7 @@ _KINDS: dict[str, Callable[..., Spec]] = {
 def sketch(
     run: Run,
     *,
-    kind: Literal["bloom", "count_min", "minhash", "frequent_items", "merged", "count", "sum"] | None = None,
+    kind: _Kind | None = None,
     column: Names | None = None,
     by: Names | None = None,
     name: str = "sketch",
@@ -41,7 +48,7 @@ def sketch(
 ) -> Summary:
     """Build sketches in one pass, and write a row for each group.
 
-    Without an output, it prints the distinct count of a minhash or the top of frequent_items.
+    Without an output, it prints a distinct count, the top of frequent_items, or some quantiles.
 
     Args:
         kind: What to build.
@@ -57,7 +64,9 @@ def sketch(
         eps: count_min and frequent_items: the most that a count is off, as a share of the total.
         delta: count_min: the chance that a count is off by more.
         weight: count_min and frequent_items: a column of whole numbers to count by.
-        k: minhash: how many keys to keep. The error is about 1 / sqrt(k).
+        k: minhash: how many keys to keep. The error is about 1 / sqrt(k). quantiles: ranks are within
+            about 2.7 / k, and the default is 200.
+        lg_k: theta and hll: log2 of k. The error is about 1 / sqrt(k).
         seed: Only sketches of one seed can be merged.
     """
     single = {key: it for key, it in {"kind": kind, "column": column, **options}.items() if it is not None}
@@ -73,25 +82,25 @@ def sketch(
         if by and isinstance(spec, UnsizedBloomSpec):
             sized_layout(spec)
     kinds = [described["kind"] for described in wanted.values()]
-    if kinds not in (["minhash"], ["frequent_items"]):
+    if len(kinds) > 1 or kinds[0] not in _PRINTED:
         run.require_output()
 
     keys, amounts = list(by or ()), [it.get("weight") for it in wanted.values()]
     for described in wanted.values():
         names = Names.parse(described.get("column", []))
         keys += names
-        amounts += names if described["kind"] == "sum" else ()
-    df = run.rows(keys=keys, features=amounts)
+        amounts += names if described["kind"] in ("sum", "quantiles") else ()
+    with precompiling_for(specs.values(), by_group=True):  # while the JVM starts
+        df = run.rows(keys=keys, features=amounts)
     groups = answers.columns_of(df, by or Names())
     built = _build(df, groups, {title: _spec(title, described, df) for title, described in wanted.items()})
     if not run.output:
-        built = (
-            answers.distinct_counts(built) if kinds == ["minhash"] else answers.top_keys(built, answers.TOP)
-        )
+        built = _PRINTED[kinds[0]](built)
     if (old := run.kept_rows()) is None:
         return answers.deliver(run, built, len(groups), answers.LIMIT)
     with engine.materialize(built) as held:
-        _require_mergeable(held, old, specs, run.replace_where)
+        names = [title for title, spec in specs.items() if not isinstance(spec, ExtremeSpec)]
+        _require_mergeable(held, old, names, run.replace_where)
         run.write(held)
     return {}
 
