@@ -37,6 +37,11 @@ class BottomKLayout(DistinctLayout):
     def max_bytes(self) -> int:
         return 8 * (self.k + 1)
 
+    @property
+    def typical_bytes(self) -> int:
+        """A sketch is never larger than its rows, so folding pays well before a group would fill it."""
+        return self.max_bytes // 4
+
     def is_valid(self, payloads: Slices) -> bool:
         return bool(kernels.are_valid(*payloads, self.k, self.TOP).all())
 

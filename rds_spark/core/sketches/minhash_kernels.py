@@ -83,7 +83,10 @@ def fold_groups(
     entries: Longs,
     out: Bytes,
 ) -> Longs:
-    """Write each group's k smallest hashes, below the next smallest. `entries` bounds each group's input."""
+    """Write each group's k smallest hashes, below the next smallest. `entries` bounds each group's input.
+
+    The longest stored sketch is in order already. All else is sorted through a hash set, and merged with it.
+    """
     room = 2
     for offered in entries:
         room = max(room, min(offered, 2 * k) + 2)
@@ -94,13 +97,15 @@ def fold_groups(
         while mask < 4 * min(entries[group], room) - 1:
             mask = 2 * mask + 1
         first, last = payload_offsets[group], payload_offsets[group + 1]
-        threshold, count = top, 0
+        threshold, count, longest, base, base_end = top, 0, -1, 0, 0
         for stored in range(first, last):
             threshold = min(threshold, _threshold(data, starts[stored], ends[stored], top))
+            if ends[stored] - starts[stored] - 8 > base_end - base:
+                longest, base, base_end = stored, starts[stored] + 8, ends[stored]
         for stored in range(first, last + 1):  # the stored sketches, and after them the keys
             is_stored = stored < last
             begin = starts[stored] + 8 if is_stored else row_offsets[group]
-            end = ends[stored] if is_stored else row_offsets[group + 1]
+            end = ends[stored] * (stored != longest) if is_stored else row_offsets[group + 1]
             for at in range(begin, end, 8 if is_stored else 1):
                 rank = _word(data, at) if is_stored else _rank(hashes[at], salt, top)
                 if rank < threshold:
@@ -115,12 +120,14 @@ def fold_groups(
                     break
         slots[: mask + 1] = 0
         sort_in_place(kept[:count])
-        if count > k:
-            threshold, count = kept[k], k
-        at = offsets[group]
-        for number in range(count):
-            store64(out, at + 8 + 8 * number, kept[number])
-        offsets[group + 1] = _close(out, at, threshold, top, count)
+        at, taken, written, kept[count] = offsets[group], 0, 0, top
+        while True:
+            x, y = _word(data, base) if base < base_end else top, kept[taken]
+            if min(x, y) >= threshold or written == k:
+                break
+            store64(out, at + 8 + 8 * written, min(x, y))
+            base, taken, written = base + 8 * (x <= y), taken + (y <= x), written + 1
+        offsets[group + 1] = _close(out, at, min(threshold, min(x, y)), top, written)
     return offsets
 
 
