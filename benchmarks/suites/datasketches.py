@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
 import rds_spark as rds
-from benchmarks.harness import Bench, Run, computed, drain
+from benchmarks.harness import Bench, Run, drain
 from benchmarks.keys import keys_of, short
 
 TITLE = "DataSketches' formats"
@@ -22,26 +22,26 @@ _FILTER = "percent < 90"
 _SHARES = np.arange(1, 100) / 100
 _ACCURACY = 75  # percentile_approx's ranks are within 1 / 75, as those of KLL at k = 200 are
 _WORKS = {
-    "Theta": (rds.theta, "theta_sketch_agg", ("long", "string")),
-    "HLL": (rds.hll, "hll_sketch_agg", ("long", "string")),
-    "Quantiles": (rds.quantiles, "kll_sketch_agg_double", ("double",)),
+    "Theta": (rds.theta, "theta_sketch_agg", "long"),
+    "HLL": (rds.hll, "hll_sketch_agg", "long"),
+    "Quantiles": (rds.quantiles, "kll_sketch_agg_double", "double"),
 }
+_SOURCES = (("Parquet", None), ("Delta", "group"), ("Parquet, Connect", None))
 
 
 def run(bench: Bench) -> None:
     table = _Table(bench, int(ROWS * bench.scale))
-    for source, by, work in itertools.product(("Parquet", "Delta", "computed"), (None, "group"), _WORKS):
-        for column in _WORKS[work][2][: 2 if source == "Parquet" and not by else 1]:
-            label = f"{short(table.rows)} {column}s, {f'{GROUPS:,} groups, ' if by else ''}filtered {source}"
-            if bench.wants(work, label):
-                _contest(bench, table, table.read(source), work, column, by, label)
+    cases = [(work, _WORKS[work][2], *source) for source, work in itertools.product(_SOURCES, _WORKS)]
+    for work, column, source, by in [("HLL", "string", "Parquet", None), *cases]:
+        label = f"{short(table.rows)} {column}s, {f'{GROUPS:,} groups, ' if by else ''}filtered {source}"
+        if bench.wants(work, label):
+            with bench.session(label) as spark:
+                _contest(table, table.read(spark, source), work, column, by, label)
 
 
-def _contest(
-    bench: Bench, table: "_Table", df: DataFrame, work: str, column: str, by: Any, label: str
-) -> None:
-    spec, native, _ = _WORKS[work]
-    is_bridge, approximate = "computed" in label, F.percentile_approx(column, _SHARES.tolist(), _ACCURACY)
+def _contest(table: "_Table", df: DataFrame, work: str, column: str, by: Any, label: str) -> None:
+    (spec, native, _), bench = _WORKS[work], table.bench
+    is_bridge, approximate = "Connect" in label, F.percentile_approx(column, _SHARES.tolist(), _ACCURACY)
 
     def spark(aggregate: Any) -> Callable[[], Any]:
         return lambda: drain(df.groupBy(by).agg(aggregate)) if by else df.agg(aggregate).collect()[0][0]
@@ -64,14 +64,14 @@ class _Table:
     def __init__(self, bench: Bench, rows: int) -> None:
         self.bench, self.rows = bench, rows
 
-    def read(self, source: str) -> DataFrame:
-        spark, name = self.bench.spark, f"measures-{self.rows}"
+    def read(self, spark: SparkSession, source: str) -> DataFrame:
+        name = f"measures-{self.rows}"
         df = spark.read.parquet(self.bench.dataset(name, self._write))
         if source == "Delta":
             df = spark.read.format("delta").load(
                 self.bench.dataset(f"{name}-delta", df.write.format("delta").save)
             )
-        return (computed(df) if source == "computed" else df).where(_FILTER)
+        return df.where(_FILTER)
 
     def error(self, result: Any) -> str:
         """Return the error of a distinct count, or the largest error in the rank of a percentile."""
