@@ -72,6 +72,10 @@ def _to_json(value: Any) -> Any:
             return {kind: {name: _to_json(part) for name, part in vars(value).items()}}
     if callable(value) or isinstance(value, constraints.Constraint):
         raise ParameterError(f"A stage cannot save {value!r}. Use a built-in constraint, or call rds.sgd.")
+    if engine.is_column(value) and not isinstance(value, str):
+        raise ParameterError(f"A stage cannot save {value!r}. Add it with withColumn, and give its name.")
+    if isinstance(value, list | tuple | range):
+        return [_to_json(item) for item in value]
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     return os.fspath(value) if isinstance(value, os.PathLike) else value
@@ -134,7 +138,7 @@ class _Estimator(_Stage, has.HasFeaturesCol, Estimator):
 
     featuresCols = _param(
         "featuresCols",
-        "Numeric, string or boolean columns, in place of featuresCol.",
+        "Columns, SQL expressions or products such as a:b, in place of featuresCol.",
         TypeConverters.toListString,
     )
     handleInvalid = _Model.handleInvalid
@@ -145,6 +149,7 @@ class _Estimator(_Stage, has.HasFeaturesCol, Estimator):
 
     def __init_subclass__(cls, *, function: Any = None, model: Any = None, **defaults: Any) -> None:
         super().__init_subclass__()
+        defaults["unseen"] = "zero"  # An evaluator fails on a null.
         if function is not None:
             cls._function, cls._model, cls._defaults = function, model, {}
             for name, option in inspect.signature(function).parameters.items():

@@ -21,6 +21,11 @@ def test_rows_of_weight_zero_are_as_if_absent(spark, function, missing):
     assert (*fit.coefficients, fit.intercept) == pytest.approx((3, 2.5))
 
 
+def test_a_category_of_nulls_alone_is_named(spark):
+    with pytest.raises(rds.DataError, match="'g' has 4 nulls"):
+        rds.lstsq(table(spark).selectExpr("string(NULL) AS g", "y"), ["g"], "y")
+
+
 def test_a_level_seen_only_in_a_dropped_row(spark):
     df = table(spark, ("a", None, 1.0))
     fit, found = rds.sgd(df, ["g"], "y", missing="drop"), rds.pca(df, ["g", "y"], 1, missing="drop")

@@ -165,6 +165,13 @@ def test_least_squares(files, frame):
     assert column(fit.transform(files), "prediction") == pytest.approx(design(frame) @ solution(frame))
 
 
+def test_regression_by_group(computed, frame):
+    cells = rds.aggregate(computed, by=["day", "url"], r=rds.regression(FEATURES, "y"))
+    days = rds.aggregate(cells, by="day", r=rds.merged("r")).select("day", S.coefficients("r"))
+    for day, fit in days.collect():
+        assert model(fit) == pytest.approx(solution(frame[frame.day == day]))
+
+
 @full
 def test_other_routes_to_least_squares(session, computed, frame):
     def residual(coefficients):

@@ -15,7 +15,15 @@ from rds_spark.core.arrays import Floats, Mask
 from rds_spark.core.blocks import Matrix, dense, entry_rows, is_sparse, numbers, with_entries
 from rds_spark.core.buffers import validity
 from rds_spark.core.features.decoding import side_by_side, unpack
-from rds_spark.core.features.terms import Supports, Term, level_name, omitted_supports
+from rds_spark.core.features.terms import (
+    Supports,
+    Term,
+    dense_matrix,
+    level_name,
+    omitted_supports,
+    sparse_hstack,
+    sparse_matrix,
+)
 
 UNMEASURED = -1
 """The length of arrays or vectors of which none has been read yet."""
@@ -157,7 +165,7 @@ class Encoding:
         parts = [side_by_side(scalars), *parts] if scalars else parts
         if len(parts) == 1:
             return parts[0]
-        return _sparse_hstack(parts) if any(map(is_sparse, parts)) else np.hstack(parts)
+        return sparse_hstack(parts) if any(map(is_sparse, parts)) else np.hstack(parts)
 
     def read_finite(self, arrays: Sequence[pa.Array], gaps: "MissingCounts") -> tuple[Matrix, Mask | None]:
         """Return what `read` does with its gaps filled, and which rows are usable."""
@@ -207,12 +215,10 @@ class Encoding:
 
     def _expand(self, values: dict[str, Matrix], raw: Matrix) -> Matrix:
         entries = sum(term.length for term in self.layout)
-        if is_sparse(raw) or self.width >= max(_SPARSE_WIDTH, _SPARSE_RATIO * entries):
-            return _sparse_hstack([term.sparse(values) for term in self.layout])
-        matrix, start = np.zeros((len(raw), self.width), order="F"), 0
-        for term in self.layout:
-            term.write(values, matrix[:, start : (start := start + term.width)])
-        return matrix
+        is_wide = self.width >= max(_SPARSE_WIDTH, _SPARSE_RATIO * entries)
+        return (sparse_matrix if is_wide or is_sparse(raw) else dense_matrix)(
+            self.layout, values, raw.shape[0]
+        )
 
 
 class MissingCounts:
@@ -254,12 +260,6 @@ def both(left: Mask | None, right: Mask | None) -> Mask | None:
     """Intersect two masks, where None stands for all rows."""
     mask = right if left is None else left if right is None else left & right
     return None if mask is None or mask.all() else mask
-
-
-def _sparse_hstack(parts: Sequence[Matrix]) -> Matrix:
-    from scipy.sparse import csr_matrix, hstack
-
-    return hstack([csr_matrix(part) for part in parts], format="csr")
 
 
 def _positions(array: pa.Array, levels: list[Any]) -> Floats:

@@ -16,7 +16,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from rds_spark.core.arrays import Floats, Longs
-from rds_spark.core.blocks import Matrix, csr, dense, is_sparse, scale_rows
+from rds_spark.core.blocks import Matrix, csr, scale_rows
+from rds_spark.core.buffers import offsets_of
 
 Supports: TypeAlias = list[list[str]]
 
@@ -68,7 +69,7 @@ class Term:
         rows = values[self.factors[0]].shape[0]
         cells = None
         for name, levels in self.levels.items():
-            at = values[name].astype(np.int64)
+            at = values[name].astype(np.int64) if levels else np.full(rows, -1)
             cells = at if cells is None else np.where((cells < 0) | (at < 0), -1, cells * len(levels) + at)
         numbers = [values[name] for name in self.factors if name not in self.levels and name != self.vector]
         with np.errstate(over="ignore"):  # Reported with the squares that overflow.
@@ -77,37 +78,63 @@ class Term:
             return cells, product[:, None]
         return cells, scale_rows(values[self.vector], product) if numbers else values[self.vector]
 
-    def write(self, values: Mapping[str, Matrix], out: Floats) -> None:
-        """Fill this term's columns, which are zero."""
-        places, entries = self._placed(values)
-        if places is None:
-            out[:] = dense(entries)
-        else:
-            rows = np.flatnonzero(places >= 0)
-            columns = places[rows, None] * self.length + np.arange(self.length)
-            out[rows[:, None], columns] = dense(entries)[rows]
-
-    def sparse(self, values: Mapping[str, Matrix]) -> Matrix:
-        """Return this term's columns as CSR."""
-        places, entries = self._placed(values)
-        rows = entries.shape[0]
-        if is_sparse(entries):
-            data, indices, counts = entries.data, entries.indices, np.diff(entries.indptr)
-        else:
-            data, indices = entries.ravel(), np.tile(np.arange(self.length), rows)
-            counts = np.full(rows, self.length)
-        if places is not None:
-            repeated = np.repeat(places, counts)
-            stored = repeated >= 0
-            data, indices = data[stored], (repeated * self.length + indices)[stored]
-            counts = counts * (places >= 0)
-        return csr(data, indices, np.append(0, np.cumsum(counts)), self.width)
-
-    def _placed(self, values: Mapping[str, Matrix]) -> tuple[Longs | None, Matrix]:
+    def placed(self, values: Mapping[str, Matrix]) -> tuple[Longs | None, Matrix]:
+        """Return the column at which each row's entries start, negative if it has none, and those entries."""
         cells, entries = self.entries(values)
-        if cells is None:
-            return None, entries
-        return np.append(self.places, -1)[np.clip(cells, -1, len(self.places))], entries
+        if cells is not None and self.omitted:
+            cells = np.append(self.places, -1)[cells]
+        return cells if cells is None or self.length == 1 else cells * self.length, entries
+
+
+def dense_matrix(terms: Sequence[Term], values: Mapping[str, Matrix], rows: int) -> Floats:
+    """Return the terms' columns, from dense values."""
+    matrix, start = np.zeros((rows, sum(term.width for term in terms)), order="F"), 0
+    for term in terms:
+        places, entries = term.placed(values)
+        if places is None:
+            matrix[:, start : start + term.length] = entries
+        else:
+            stored = np.flatnonzero(places >= 0)
+            matrix[stored[:, None], places[stored, None] + (start + np.arange(term.length))] = entries[stored]
+        start += term.width
+    return matrix
+
+
+def sparse_matrix(terms: Sequence[Term], values: Mapping[str, Matrix], rows: int) -> Matrix:
+    """Return the terms' columns as CSR."""
+    parts = []
+    for is_vector, run in itertools.groupby(terms, lambda term: term.vector is not None):
+        if is_vector:
+            parts += [_sparse_vector(*term.placed(values), term.width) for term in run]
+            continue
+        scalars, start = list(run), 0  # Each has at most one entry in a row.
+        indices, entries = np.empty((len(scalars), rows), np.int32), np.empty((len(scalars), rows))
+        for at, term in enumerate(scalars):
+            places, entries[at, :, None] = term.placed(values)
+            indices[at] = start if places is None else np.where(places < 0, -1, places + start)
+            start += term.width
+        stored = (indices >= 0).T
+        parts.append(csr(entries.T[stored], indices.T[stored], offsets_of(stored.sum(axis=1)), start))
+    return sparse_hstack(parts)
+
+
+def sparse_hstack(parts: Sequence[Matrix]) -> Matrix:
+    from scipy.sparse import csr_matrix, hstack
+
+    return parts[0] if len(parts) == 1 else hstack([csr_matrix(part) for part in parts], format="csr")
+
+
+def _sparse_vector(places: Longs | None, entries: Matrix, width: int) -> Matrix:
+    from scipy.sparse import csr_matrix
+
+    x = csr_matrix(entries)
+    if places is None:
+        return x
+    counts = np.diff(x.indptr)
+    shifts = np.repeat(places, counts)
+    return csr(
+        x.data[shifts >= 0], (x.indices + shifts)[shifts >= 0], offsets_of(counts * (places >= 0)), width
+    )
 
 
 def omitted_supports(

@@ -1,6 +1,7 @@
 """Choosing the columns that the jobs on a matrix read and write."""
 
 import fnmatch
+import re
 from collections.abc import Iterable
 
 from pyspark.sql import DataFrame
@@ -11,6 +12,8 @@ from rds_spark.pipelines.cell_types import WRITTEN
 from rds_spark.pipelines.job import Names
 
 FEATURES = Names(["features"])
+
+_PRODUCT = re.compile(r"[\w)`]\s*\*\s*[\w(`]")  # SQL's, where no column matches it as a pattern
 
 
 def feature_columns(df: DataFrame, features: Names, others: Iterable[str | None] = ()) -> list[str]:
@@ -23,7 +26,9 @@ def feature_columns(df: DataFrame, features: Names, others: Iterable[str | None]
             columns.append(feature)
             continue
         matches = [name for name in names if fnmatch.fnmatchcase(name.lower(), feature.lower())]
-        if not matches:
+        if not matches and _PRODUCT.search(feature):
+            columns.append(feature)
+        elif not matches:
             raise ParameterError(f"No column matches {feature!r}. The first are {', '.join(names[:8])}.")
         columns += [name for name in matches if name.lower() not in taken]
         taken.update(name.lower() for name in matches)
