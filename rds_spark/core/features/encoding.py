@@ -118,7 +118,9 @@ class Encoding:
             return dataclasses.replace(self, levels=levels)
         omitted = omitted_supports(self.factors, levels, intercept=intercept)
         first = [it[0] for it, cells in zip(self.factors, omitted, strict=True) if len(it) == 1 and cells]
-        return dataclasses.replace(self, levels=levels, baselines=first, omitted=self.terms and omitted)
+        return dataclasses.replace(
+            self, levels=levels, baselines=first, omitted=omitted if self.terms else None
+        )
 
     def with_lengths(self, lengths: dict[str, int]) -> "Encoding":
         if self.length:

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy.linalg import blas
@@ -65,10 +65,11 @@ def divide(summary: Triangle, scale: Floats) -> None:
 
 def _ridge_path(summary: Triangle, penalties: Sequence[float]) -> Floats | None:
     centre, solutions = summary.centre(), []
+    factorize: Any
     if isinstance(summary, Tsqr):
         factorize = functools.partial(from_qr, summary.r_factor(), centre)
     else:
-        factorize = functools.partial(from_gram, summary.products(), centre)  # type: ignore[arg-type]
+        factorize = functools.partial(from_gram, summary.products(), centre)
     for l2 in penalties:
         factor = factorize(l2 * centre.weight)
         if isinstance(summary, Gram) and (factor is None or factor.error > _GRAM_ERROR):

@@ -58,7 +58,7 @@ def reduce(origin: Floats, upper: Floats, columns: Longs, *, intercept: bool, st
         z = np.concatenate([(z[:, 0] + origin * root)[:, None], z[:, 1:]], axis=1)
         origin = offset = np.zeros_like(origin)
     if not (is_whole and intercept):
-        z = np.linalg.qr(np.pad(z, [(0, 0), (0, max(width + 1 - z.shape[1], 0)), (0, 0)]), mode="r")
+        z = _r_factors(np.pad(z, [(0, 0), (0, max(width + 1 - z.shape[1], 0)), (0, 0)]))
     return Reduced(z, origin, offset, root[:, 0] ** 2, scale[:, :-1])
 
 
@@ -146,7 +146,7 @@ def _solve(reduced: Reduced, rows: Longs, l2: float, intercept: bool) -> tuple[A
     total, ridge, mean = _squares(upper[:, :, -1]), l2 * weight, (origin + offset)[:, :-1]
     if l2:
         penalty = np.sqrt(ridge)[:, None, None] * np.eye(width, width + 1)
-        upper = np.linalg.qr(np.concatenate([upper, penalty], axis=1), mode="r")
+        upper = _r_factors(np.concatenate([upper, penalty], axis=1))
     square, qty = upper[:, :-1, :-1], upper[:, :-1, -1].copy()
     scale = np.linalg.norm(square, axis=1)
     floor = _RANK_TOLERANCE * scale + 4 * EPSILON * np.sqrt(weight)[:, None] * np.abs(mean)
@@ -211,6 +211,10 @@ def _shortest(
     aliases_intercept = (np.abs(means @ null)[:, 0] > noise * sizes).any(axis=1)
     rotated, rank = np.einsum("gij,gi->gj", left, qty), (~is_null).sum(axis=1)
     return basis / stretch * inverse[:, :, None], rotated, rank, np.column_stack([aliased, aliases_intercept])
+
+
+def _r_factors(stack: Floats) -> Any:
+    return np.linalg.qr(stack, mode="r")
 
 
 def _squares(stack: Floats) -> Floats:

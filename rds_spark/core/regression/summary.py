@@ -239,19 +239,21 @@ class RegressionLayout(Layout):
             dropped, runs = run_sums(~used & (weights != 0), runs), offsets_of(run_sums(used, runs))
             raw, label, weights = raw[used], label[used], weights[used]
 
-        values, keys = encoding.by_column(raw), []
-        plain, entries, indicators = [], [np.empty((0, len(label)))], [np.empty((0, len(label)), np.int64)]
+        keys: list[Key] = []
+        columns: list[Floats] = []
+        values = encoding.by_column(raw)
+        entries, indicators = [np.empty((0, len(label)))], [np.empty((0, len(label)), np.int64)]
         for at, term in enumerate(encoding.layout):
             cells, found = term.entries(values)
-            (plain if cells is None else entries).append(dense(found).T)
+            (columns if cells is None else entries).append(dense(found).T)
             if cells is not None and len(cells):
                 distinct, codes = _ranked(cells)
                 indicators.append(len(keys) + codes * term.length + np.arange(term.length)[:, None])
                 for cell in zip(*np.unravel_index(distinct, term.shape), strict=True):
                     named = [own[place] for own, place in zip(term.levels.values(), cell, strict=True)]
                     keys += [(at, *named, element) for element in range(term.length)]
-        columns = np.vstack([*plain, label])
-        return _Rows(columns, np.vstack(entries), np.vstack(indicators), keys, weights, runs, dropped)
+        plain = np.vstack([*columns, label])
+        return _Rows(plain, np.vstack(entries), np.vstack(indicators), keys, weights, runs, dropped)
 
 
 def _fold(rows: _Rows, stored: Triangles, runs: Longs) -> Triangles:
@@ -287,13 +289,10 @@ def _fold(rows: _Rows, stored: Triangles, runs: Longs) -> Triangles:
     places = plain + ranks[: new.size].reshape(new.shape) - union[of_rows]
 
     out = np.zeros(starts[-1])
-    fold_groups(
-        *map(frozen, (rows.plain, rows.entries, places, rows.weights, rows.runs)),
-        *map(frozen, (stored.numbers, stored.starts, stored_places, place_starts, runs, widths)),
-        out,
-        starts,
-        new_tile(most + 1),
-    )
+    of_new = rows.plain, rows.entries, places, rows.weights, rows.runs
+    of_old = stored.numbers, stored.starts, stored_places, place_starts, runs
+    arguments: list[Any] = [*map(frozen, (*of_new, *of_old, widths)), out, starts, new_tile(most + 1)]
+    fold_groups(*arguments)
     return dataclasses.replace(folded, numbers=out)
 
 
