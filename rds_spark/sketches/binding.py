@@ -32,7 +32,7 @@ _GENERATOR = re.compile(r"Column<'((pos)?explode|inline|stack)(_outer)?\(", re.I
 class Spec(ABC):
     """What to build, and from which columns."""
 
-    NAME: ClassVar[str]
+    NAME: ClassVar[str] = "sketch"
 
     columns: tuple[ColumnLike, ...]
     weight: ColumnLike | None = field(default=None, kw_only=True)
