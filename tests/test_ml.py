@@ -54,7 +54,7 @@ def test_a_pipeline_is_principal_component_regression_and_survives_saving(df, lo
 
 
 def test_cross_validation_picks_a_penalty_despite_a_rare_level_and_survives_saving(df, tmp_path):
-    estimator = ml.LeastSquares(featuresCols=[*COLUMNS, "shop"], handleInvalid="skip")
+    estimator = ml.LeastSquares(featuresCols=[*COLUMNS, "shop"])
     grid = ParamGridBuilder().addGrid(estimator.l2, np.array([100, 0])).build()
     validator = CrossValidator(
         estimator=estimator,

@@ -109,6 +109,16 @@ def test_datasketches_kinds_are_printed_or_stored_and_rolled_up(run):
     assert "from 0 to 1" in run("query --input data/spread --quantiles 50")["error"]
 
 
+def test_regressions_of_a_csv_are_stored_by_group_and_rolled_up(run, flights):
+    flights.to_csv("data/flights.csv", index=False)
+    model = "--kind regression --column 'ln(distance),dep_delay:distance' --label arr_delay"
+    assert run(f"sketch --input data/flights.csv --output data/fits --by carrier {model}")["output_rows"] == 2
+    x = np.column_stack([np.ones(600), np.log(flights.distance), flights.dep_delay * flights.distance])
+    names, estimates, *_ = zip(*answers(run("query --input data/fits")), strict=True)
+    assert names == ("(intercept)", "ln(distance)", "dep_delay:distance")
+    assert estimates == pytest.approx(np.linalg.lstsq(x, flights.arr_delay, rcond=None)[0])
+
+
 def test_a_bloom_filter_of_all_rows_is_sized_from_them(run):
     built = run("sketch --input data/events --kind bloom --column user,url --output seen.parquet")
     assert [(it["source"], it["passes"]) for it in built["sources"]] == [("direct", 2)]

@@ -56,7 +56,9 @@ def test_cells_roll_up_into_the_fits_of_their_rows(spark, df, local, tmp_path):
 
 
 def test_a_vector_beside_a_boolean_shares_a_pass_and_merges_with_no_rows(df, local):
-    rows = df.selectExpr("array(x, w) AS v", "g = 'a' AS a", "y").withColumn("v", array_to_vector("v"))
+    rows = df.selectExpr("array(nvl(x, double('nan')), w) AS v", "g = 'a' AS a", "y").withColumn(
+        "v", array_to_vector("v")
+    )
     spec = rds.regression(["a", "v"], "y")
     summary, count = rds.sketch(rows, spec, rds.count())
     fit = rds.sketch(rows.limit(0), spec).merge(summary).fit()

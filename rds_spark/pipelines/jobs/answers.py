@@ -40,6 +40,23 @@ def quantiles(sketches: DataFrame, shares: Sequence[float] = SHARES) -> DataFram
     return answered(sketches, S.quantile(last(sketches), list(shares), bounds=True), named)
 
 
+def coefficients(sketches: DataFrame) -> DataFrame:
+    """Return a row for each group's intercept, and for each of its coefficients."""
+    fit = F.col("answers")
+
+    def row(*cells: Column) -> Column:
+        named = zip(cells, ("feature", "estimate", "standard_error"), strict=True)
+        return F.struct(
+            *(cell.alias(name) for cell, name in named), *(fit[it].alias(it) for it in ("rows", "rank"))
+        )
+
+    first = row(F.lit("(intercept)"), fit["intercept"], fit["intercept_standard_error"])
+    rest = F.transform(
+        fit["feature_names"], lambda it, at: row(it, fit["coefficients"][at], fit["standard_errors"][at])
+    )
+    return answered(sketches, S.coefficients(last(sketches)), F.concat(F.array(first), rest))
+
+
 def answered(sketches: DataFrame, answers: Column, reshaped: Column | None = None) -> DataFrame:
     """Return a row for each struct in the array `answers`, beside the group's columns."""
     groups = [f"g{at}" for at in range(len(sketches.columns) - 1)]

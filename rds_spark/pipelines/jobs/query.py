@@ -62,6 +62,8 @@ def query(
         result = answers.distinct_counts(merged)
     elif isinstance(example, rds.Quantiles):
         result = answers.quantiles(merged, shares or answers.SHARES)
+    elif isinstance(example, rds.RegressionSummary):
+        result = answers.coefficients(merged)
     else:
         result = answers.top_keys(merged, top)
     return answers.deliver(run, result, len(groups), limit)

@@ -23,13 +23,15 @@ from rds_spark.sketches.specs import ExtremeSpec, Spec, UnsizedBloomSpec, sized_
 
 _OF_KEYS = (rds.bloom, rds.count_min, rds.minhash, rds.theta, rds.hll, rds.frequent_items)
 _KINDS: dict[str, Callable[..., Spec]] = {
-    it.__name__: it for it in (*_OF_KEYS, rds.quantiles, rds.merged, rds.count, rds.sum, rds.min, rds.max)
+    it.__name__: it
+    for it in (*_OF_KEYS, rds.quantiles, rds.regression, rds.merged, rds.count, rds.sum, rds.min, rds.max)
 }
 _Kind: Any = Literal[tuple(_KINDS)]
 _PRINTED: dict[str, Callable[[DataFrame], DataFrame]] = {
     **dict.fromkeys(["minhash", "theta", "hll"], answers.distinct_counts),
     "frequent_items": answers.top_keys,
     "quantiles": answers.quantiles,
+    "regression": answers.coefficients,
 }
 
 
@@ -39,6 +41,7 @@ def sketch(
     *,
     kind: _Kind | None = None,
     column: Names | None = None,
+    label: str | None = None,
     by: Names | None = None,
     name: str = "sketch",
     sketches: dict[str, dict[str, Any]] | None = None,
@@ -48,11 +51,12 @@ def sketch(
 ) -> Summary:
     """Build sketches in one pass, and write a row for each group.
 
-    Without an output, it prints a distinct count, the top of frequent_items, or some quantiles.
+    Without an output, it prints a distinct count, the top of frequent_items, some quantiles or coefficients.
 
     Args:
         kind: What to build.
-        column: The key: a column or a SQL expression, or several that make one key.
+        column: The key: a column or a SQL expression, or several that make one key. regression: the features.
+        label: regression: what to predict.
         by: The columns or SQL expressions to group by. By default, all rows are one group.
         name: What to call the column of sketches.
         sketches: In YAML, several sketches by name, each with its kind, column and options.
@@ -63,13 +67,14 @@ def sketch(
         fpp: bloom: the rate of false positives.
         eps: count_min and frequent_items: the most that a count is off, as a share of the total.
         delta: count_min: the chance that a count is off by more.
-        weight: count_min and frequent_items: a column of whole numbers to count by.
+        weight: count_min and frequent_items: a column of whole numbers to count by. regression: of weights.
         k: minhash: how many keys to keep. The error is about 1 / sqrt(k). quantiles: ranks are within
             about 2.7 / k, and the default is 200.
         lg_k: theta and hll: log2 of k. The error is about 1 / sqrt(k).
         seed: Only sketches of one seed can be merged.
     """
-    single = {key: it for key, it in {"kind": kind, "column": column, **options}.items() if it is not None}
+    given = {"kind": kind, "column": column, "label": label, **options}
+    single = {key: it for key, it in given.items() if it is not None}
     if sketches and single:
         raise ParameterError(f"{next(iter(single))} is given beside sketches. Move it into one of them.")
     wanted = sketches or {name: single}
@@ -85,11 +90,11 @@ def sketch(
     if len(kinds) > 1 or kinds[0] not in _PRINTED:
         run.require_output()
 
-    keys, amounts = list(by or ()), [it.get("weight") for it in wanted.values()]
+    keys, amounts = list(by or ()), [it.get(key) for it in wanted.values() for key in ("weight", "label")]
     for described in wanted.values():
         names = Names.parse(described.get("column", []))
-        keys += names
-        amounts += names if described["kind"] in ("sum", "quantiles") else ()
+        keys += () if described["kind"] == "regression" else names
+        amounts += names if described["kind"] in ("sum", "quantiles", "regression") else ()
     with precompiling_for(specs.values(), by_group=True):  # while the JVM starts
         df = run.rows(keys=keys, features=amounts)
     groups = answers.columns_of(df, by or Names())
@@ -149,6 +154,10 @@ def _spec(title: str, described: dict[str, Any], df: DataFrame | None) -> Spec:
     kind = one_of("kind", str(options.pop("kind")), _KINDS)
     names = Names.parse(options.pop("column", []))
     require_known(_KINDS[kind], options, f"The kind {kind}")
+    if kind == "regression":
+        if not names or "label" not in options:
+            raise ParameterError(f"Give the label of {title!r}, and its features as column.")
+        return rds.regression(list(names), **options)
     takes_several = _KINDS[kind] in _OF_KEYS
     if kind == "count" and not names:
         return rds.count()
