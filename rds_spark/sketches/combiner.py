@@ -25,7 +25,7 @@ from rds_spark.core.sketches.minhash import MinHashLayout
 from rds_spark.core.summary import Summaries
 from rds_spark.sketches import bottom_k_filter, pilot
 from rds_spark.sketches.aggregators import SketchAggregator, SpecAggregator
-from rds_spark.sketches.specs import KeySpec, Spec
+from rds_spark.sketches.specs import ExtremeSpec, KeySpec, Spec, TotalSpec
 from rds_spark.sketches.states import NativeState, native_state
 
 LEAST_BYTES = 8 << 20  # of input: below, the pilot costs more than it saves
@@ -91,7 +91,7 @@ class Combiner:
 
     @functools.cached_property
     def _pays(self) -> bool:
-        if any(spec.NAME == "regression" for spec, _ in self._specs.values()):  # Its columns are no keys.
+        if not all(isinstance(spec, KeySpec | TotalSpec | ExtremeSpec) for spec, _ in self._specs.values()):
             return False
         if len(self._hashes) + len(self._states) < len(self._specs):
             return False
