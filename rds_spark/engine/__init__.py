@@ -30,6 +30,7 @@ from rds_spark.engine.jvm import (
     Unavailable,
     add_jars,
     affine_map,
+    batches_of_at_most,
     explained,
     is_connect,
     last_batch,

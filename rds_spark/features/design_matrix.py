@@ -29,6 +29,7 @@ from rds_spark.features.parts import SparkParts
 S = TypeVar("S", bound=Summary[Block])
 
 _LEVELS_BYTES = 1 << 20
+_BATCH_BYTES = 1 << 20  # shuffled parts leave the JVM fastest in batches that fit the processor's cache
 _UNCACHED_PASSES = 3  # an exact fit seldom takes more
 
 
@@ -160,6 +161,7 @@ class DesignMatrix:
             counted = filter(len, map(reader.without_zero_weights, batches))
             return filter(len, (reader.read(batch, MissingCounts())[0] for batch in counted))
 
+        self._cleanup.enter_context(engine.batches_of_at_most(self._rows.spark, _BATCH_BYTES))
         sent = engine.Messages.of(self._rows, lambda batches: scatter(blocks(batches)))
         return SparkParts(engine.shuffle(sent, routes), self._cleanup, self._count_held_pass)
 

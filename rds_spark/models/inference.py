@@ -224,7 +224,7 @@ def error_fields(solution: "Solution") -> dict[str, Any]:
         "standard_errors": None if errors is None else errors[:-1],
         "intercept_standard_error": None if errors is None else float(errors[-1]),
         "cluster_counts": list(solution.clusters),
-        "observations": int(solution.centre.rows),
+        "observations": None if errors is None else int(solution.centre.rows),
         "feature_means": None if covariance is None else solution.centre.mean,
         "centred_covariance": covariance,
     }

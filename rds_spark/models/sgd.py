@@ -110,9 +110,7 @@ class SgdFit(InferenceModel):
             return obstacle
         if not (self.converged or (self.separable and self.separated)):
             return f"Standard errors need a best model, and this fit's status is {self.status!r}."
-        return (
-            'Standard errors take a few more passes. For them, pass cov="classical", cov="hc1" or cluster=.'
-        )
+        return 'There are no standard errors. For them, pass cov="classical", cov="hc1" or cluster=.'
 
     def _require_errors(self) -> None:
         if self.standard_errors is None:

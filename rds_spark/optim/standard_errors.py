@@ -33,7 +33,7 @@ def added_to(fit: SgdFit, table: DesignMatrix, problem: OptimizationProblem, gro
     sample, objective = problem.sample, problem.objective
     is_local = sample is not None and len(sample) == objective.rows and not groups.columns
     is_local = is_local and not table.reader.frequency  # The sample has weights, but no frequencies.
-    is_free = is_local and table.width <= _UNASKED_WIDTH
+    is_free = is_local and table.width <= _UNASKED_WIDTH and not objective.l2
     is_finished = fit.converged or (fit.separable and fit.separated)
     obstacle = obstacle_to_errors(fit.loss, objective.l1, objective.constraint)
     if obstacle or not is_finished or not (groups.asks_for_errors or is_free):

@@ -21,8 +21,6 @@ from rds_spark.regressions import absorbing, cross_validation
 
 Method: TypeAlias = Literal["auto", "direct", "precondition", "sketch", "sample"]
 
-_APPROXIMATE = {"sketch": sketch_and_solve.by_sketch, "sample": sketch_and_solve.by_sample}
-
 
 def lstsq(
     df: DataFrame,
@@ -97,8 +95,10 @@ def lstsq(
         method = "direct"  # They need the exact factor anyway.
 
     def solve(problem: Problem) -> Solution:
-        if method in _APPROXIMATE:
-            return _APPROXIMATE[method](problem, eps, delta, embedding, seed)
+        if method == "sketch":
+            return sketch_and_solve.by_sketch(problem, eps, delta, embedding, seed, max_passes)
+        if method == "sample":
+            return sketch_and_solve.by_sample(problem, eps, delta, embedding, seed)
         if method == "direct":
             return direct.direct(problem, max_passes)
         route = direct.automatic if method == "auto" else pcgls.sketch_and_precondition
@@ -130,7 +130,6 @@ def lstsq(
         baselines=not penalty,
         standardize=bool(standardize and penalty and not search),
         unseen=unseen,
-        repeat=method != "sketch" or groups.asks_for_errors,
         uncached_width=0 if method == "precondition" or groups.columns else MAX_WIDTH,
         exact=method in ("auto", "direct") and not search and not groups.absorbed,
         title="lstsq",
@@ -141,7 +140,7 @@ def lstsq(
         stop = f"lstsq stopped short of full precision after {table.passes} passes"
         warn(ConvergenceWarning(f"{stop}. Raise {'' if groups.absorbed else 'l2 or '}max_passes."))
 
-    guarantee = {"eps": eps, "delta": delta} if method in _APPROXIMATE else {}
+    guarantee = {"eps": eps, "delta": delta} if found.method in ("sketch", "sample") else {}
     counts = {"rows": table.rows, "dropped": table.dropped, "passes": table.passes}
     return LeastSquaresFit.of(found, encoding=table.encoding, **counts | guarantee | groups.fields | fields)
 

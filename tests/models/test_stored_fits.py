@@ -67,3 +67,13 @@ def test_local_vectors_may_be_those_of_spark_or_scipy():
     vectors = [None, Vectors.dense(7, 9), Vectors.sparse(2, {1: 8})]
     assert found.predict(pd.DataFrame({"x": vectors}))[:, 0] == pytest.approx([np.nan, 5, 0], nan_ok=True)
     assert found.predict({"x": sparse.csr_matrix([[7, 9], [0, 8]])})[:, 0] == pytest.approx([5, 0])
+
+
+def test_fits_that_were_stored_without_a_covariance_say_how_to_get_one():
+    with pytest.raises(rds.ParameterError, match='again with cov="classical"'):
+        rds.load(GOLDEN / "least_squares.rds").prediction_intervals(ROWS)
+    fit = rds.load(GOLDEN / "sgd.rds")
+    assert (fit.standard_errors, fit.covariance, fit.p_values) == (None, None, None)
+    assert all(name in fit.summary() for name in fit.feature_names)
+    with pytest.raises(rds.ParameterError, match="no intervals"):
+        fit.intervals()

@@ -100,6 +100,17 @@ def test_logistic_errors_from_counted_rows(flights, monkeypatch):
     assert f"({len(table):,} observations)" in fit.summary()
 
 
+def test_a_separated_level_has_no_error_and_spoils_no_other(spark):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"x": random.normal(size=600), "g": random.choice(list("abc"), 600)})
+    table["y"] = random.poisson(np.exp(table.x)) * (table.g != "c")
+    with pytest.warns(rds.ConvergenceWarning, match="g=c"):
+        fit = rds.sgd(spark.createDataFrame(table), ["x", "g"], "y", loss="poisson", cov="hc0")
+    expected = smf.poisson("y ~ x + g", table[table.g != "c"]).fit(disp=False, cov_type="HC0").bse
+    assert fit.standard_errors == pytest.approx([expected.x, expected["g[T.b]"], np.nan], 1e-6, nan_ok=True)
+    assert "No finite coefficient is best for 'g=c'" in fit.summary()
+
+
 def test_standardized_fits_are_in_the_units_of_the_data(flights):
     df, table = flights
     x = pd.get_dummies(table[NAMES]).assign(one=1).to_numpy(float)

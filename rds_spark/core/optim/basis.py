@@ -7,8 +7,8 @@ than the rounding of their Gram matrix. So the Hessian is summed over their resi
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # its submodules load on first use, and a worker needs none here
 from numpy.typing import NDArray
-from scipy import linalg
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import EPSILON, Matrix, csr, is_sparse
@@ -72,7 +72,7 @@ def basis_of(
     spreads = np.linalg.norm(root, axis=0)
     is_constant = spreads <= 100 * EPSILON * magnitude[columns]
     spreads[is_constant] = 1.0
-    r, order = linalg.qr(root * ~is_constant / spreads, mode="r", pivoting=True)
+    r, order = scipy.linalg.qr(root * ~is_constant / spreads, mode="r", pivoting=True)
     residuals = np.abs(np.diag(r))
     strong = int((residuals > _WEAK).sum())
     noise = 100 * EPSILON * max(float((magnitude[columns] / spreads)[~is_constant].max(initial=0)), 1.0)
@@ -80,7 +80,7 @@ def basis_of(
     if rank <= strong:
         return None
     columns, spreads, r = columns[order[:rank]], spreads[order[:rank]], r[:rank, :rank]
-    explained = linalg.solve_triangular(r[:strong, :strong], r[:strong, strong:])
+    explained = scipy.linalg.solve_triangular(r[:strong, :strong], r[:strong, strong:])
     backward = np.vstack([explained / spreads[:strong, None], r[strong:, strong:]]) * spreads[strong:]
-    forward = linalg.solve_triangular(r, np.eye(rank)[:, strong:]) / spreads[:, None]
+    forward = scipy.linalg.solve_triangular(r, np.eye(rank)[:, strong:]) / spreads[:, None]
     return ResidualBasis(columns, columns[strong:], centre[columns], forward, backward)

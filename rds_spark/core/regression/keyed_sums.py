@@ -1,7 +1,7 @@
 """Sums of a matrix's rows by a 64-bit key."""
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from rds_spark.core.arrays import Floats, Ints, Longs
 from rds_spark.core.blocks import Matrix, is_sparse
@@ -13,7 +13,9 @@ BUFFER_BYTES = 16 << 20
 def summing(codes: Ints, count: int, weights: Floats | None = None) -> Matrix:
     """Return the sparse matrix that adds up the weighted rows of each code."""
     entries = np.ones(len(codes)) if weights is None else weights
-    return sparse.csc_matrix((entries, codes, np.arange(len(codes) + 1, dtype=np.int32)), (count, len(codes)))
+    return scipy.sparse.csc_matrix(
+        (entries, codes, np.arange(len(codes) + 1, dtype=np.int32)), (count, len(codes))
+    )
 
 
 class KeyedSums:
@@ -39,7 +41,7 @@ class KeyedSums:
         if self.bytes > self.summed_bytes:
             keys, codes = factorize(np.concatenate(self.keys))
             if any(map(is_sparse, self.rows)):
-                rows = sparse.vstack([sparse.csr_matrix(it) for it in self.rows], format="csr")
+                rows = scipy.sparse.vstack([scipy.sparse.csr_matrix(it) for it in self.rows], format="csr")
                 sums = summing(codes, len(keys)).tocsr() @ rows
             else:
                 sums = summing(codes, len(keys)) @ np.concatenate(self.rows)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
+import scipy
 
 from rds_spark.core.arrays import Floats
 from rds_spark.core.blocks import Block, Matrix, is_sparse, scale_rows, squared_row_norms
@@ -69,7 +69,9 @@ class Scores:
                 factors /= np.where(leverage < _UNIT_LEVERAGE, 1 - leverage, np.inf) ** self.leverage_power
         factors *= weights
         if is_sparse(x):
-            return sparse.hstack([scale_rows(x, factors), sparse.csr_matrix(factors[:, None])], format="csr")
+            return scipy.sparse.hstack(
+                [scale_rows(x, factors), scipy.sparse.csr_matrix(factors[:, None])], format="csr"
+            )
         scores = np.empty((len(factors), self.width))
         np.multiply(x, factors[:, None], out=scores[:, :-1])
         scores[:, -1] = factors
@@ -80,5 +82,5 @@ def _shifted(x: Matrix, shift: Floats) -> Matrix:
     if not shift.any():
         return x
     if is_sparse(x):
-        return x - sparse.csr_matrix(np.ones((x.shape[0], 1))) @ sparse.csr_matrix(shift)
+        return x - scipy.sparse.csr_matrix(np.ones((x.shape[0], 1))) @ scipy.sparse.csr_matrix(shift)
     return x - shift

@@ -91,7 +91,9 @@ def joined(pieces: list[Piece]) -> Piece:
 def plan(rows: Passes, effects: int) -> Routing:
     """Make one pass for the means, the largest effect and its heavy levels."""
     width = rows.width
-    block_rows = max(BLOCK_BYTES // (8 * (width + 1 + effects)), 4 * _DRAWS_PER_BLOCK)
+    fitting = BLOCK_BYTES // (8 * (width + 1 + effects))
+    # Wide rows get up to four times the bytes, since each task sends a share of a block to every route.
+    block_rows = max(fitting, min(4 * fitting, BLOCK_BYTES >> 8), 4 * _DRAWS_PER_BLOCK)
     rate = _DRAWS_PER_BLOCK / block_rows
     found = rows.fold(lambda number: _Survey(width, effects, rate, number), size=16 * width + (1 << 16))
     moments, count = found.moments, found.moments[0].rows

@@ -20,7 +20,7 @@ from rds_spark.core.regression.shuffling import Parts
 from rds_spark.core.summary import Additive
 
 DRIVER_BYTES = 64 << 20
-_TOLERANCE = 1e-8  # of a demeaned column's norm. The coefficients' error is its square
+_TOLERANCE = 1e-7  # of a demeaned column's norm. The coefficients' error is its square
 _LOCAL_ITERATIONS = 100  # on the driver, for each pass that is allowed
 
 
@@ -73,15 +73,22 @@ class SchurSystem:
     diagonal: Floats
     right: Floats
     """D'WMz, with a column for each of z's."""
-    squares: Floats
-    """z'WMz of each column."""
+    gram: Floats
+    """z'WMz."""
     bytes: int
 
 
-def solve(
-    rows: Passes, parts: Parts, system: SchurSystem, noise: Floats, max_passes: int
-) -> tuple[Floats, bool]:
-    """Return the effects on each column of z, and whether they converged. `noise` is each one's rounding."""
+@dataclass(frozen=True)
+class SchurSolution:
+    effects: Floats
+    """Of each level, on each column of z."""
+    gram: Floats | None
+    """Of z less all effects. None where that difference has cancelled."""
+    converged: bool
+
+
+def solve(rows: Passes, parts: Parts, system: SchurSystem, noise: Floats, max_passes: int) -> SchurSolution:
+    """Solve for each column of z. `noise` is the norm of each one's rounding errors."""
     levels = system.levels
 
     def in_a_pass(vectors: Floats) -> Floats:
@@ -91,7 +98,7 @@ def solve(
     if system.bytes > DRIVER_BYTES:
         return _conjugate_gradients(in_a_pass, system, noise, max_passes - rows.passes, rows.report)
     if not system.own.any():
-        return np.zeros(system.right.shape), True
+        return SchurSolution(np.zeros(system.right.shape), system.gram, True)
     whole = _assembled(parts.collect(lambda it: it, size=system.bytes), levels)
     return _conjugate_gradients(whole.times, system, noise, _LOCAL_ITERATIONS * max_passes, rows.report)
 
@@ -102,13 +109,13 @@ def _conjugate_gradients(
     noise: Floats,
     iterations: int,
     report: Callable[[str], None],
-) -> tuple[Floats, bool]:
+) -> SchurSolution:
     """Run CG with Jacobi's preconditioner on each column, until its demeaned form is within `_TOLERANCE`.
 
     That form's squared error is r' inv(S) r. It is estimated as the preconditioned residual gamma, times the
     solution's own ratio a' diag(S) a / a'Sa, which is large in a poorly connected design.
     """
-    diagonal, squares = system.diagonal[:, None], system.squares
+    diagonal, squares = system.diagonal[:, None], system.gram.diagonal()
     inverse = np.divide(
         1.0, diagonal, out=np.zeros(diagonal.shape), where=diagonal > 1e-12 * system.own[:, None]
     )
@@ -122,7 +129,7 @@ def _conjugate_gradients(
         # S is singular, and CG would diverge on the part of the residual that is rounding.
         at = np.flatnonzero(gamma > np.maximum(target, noise**2 + 1e-28 * size))
         if not len(at) or iterations <= 0:
-            return solution, not len(at)
+            break
         report(f"relative error {_TOLERANCE * np.sqrt(gamma[at] / target[at]).max():.0e}")
         step, iterations = direction.take(at, axis=1), iterations - 1
         image = system.own[:, None] * step + times(step)
@@ -133,6 +140,9 @@ def _conjugate_gradients(
         descent = inverse * left
         beta = _dots(left, descent) / gamma[at]
         direction[:, at], gamma[at] = descent + beta * step, beta * gamma[at]
+    gram = system.gram - system.right.T @ solution - solution.T @ residual
+    has_cancelled = (gram.diagonal() < 1e-3 * np.maximum(squares, size)).any()
+    return SchurSolution(solution, None if has_cancelled else gram, not len(at))
 
 
 def _dots(left: Floats, right: Floats) -> Floats:

@@ -12,12 +12,13 @@ import numpy as np
 from rds_spark.core.arrays import Floats, Longs
 from rds_spark.core.blocks import EPSILON
 from rds_spark.core.linalg.centre import Centre
-from rds_spark.core.linalg.factor import from_gram
+from rds_spark.core.linalg.factor import Factor, from_gram
 from rds_spark.core.linalg.gram import CrossProducts
 from rds_spark.core.regression import direct, sandwich
 from rds_spark.core.regression.fixed_effects import routing, schur, singletons
+from rds_spark.core.regression.fixed_effects.census import LevelCensus
 from rds_spark.core.regression.fixed_effects.levels import effect_of
-from rds_spark.core.regression.fixed_effects.projection import Projection, WithinSums
+from rds_spark.core.regression.fixed_effects.projection import ProjectedGram, Projection
 from rds_spark.core.regression.fixed_effects.routing import Piece, Routing
 from rds_spark.core.regression.fixed_effects.row_block import EffectRows
 from rds_spark.core.regression.keyed_sums import KeyedSums
@@ -29,6 +30,7 @@ from rds_spark.errors import DataError, LimitError
 MAX_STORED_LEVELS = 10_000_000
 _MAX_ENTRIES = 1 << 26  # levels of the smaller effects, times the columns
 _ABSORBED = 1e-7  # a column with this share of its norm left is a combination of the effects
+_ROUNDING = 1e-13  # of a column's spread, in taking the groups' means
 _ROWS, _SCHUR_PART, _SUMS = range(3)
 
 
@@ -49,50 +51,56 @@ def fit(rows: ShuffledPasses, effects: int, l2: float, options: ErrorOptions, ma
     plan = routing.plan(rows, effects)
     pieces = rows.regroup(plan.scatter, plan.routes)
     blocks, parts, sums = pieces.hold(lambda it: _build(it, plan), 3)
-    system, counts = _gather(sums, rows.width + 1)
+    system, counts, groups = _gather(sums, rows.width + 1)
 
     # 2. Solve for the other effects on every column, and find the singletons.
-    noise = 1e-13 * plan.spread + 4 * EPSILON * math.sqrt(plan.weight) * np.abs(plan.mean)
-    on_columns, converged = schur.solve(rows, parts, system, 1e-13 * plan.spread, max_passes)
+    solved = schur.solve(rows, parts, system, _ROUNDING * plan.spread, max_passes)
     is_dropped, is_final = singletons.dropped_levels(rows, blocks, system.levels, counts, max_passes)
-    projection = Projection(system.levels, on_columns, is_dropped, list(options.cluster.values()))
+    shared = rows.share(Projection(system.levels, solved.effects, is_dropped, list(options.cluster.values())))
 
     # 3. Regress the demeaned label on the demeaned features.
-    shared = rows.share(projection)
-    size = 8 * (rows.width + 1) ** 2 + 18 * len(system.levels)
-    within = blocks.fold(lambda _: WithinSums(shared.get()), size=size)
-    level_counts = np.bincount(effect_of(system.levels[~is_dropped]), minlength=effects)
-    level_counts[plan.largest] += within.groups
-    absorbed = int(level_counts.sum()) - (effects - 1)
-    found = _regress(within, _ABSORBED * np.sqrt(system.squares) + noise, l2, absorbed)
+    gram = solved.gram
+    if gram is None:
+        gram = blocks.fold(lambda _: ProjectedGram(shared.get()), size=system.gram.nbytes).gram
+    factor, centre = _factor(gram, system.gram, plan, l2)
+    signed = np.append(-factor.minimum_norm().solution, 1.0)
 
-    # 4. The errors. An effect that is nested in the clusters takes no degree of freedom from them.
-    nested = _nested(within, system.levels, plan)
-    found = dataclasses.replace(found, absorbed=absorbed - int(sum(level_counts[nested] - 1)))
+    # 4. Count the rows and levels that are left, and find the groups' effects, for predictions.
+    keeps = groups + len(system.levels) <= MAX_STORED_LEVELS
+    size = 16 * groups * keeps + 17 * len(system.levels)
+    census = blocks.fold(lambda _: LevelCensus(shared.get(), signed if keeps else None), size=size)
+    if not census.observations:
+        raise DataError(
+            "Every row is a singleton: the absorbed columns fit it exactly, and leave nothing for the "
+            "features. Absorb columns that have fewer levels."
+        )
+    level_counts = np.bincount(effect_of(system.levels[~is_dropped]), minlength=effects)
+    level_counts[plan.largest] += census.groups
+    others = system.levels, solved.effects @ signed
+    shift, stored = _centred([*census.group_effects, others]) if keeps else (0.0, None)
+
+    # 5. The errors. An effect that is nested in the clusters takes no degree of freedom from them.
+    absorbed, nested = int(level_counts.sum()) - (effects - 1), level_counts[census.nested(effects)]
+    centre = dataclasses.replace(centre, rows=census.observations)
+    found = dataclasses.replace(
+        direct.from_factor(factor, centre, l2 * plan.weight, absorbed),
+        intercept=float(plan.mean @ signed) + shift,
+        converged=solved.converged and is_final,
+        absorbed=absorbed - int(sum(nested - 1)),
+    )
     demeaned = MappedRows(rows, blocks, lambda block: shared.get().block(block))
     in_order = {name: at for at, name in enumerate(options.cluster)}
     found = sandwich.with_errors(found, demeaned, dataclasses.replace(options, cluster=in_order))
-
-    # 5. The effects themselves, for predictions.
-    signed = np.append(-found.coefficients, 1.0)
-    constant, stored = float(plan.mean @ signed), None
-    if within.all_groups + len(system.levels) <= MAX_STORED_LEVELS:
-        groups = blocks.collect(
-            lambda it: shared.get().group_effects(it, signed), size=16 * within.all_groups
-        )
-        shift, stored = _centred([*groups, (system.levels, on_columns @ signed)])
-        constant += shift
-    total = float(within.label.squares[0])
-    found = dataclasses.replace(found, intercept=constant, converged=converged and is_final)
+    total = float(census.label.squares[0])
     r_squared = 1 - found.squares / total if total else 1.0
-    return WithinFit(found, within.label.rows, level_counts.tolist(), r_squared, stored)
+    return WithinFit(found, census.label.rows, level_counts.tolist(), r_squared, stored)
 
 
 class _SystemSums:
-    """By level: the two diagonals, the observations and D'WMz. And z'WMz, and the parts' bytes."""
+    """By level: the two diagonals, the observations and D'WMz. And z'WMz, the groups and the bytes."""
 
     def __init__(self, width: int) -> None:
-        self.by_level, self.squares, self.bytes = KeyedSums(), np.zeros(width), 0
+        self.by_level, self.gram, self.groups, self.bytes = KeyedSums(), np.zeros((width, width)), 0, 0
 
     def add(self, block: EffectRows, part: schur.SchurPart, diagonals: Floats) -> None:
         z = block.demeaned(block.z)
@@ -100,13 +108,16 @@ class _SystemSums:
         self.by_level.update(
             (block.levels, np.column_stack([diagonals, counts, block.indicators().T @ weighted]))
         )
-        self.squares += np.einsum("ij,ij->j", z, weighted)
+        self.gram += z.T @ weighted
+        self.groups += len(block.groups)
         self.bytes += part.bytes
         self.require_size()
 
     def merge(self, other: "_SystemSums") -> "_SystemSums":
         self.by_level = self.by_level.merge(other.by_level)
-        self.squares, self.bytes = self.squares + other.squares, self.bytes + other.bytes
+        self.gram = self.gram + other.gram
+        self.groups += other.groups
+        self.bytes += other.bytes
         self.require_size()
         return self
 
@@ -114,7 +125,7 @@ class _SystemSums:
 
     def require_size(self) -> None:
         if self.by_level.summed_bytes > 8 * _MAX_ENTRIES:
-            most = _MAX_ENTRIES // (len(self.squares) + 4)
+            most = _MAX_ENTRIES // (len(self.gram) + 4)
             raise LimitError(
                 f"Beside the largest, the absorbed columns may have {most:,} levels at this many features, "
                 "and they have more. Fit fewer features, or absorb fewer columns."
@@ -133,37 +144,25 @@ def _build(pieces: Iterator[Piece], plan: Routing) -> Iterator[tuple[int, Any]]:
     yield _SUMS, sums
 
 
-def _gather(parts: Parts, width: int) -> tuple[schur.SchurSystem, Floats]:
-    """Return the system, and each level's observations."""
+def _gather(parts: Parts, width: int) -> tuple[schur.SchurSystem, Floats, int]:
+    """Return the system, each level's observations, and the count of groups."""
     sums = parts.fold(lambda _: _SystemSums(width), size=routing.BLOCK_BYTES)
     levels, table = sums.by_level.totals()
     sums.require_size()
     own, diagonal, counts = table[:, :3].T.copy()
-    return schur.SchurSystem(levels, own, diagonal, table[:, 3:].copy(), sums.squares, sums.bytes), counts
+    system = schur.SchurSystem(levels, own, diagonal, table[:, 3:].copy(), sums.gram, sums.bytes)
+    return system, counts, sums.groups
 
 
-def _regress(within: WithinSums, floors: Floats, l2: float, absorbed: int) -> Solution:
-    """Solve by pivoted Cholesky, whose rank tolerance lies above the error of the demeaning."""
-    if not within.observations:
-        raise DataError(
-            "Every row is a singleton: the absorbed columns fit it exactly, and leave nothing for the "
-            "features. Absorb columns that have fewer levels."
-        )
-    varies = np.sqrt(within.gram.diagonal()) > floors
-    gram, zeros = within.gram * np.outer(varies, varies), np.zeros(len(floors))
-    centre = Centre(False, within.observations, within.label.weight, zeros, zeros, float(gram[-1, -1]))
-    factor = from_gram(CrossProducts(gram, gram.diagonal()), centre, l2 * centre.weight)
+def _factor(gram: Floats, in_groups: Floats, plan: Routing, l2: float) -> tuple[Factor, Centre]:
+    """Factor by pivoted Cholesky, whose rank tolerance lies above the error of the demeaning."""
+    rounding = _ROUNDING * plan.spread + 4 * EPSILON * math.sqrt(plan.weight) * np.abs(plan.mean)
+    varies = np.sqrt(gram.diagonal()) > _ABSORBED * np.sqrt(in_groups.diagonal()) + rounding
+    gram, zeros = gram * np.outer(varies, varies), np.zeros(len(gram))
+    centre = Centre(False, 0, plan.weight, zeros, zeros, float(gram[-1, -1]))
+    factor = from_gram(CrossProducts(gram, gram.diagonal()), centre, l2 * plan.weight)
     assert factor is not None
-    return direct.from_factor(factor, centre, l2 * centre.weight, absorbed)
-
-
-def _nested(within: WithinSums, levels: Longs, plan: Routing) -> list[int]:
-    """Return the effects of which, in some clustering, every level lies in one cluster."""
-    nested: set[int] = set()
-    for crosses, groups_cross in zip(within.crosses, within.groups_cross, strict=True):
-        crossing = {*effect_of(levels[crosses]).tolist(), *[plan.largest] * bool(groups_cross)}
-        nested |= set(range(plan.effects)) - crossing
-    return sorted(nested)
+    return factor, centre
 
 
 def _centred(parts: list[tuple[Longs, Floats]]) -> tuple[float, tuple[Longs, Floats]]:
