@@ -3,9 +3,12 @@ import pickle
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 import xxhash
+from pyspark.sql.types import StructType
 
+from rds_spark import engine
 from rds_spark.core.sketches import SKETCHES, rehearsal
 
 HASH = """
@@ -72,3 +75,26 @@ def test_rehearsed_kernels_serve_another_machine_but_only_with_the_same_processo
 def test_every_kind_of_sketch_can_be_rehearsed(by_group):
     """The child process fails in silence."""
     rehearsal.rehearse(list(SKETCHES), by_group)
+
+
+def test_a_driver_imports_numba_only_to_run_a_kernel(tmp_path):
+    program = "import sys, rds_spark as rds; rds.sketch, rds.lstsq, rds.sgd; print('numba' in sys.modules)"
+    assert printed(start(program, tmp_path)) == ["False"]
+
+
+def test_ready_kernels_travel_with_the_tasks_of_a_cluster(spark, monkeypatch):
+    def task(number, batches):
+        from rds_spark.core import jit_store
+
+        for _ in batches:
+            yield pa.RecordBatch.from_pydict({"code": [jit_store.received.pop("entry", None)]})
+
+    def arrived():
+        return engine.run_task(spark.range(0, 1, 1, 1), task, StructType().add("code", "binary")).collect()[
+            0
+        ][0]
+
+    monkeypatch.setattr("rds_spark.engine.worker.ready_kernels", lambda: {"entry": b"code"})
+    assert arrived() is None
+    monkeypatch.setattr("rds_spark.engine.worker.local_slots", lambda _: None)
+    assert arrived() == b"code"
