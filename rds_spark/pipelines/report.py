@@ -109,9 +109,9 @@ def silence_repeated_errors() -> None:
 
 def _with_flags(message: str) -> str:
     """Spell the library's advice as the command line does."""
-    message = re.sub(r'\b(missing|method|loss|embedding)="(\w+)"', r"--\1 \2", message)
+    message = re.sub(r'\b(missing|method|loss|embedding|cov|unseen)="(\w+)"', r"--\1 \2", message)
     message = re.sub(r'\bon_delete="(\w+)"', r"--on-delete \1", message)
-    message = re.sub(r"\b(l2|start|stream|scratch)=(?=[ .])", r"--\1", message)
+    message = re.sub(r"\b(l2|start|stream|scratch|cluster|absorb|weight)=(?=[ .])", r"--\1", message)
     return message.replace("overwrite=True", "--overwrite").replace(" as output=", " as --output-column")
 
 
