@@ -98,7 +98,7 @@ class _WithoutOptionalImports:
 def _rehearse(request: str) -> None:
     """The child's whole life. It shares the cores with Spark, so it spares all the work that it can."""
     gc.disable()
-    sys.meta_path.insert(0, _WithoutOptionalImports())  # type: ignore[arg-type]
+    sys.meta_path.insert(0, _WithoutOptionalImports())
     name, *arguments = json.loads(request)
     pkgutil.resolve_name(name)(*arguments)
     listing = _listing(request)

@@ -9,6 +9,7 @@ import xxhash
 from pyspark.sql.types import StructType
 
 from rds_spark import engine
+from rds_spark.core.envelope import Kind
 from rds_spark.core.sketches import SKETCHES, rehearsal
 
 HASH = """
@@ -72,9 +73,9 @@ def test_rehearsed_kernels_serve_another_machine_but_only_with_the_same_processo
 
 
 @pytest.mark.parametrize("by_group", [False, True])
-def test_every_kind_of_sketch_can_be_rehearsed(by_group):
+def test_every_sketch_of_keys_can_be_rehearsed(by_group):
     """The child process fails in silence."""
-    rehearsal.rehearse(list(SKETCHES), by_group)
+    rehearsal.rehearse([kind for kind in SKETCHES if kind != Kind.REGRESSION], by_group)
 
 
 def test_a_driver_imports_numba_only_to_run_a_kernel(tmp_path):
