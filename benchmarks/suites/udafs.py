@@ -1,6 +1,5 @@
 """The aggregates of `rds_spark.functions` inside ``agg``, beside Spark's own."""
 
-import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -25,29 +24,27 @@ def _sql(call: str) -> tuple[str, Aggregate]:
 _CONTESTS = [
     ("count_min_agg", _sql("count_min_sketch({}, 1e-4D, 0.99D, 0)"), ("long", "string"), 0.9),
     ("theta_agg", _sql("theta_sketch_agg({}, 12)"), ("long", "string"), 0.9),
-    ("hll_agg", _sql("hll_sketch_agg({}, 12)"), ("long", "string"), 0.9),
+    ("hll_agg", _sql("hll_sketch_agg({}, 12)"), ("long",), 0.9),
     ("quantiles_agg", _sql("kll_sketch_agg_double({}, 200)"), ("double",), 0.9),
-    ("frequent_items_agg", _sql("approx_top_k_accumulate({}, 30000)"), ("string",), None),
-    ("minhash_agg", _sql("theta_sketch_agg({}, 12)"), ("long",), None),
+    ("frequent_items_agg", _sql("approx_top_k_accumulate({}, 30000)"), ("long",), None),
 ]
 
 
 def run(bench: Bench) -> None:
     table = KeyTable(bench, int(ROWS * bench.scale), "uniform")
     for name, (peer, theirs), kinds, goal in _CONTESTS:
-        for kind, groups in itertools.product(kinds, (1, 10)):
-            label = f"{short(table.rows)} {kind}s, {groups} group{'s' * (groups > 1)}"
-            if (groups == 1 or kind == kinds[0]) and bench.wants(f"`S.{name}`", label):
+        for kind in kinds:
+            label = f"{short(table.rows)} {kind}s, Parquet"
+            if bench.wants(f"`S.{name}`", label):
                 df = table.read("Parquet").withColumn("double", F.col("long").cast("double"))
-                ours = Run(f"`S.{name}`", _grouped(df, groups, getattr(S, name), kind), target=goal)
-                bench.compare(label, [ours], [Run(peer, _grouped(df, groups, theirs, kind))])
+                ours = Run(f"`S.{name}`", _whole(df, getattr(S, name), kind), target=goal)
+                bench.compare(label, [ours], [Run(peer, _whole(df, theirs, kind))])
     _one_large_group(bench)
 
 
-def _grouped(df: DataFrame, groups: int, aggregate: Aggregate, key: str) -> Callable[[], None]:
+def _whole(df: DataFrame, aggregate: Aggregate, key: str) -> Callable[[], None]:
     """The time includes building the column."""
-    by = [F.col("g1k") % groups] if groups > 1 else []
-    return lambda: drain(df.groupBy(*by).agg(aggregate(key)))
+    return lambda: drain(df.agg(aggregate(key)))
 
 
 def _one_large_group(bench: Bench) -> None:

@@ -109,3 +109,18 @@ def test_an_array_of_any_kind():
     assert lookups.frequency(lookups.Call("frequency", [counts], 2, keys), bounds=False).to_pylist() == [3, 0]
     with pytest.raises(rds.IncompatibleError, match="Bloom filter"):
         lookups.united(pa.array([[cell([1]), blooms[0][0].as_py()]]))
+
+
+@pytest.mark.skipif(not hasattr(F, "theta_sketch_agg"), reason="Spark reads theta sketches from 4.1")
+def test_a_permanent_view_of_theta_cells_needs_none_of_our_functions(spark, tmp_path):
+    visits = spark.range(900).selectExpr("id % 3 AS day", "id DIV 2 AS user")
+    rds.aggregate(visits, by="day", users=rds.theta("user")).write.parquet(path := str(tmp_path / "days"))
+    spark.sql(
+        f"CREATE VIEW reach AS SELECT theta_sketch_estimate(theta_union_agg(users)) FROM parquet.`{path}`"
+    )
+    other = spark.newSession()
+    try:
+        assert not other.catalog.functionExists("rds_distinct_count")
+        assert other.table("reach").collect() == [(450,)]
+    finally:
+        spark.sql("DROP VIEW reach")
