@@ -141,7 +141,7 @@ def coefficients(
     regression: SketchLike, l2: float = 0.0, *, intercept: bool = True, standardize: bool = False
 ) -> Column:
     """Fit each `RegressionSummary`. The struct's fields are named like a `LeastSquaresFit`'s attributes."""
-    options = {"intercept": bool(intercept), "standardize": bool(standardize)}
+    options: dict[str, Any] = {"intercept": bool(intercept), "standardize": bool(standardize)}
     compute = partial(lookups.coefficients, l2=non_negative("l2", l2), **options)
     return over_sketches("coefficients", [regression], compute, lookups.FITS)
 

@@ -32,6 +32,24 @@ def key_columns(key: KeyColumns) -> list[Column]:
     return list(map(as_column, listed(key)))
 
 
+def labelled(column: Column, function: str, arguments: Sequence[SketchLike]) -> Column:
+    """Name a column after its call. Spark would spell out an aggregate's whole expression."""
+    label = f"{function}({', '.join(map(_label, arguments))})"
+    aliased: Any = column.alias(label)
+    aliased.rds_label = label
+    return aliased
+
+
+def _label(argument: SketchLike) -> str:
+    if isinstance(argument, Sketch):
+        return type(argument).__name__
+    return _own_label(argument) or str(argument).removeprefix("Column<'").removesuffix("'>")
+
+
+def _own_label(argument: SketchLike) -> str | None:
+    return getattr(argument, "__dict__", {}).get("rds_label")  # any other attribute of a Column is a field
+
+
 def over_sketches(
     name: str,
     sketches: Sequence[SketchLike],
@@ -53,4 +71,7 @@ def over_sketches(
         return compute(lookups.Call(name, operands, len(arrays[0]), arrays[width:] if has_key else ()))
 
     arguments = stored + keys or [F.lit(0)]
-    return engine.scalar_column(name, on_batch, arguments, from_arrow_type(result), plain=width)
+    column = engine.scalar_column(name, on_batch, arguments, from_arrow_type(result), plain=width)
+    if any(map(_own_label, sketches)):
+        return labelled(column, name, [*sketches, *(() if key is None else listed(key))])
+    return column

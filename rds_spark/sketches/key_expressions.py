@@ -49,7 +49,9 @@ def projected(column: Column) -> Column:
 
 
 def refusal(message: str) -> Column:
-    return F.raise_error(engine.encode_error(ParameterError(message)))
+    """The line breaks that mark our error are added late, or any printed plan would pass for that error."""
+    line = engine.encode_error(ParameterError(message)).strip()
+    return F.raise_error(F.format_string("%n%s%n", F.lit(line)))
 
 
 def uncollated(column: Column) -> Column:

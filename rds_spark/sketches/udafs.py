@@ -23,7 +23,7 @@ from rds_spark.core.sketches.layout import Additions, Layout
 from rds_spark.core.sketches.minhash import MinHashLayout
 from rds_spark.core.sketches.theta_carrier import carrying_lg_k, minhash_cells, preimages
 from rds_spark.sketches import lookups, specs
-from rds_spark.sketches.expressions import as_column, key_columns
+from rds_spark.sketches.expressions import as_column, key_columns, labelled
 from rds_spark.sketches.key_expressions import (
     encoded,
     encoded_type,
@@ -67,9 +67,8 @@ def _named(
     name: str, columns: Sequence[engine.ColumnLike], grouped: Column, whole_frames: Callable[[], Column]
 ) -> Column:
     """A function of an aggregate is no window function, so `over` takes an aggregate in Python instead."""
-    labels = (str(column).removeprefix("Column<'").removesuffix("'>") for column in columns)
-    column: Any = grouped.alias(f"{name}({', '.join(labels)})")
-    column.over = lambda window: whole_frames().over(window)
+    column: Any = labelled(grouped, name, columns)
+    column.over = lambda window: labelled(whole_frames().over(window), name, columns)
     return column
 
 

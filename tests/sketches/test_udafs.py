@@ -4,6 +4,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
+from pyspark.errors import AnalysisException
 from pyspark.sql import Window
 from pyspark.sql import functions as F
 
@@ -44,7 +45,7 @@ def test_keys_of_every_type_give_the_bytes_of_the_objects(typed_table, typed_key
         calls += S.count_min_agg(key, 0.1), S.frequent_items_agg(key), S.theta_agg(key), S.hll_agg(key)
         sketches = rds.CountMinSketch(0.1), rds.FrequentItems(), rds.Theta(), rds.HyperLogLog()
         expected += (filled(sketch, values) for sketch in sketches)
-    assert list(map(rds.from_bytes, typed_table.agg(*calls).first())) == expected
+    assert list(map(rds.from_bytes, typed_table.coalesce(1).agg(*calls).first())) == expected
 
 
 def test_all_kinds_stand_beside_a_sum_under_rollup_with_a_partial_step(events, capsys):
@@ -157,6 +158,13 @@ def test_sql_finishes_sparks_own_aggregates(spark, events):
         )
     total, *cells = events.selectExpr("sum(n)", *calls).first()
     assert (total, list(map(rds.from_bytes, cells))) == ((IDS % 4).sum(), expected)
+
+
+def test_columns_are_named_after_their_calls_and_a_slip_is_sparks_own_error(events):
+    counted = events.agg(S.distinct_count(S.theta_agg("user")), S.quantile(S.quantiles_agg("n"), 0.5))
+    assert counted.columns == ["distinct_count(theta_agg(user))", "quantile(quantiles_agg(n), 0.5)"]
+    with pytest.raises(AnalysisException, match="`usr`"), own_errors():
+        events.agg(S.count_min_agg("usr")).collect()
 
 
 def test_windows(spark):
