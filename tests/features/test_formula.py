@@ -7,6 +7,8 @@ import statsmodels.formula.api as smf
 from pyspark.ml.functions import array_to_vector
 
 import rds_spark as rds
+from rds_spark.pipelines.job import Names
+from rds_spark.pipelines.jobs.features import feature_columns
 
 
 @pytest.fixture(scope="module")
@@ -50,6 +52,12 @@ def test_a_columns_name_is_never_parsed_and_expressions_alone_score(df, local):
     assert [row.prediction for row in fit.transform(df).collect()] == pytest.approx(
         peer.fittedvalues.tolist()
     )
+
+
+def test_in_a_job_a_star_is_a_pattern_if_a_column_matches_and_otherwise_a_product(df):
+    assert feature_columns(df, Names(["x*", "u * w", "u*p"])) == ["x", "x:p", "u * w", "u*p"]
+    with pytest.raises(rds.ParameterError, match="No column matches 'q\\*'"):
+        feature_columns(df, Names(["q*"]))
 
 
 @pytest.mark.parametrize(

@@ -213,11 +213,17 @@ class RegressionLayout(Layout):
     def _rows(self, structs: pa.Array, runs: Longs) -> _Rows:
         """Leave out the rows of weight zero, and drop and count those that lack a value."""
         count, blank = len(structs), self.encoding
-        if not count or UNMEASURED in blank.vectors.values():  # Then every vector is null.
+        arrays = structs.flatten() if count else []
+        unmeasured = [at for at, name in enumerate(blank.columns) if blank.vectors.get(name) == UNMEASURED]
+        if count and any(arrays[at].null_count < count for at in unmeasured):
+            raise DataError(
+                f"Column {blank.columns[unmeasured[0]]!r} had no vector when this summary was begun, so its "
+                "length is unknown. Build it again from rows that have one."
+            )
+        if not count or unmeasured:
             none, no_runs = np.empty((0, 0)), np.zeros_like(runs)
             plain = np.empty((len(self.plain_keys) + 1, 0))
             return _Rows(plain, none, none.astype(np.int64), [], none.ravel(), no_runs, np.diff(runs))
-        arrays = structs.flatten()
         targets = arrays[len(blank.columns) :]
         batch = pa.RecordBatch.from_arrays(targets, ["label", "weight"][: len(targets)])
         levels = {

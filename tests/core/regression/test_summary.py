@@ -149,6 +149,8 @@ def test_sparse_vectors_are_made_dense_in_steps(monkeypatch):
     blank, layout = (RegressionLayout.of(Encoding(["v"], it), [], "y") for it in (UNMEASURED, 3))
     summary = blank.new().merge(summarized(layout, {"v": x, "y": x @ [1, 2, 3]}))
     assert (summary.rows, summary.fit().coefficients) == (100, pytest.approx([1, 2, 3]))
+    with pytest.raises(rds.DataError, match="'v' had no vector"):
+        blank.new().update({"v": x, "y": np.ones(100)})
 
 
 def test_unlike_models_do_not_merge_and_too_many_levels_are_refused():
