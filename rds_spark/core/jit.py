@@ -84,7 +84,8 @@ class _Kernel:
     def _callee(self) -> Any:
         import numba
 
-        return numba.njit(**self.targetoptions, no_cpython_wrapper=True)(self.py_func)
+        options: Any = {**self.targetoptions, "no_cpython_wrapper": True}
+        return numba.njit(**options)(self.py_func)
 
 
 class _Intrinsic:
