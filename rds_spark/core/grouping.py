@@ -42,8 +42,22 @@ def _codes(column: pa.Array) -> tuple[Ints, int]:
     if pa.types.is_nested(column.type):
         elements, _ = _codes(column.flatten())
         column = binary_array(elements.view(np.uint8), 4 * _list_offsets(column), validity(column))
+    if (
+        pa.types.is_signed_integer(column.type) or pa.types.is_date32(column.type)
+    ) and column.null_count == 0:
+        numbers = values(column, f"i{column.type.bit_width // 8}")
+        if len(numbers) and (span := int(numbers.max()) - (low := int(numbers.min()))) < len(numbers):
+            return _ranks(np.subtract(numbers, low, dtype=np.int64), span + 1)
     encoded = pc.dictionary_encode(_comparable(column), null_encoding="encode")
     return values(encoded.indices, np.int32), len(encoded.dictionary)
+
+
+def _ranks(numbers: Longs, limit: int) -> tuple[Ints, int]:
+    """Number small integers through a table, which is faster than hashing them."""
+    is_present = np.zeros(limit, np.bool_)
+    is_present[numbers] = True
+    ranks = np.cumsum(is_present, dtype=np.int32) - np.int32(1)
+    return frozen(ranks.take(numbers)), int(ranks[-1]) + 1
 
 
 def _list_offsets(column: pa.Array) -> Longs:
