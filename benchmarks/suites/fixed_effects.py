@@ -29,13 +29,13 @@ def run(bench: Bench) -> None:
 
 
 def _compare(bench: Bench, path: str, data: str, demeaner: str) -> None:
+    import pyfixest  # A slow first run counts, so the import must come before it.
+
     def ours() -> Any:
         df = bench.spark.read.parquet(path)
         return rds.lstsq(df, ["a", "b"], "y", absorb=["worker", "firm"], cluster="firm")
 
     def theirs() -> Any:
-        import pyfixest
-
         options = {
             "lean": True,
             "copy_data": False,

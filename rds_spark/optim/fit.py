@@ -97,7 +97,7 @@ def sgd(
         standardize: Penalize the coefficients of standardized features, not those in the data's units.
         weight: A column of row weights.
         frequency: A column that says how many times each row counts.
-        cov: The standard errors of a logistic or Poisson fit. They take two or three more passes, so by
+        cov: The standard errors of a logistic or Poisson fit. They take two to four more passes, so by
             default only a table small enough to be solved in memory gets them.
         cluster: One or two columns within whose groups the noise may be correlated.
         cluster_df: With two of them, whether each term is corrected by the least count of clusters, as in
