@@ -4,13 +4,15 @@ The definition is in a column's metadata, which outlives the log. The position i
 `userMetadata` of each commit, and so is atomic with the sketches.
 """
 
+import contextlib
+import functools
 import itertools
 import json
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeAlias
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Row
 from pyspark.sql import functions as F
 
 from rds_spark import engine
@@ -31,27 +33,51 @@ class TypesChanged(Exception):
 
 
 class SketchTable:
-    """One version of the table. `query` is the id of the stream that feeds it, if one does."""
+    """One version of the table. `query` is the id of the stream that feeds it, if one does.
 
-    def __init__(self, delta: DeltaTable, definition: Definition, query: str | None = None) -> None:
+    `detail` waits for a DESCRIBE DETAIL that is under way. Delta replays the log for it, which takes about as
+    long as finding the new rows, and a table that has a definition needs it only to commit.
+    """
+
+    def __init__(
+        self,
+        delta: DeltaTable,
+        definition: Definition,
+        query: str | None = None,
+        detail: Callable[[], Row | None] | None = None,
+    ) -> None:
         self._delta, self._definition, self.query = delta, definition, query
-        self._detail = delta.detail()
+        self._described = detail or functools.cache(delta.detail)
         self.position: Position | None = None
         self.stored: dict[str, Any] | None = None
         self.last_change: Commit | None = None
         self._foreign_write: Commit | None = None
-        if self._detail is None:
+        if detail:
+            with contextlib.suppress(Exception):  # It may not exist. Any other error recurs below.
+                self._read()
+        if self.stored is None and self._detail is None:
             _require_vacant(delta)
-            return
-        history = delta.history()
+        elif self.stored is None:
+            self._read()
+
+    def _read(self) -> None:
+        history = self._delta.history()
         newest = next(history)
-        self.rows = delta.read(newest.version)
-        self.stored = _stored_definition(self.rows, delta)
+        self.rows = self._delta.read(newest.version)
+        stored = _stored_definition(self.rows, self._delta)
         changes = row_changes(itertools.chain([newest], history))
-        self.last_change = next(changes, None)
-        self._txn_version = (self.last_change or newest).version + 1
-        if self.stored and self.last_change:
-            self.position, self._foreign_write = _position_at(self.last_change, changes, delta)
+        last = next(changes, None)
+        self._txn_version = (last or newest).version + 1
+        if stored and last:
+            self.position, self._foreign_write = _position_at(last, changes, self._delta)
+        self.stored, self.last_change = stored, last
+
+    @property
+    def _detail(self) -> Row | None:
+        detail = self._described()
+        if detail is None and self.stored:  # It was made or dropped between the two reads.
+            raise CommitConflict
+        return detail
 
     def __str__(self) -> str:
         return str(self._delta)
@@ -63,7 +89,7 @@ class SketchTable:
     @property
     def is_new(self) -> bool:
         """An empty table that was made beforehand, for its properties or partitions, counts as new."""
-        return self._detail is None or (self.stored is None and self._detail["numFiles"] == 0)
+        return self.stored is None and (self._detail is None or self._detail["numFiles"] == 0)
 
     def require_ours(self, start_again: str) -> None:
         """Refuse a table that others wrote to, or that was built differently."""

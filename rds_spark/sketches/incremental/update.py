@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -100,11 +101,15 @@ def update(
     reading, writing = DeltaTable(spark, source, "source"), DeltaTable(spark, target, "target")
 
     def attempt() -> SketchUpdate:
-        origin, table = SourceTable(reading), SketchTable(writing, definition)
-        if table.id == origin.id or writing.place.startswith(f"{reading.place}/"):
-            raise StorageError(f"The target {table} is the source, or lies inside it. Choose another.")
-        run = _Run(definition, origin, table, on_delete)
-        return run.rebuild("built") if overwrite or table.is_new else run.catch_up()
+        with ThreadPoolExecutor(1) as background:
+            detail = background.submit(writing.detail).result
+            origin, table = SourceTable(reading), SketchTable(writing, definition, detail=detail)
+            # The run that wrote such a position found that the two differ.
+            is_fed = not overwrite and (table.position or {}).get("source", {}).get("id") == origin.id
+            if (not is_fed and table.id == origin.id) or writing.place.startswith(f"{reading.place}/"):
+                raise StorageError(f"The target {table} is the source, or lies inside it. Choose another.")
+            run = _Run(definition, origin, table, on_delete)
+            return run.rebuild("built") if overwrite or table.is_new else run.catch_up()
 
     return writing.until_committed(attempt)
 
