@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 import rds_spark as rds
 from benchmarks.everyday_inputs import SMALL, stored
@@ -15,7 +16,7 @@ from benchmarks.harness import Bench, Run, drain
 from benchmarks.keys import KeyTable, keys_of, short
 
 TITLE = "Joins"
-_ROWS, _PARTNERS = 12_000_000, 100
+_ROWS = 12_000_000
 _NO_LOSS = 1 / 1.15
 _NO_BROADCAST = {"spark.sql.autoBroadcastJoinThreshold": "-1"}
 _RUNTIME_FILTER = "spark.sql.optimizer.runtime.bloomFilter."
@@ -24,11 +25,11 @@ _RUNTIME_FILTER = "spark.sql.optimizer.runtime.bloomFilter."
 def run(bench: Bench) -> None:
     rows = int(_ROWS * bench.scale)
 
-    def tables(hot: int = 0, partners: int = 1) -> tuple[DataFrame, DataFrame]:
-        """`hot` percent of the left rows have a key of which the right table has `partners` rows."""
-        ranks = np.append(np.zeros(partners, np.int64), np.arange(1, rows // 10))
+    def tables(hot: int = 0) -> tuple[DataFrame, DataFrame]:
+        """`hot` percent of the left rows have one key, which matches."""
+        ranks = np.arange(rows // 10)
         right = pa.table({"long": keys_of(ranks, "long"), "flag": np.ones(len(ranks))})
-        path = bench.dataset(f"join-{rows}-{partners}", functools.partial(pq.write_table, right))
+        path = bench.dataset(f"join-{rows}", functools.partial(pq.write_table, right))
         left = KeyTable(bench, rows, "uniform").read("Parquet")
         left = left.selectExpr(f"if(g1k < {10 * hot}, 0, long) AS long", *left.columns[1:]) if hot else left
         return left, bench.spark.read.parquet(path).where("flag = 1")
@@ -48,12 +49,28 @@ def run(bench: Bench) -> None:
         (bloom, "inner", "10% match, Spark's runtime filter on", tables, runtime_filter, _NO_LOSS),
         (balanced, "left", "30% on one key", lambda: tables(30), {}, _NO_LOSS),
         (bloom, "inner", "80% match", lambda: tables(78), {}, _NO_LOSS),
-        (balanced, "inner", f"50% on a key of {_PARTNERS} partners", lambda: tables(50, _PARTNERS), {}, 1),
     ]:
         label = f"{short(rows)} rows of 35 bytes, {case}, Parquet"
         _compare(bench, join, how, label, make, _NO_BROADCAST | settings, goal)
     for join in (bloom, balanced):
         _compare(bench, join, "anti", f"{SMALL:,} events, Delta", events, {}, _NO_LOSS)
+    _forced(bench, f"{short(rows)} rows, 30% on one key, 200 partitions, Parquet", lambda: tables(30))
+
+
+def _forced(bench: Bench, label: str, make: Callable[[], tuple[DataFrame, DataFrame]]) -> None:
+    """On a cluster the largest partition sets the time."""
+    if not bench.wants(work := "`balanced_join`, forced", label):
+        return
+    left, right = make()
+
+    def largest(joined: DataFrame) -> str:
+        rows = joined.groupBy(F.spark_partition_id()).count().agg(F.max("count")).collect()[0][0]
+        return f"largest partition {rows:,} rows"
+
+    ours = Run(work, lambda: largest(rds.balanced_join(left, right, "long", "left", force=True)), str)
+    fixed = {"spark.sql.shuffle.partitions": "200", "spark.sql.adaptive.enabled": "false"}
+    with _settings(bench, _NO_BROADCAST | fixed):
+        bench.compare(label, [ours], [Run("`join`", lambda: largest(left.join(right, "long", "left")), str)])
 
 
 def _compare(
@@ -84,8 +101,9 @@ def _compare(
 
 @contextlib.contextmanager
 def _settings(bench: Bench, settings: dict[str, str]) -> Iterator[None]:
+    before = {key: bench.spark.conf.get(key) for key in settings}
     for key, value in settings.items():
         bench.spark.conf.set(key, value)
     yield
-    for key in settings:
-        bench.spark.conf.unset(key)
+    for key, value in before.items():
+        bench.spark.conf.set(key, value)

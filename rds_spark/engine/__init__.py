@@ -31,7 +31,6 @@ from rds_spark.engine.jvm import (
     add_jars,
     affine_map,
     batches_of_at_most,
-    explained,
     is_connect,
     last_batch,
     start_jvm,
@@ -49,7 +48,7 @@ from rds_spark.engine.sharing import Shared, share
 from rds_spark.engine.shuffle import TO_DRIVER, Inboxes, Messages, Routed, route_count, shuffle
 from rds_spark.engine.source import Batches, Explanation
 from rds_spark.engine.stability import Held, materialize, stabilize
-from rds_spark.engine.statistics import can_pin, parallelism, reads_less_than, size_of
+from rds_spark.engine.statistics import can_pin, parallelism, physical_plan, reads_less_than, size_of
 from rds_spark.engine.tree import task_limit
 from rds_spark.engine.udfs import (
     aggregate_column,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pyspark.sql import DataFrame, SparkSession
 
-from rds_spark.engine.jvm import Unavailable, explained, pinned, table_bytes
+from rds_spark.engine.jvm import Unavailable, explain_with_sizes, pinned, table_bytes
 from rds_spark.engine.session import local_slots
 
 _STEP = re.compile(r"^[ :+-]*(\w+)(.*), Statistics\(sizeInBytes=([\d.E+]+) (\w)i?B?\b", re.MULTILINE)
@@ -26,7 +26,7 @@ class Size(NamedTuple):
 def size_of(df: DataFrame) -> Size:
     steps = [
         (name, text, float(number) * 1024 ** "BKMGTPE".index(unit))
-        for name, text, number, unit in _STEP.findall(explained(df))
+        for name, text, number, unit in _STEP.findall(_explained(df))
     ]
     is_scan = all(
         name in _NARROW | _CHEAP_LEAVES or (name == "Relation" and text.endswith(("parquet", "orc")))
@@ -55,5 +55,16 @@ def parallelism(spark: SparkSession) -> int:
     """Return how many tasks can run at once now. Spark cuts a range into that many."""
     if slots := local_slots(spark):
         return slots
-    splits = re.search(r"splits=\D*(\d+)", explained(spark.range(1)).rpartition("Physical Plan")[2])
+    splits = re.search(r"splits=\D*(\d+)", physical_plan(spark.range(1)))
     return int(splits[1]) if splits else 1
+
+
+def physical_plan(df: DataFrame) -> str:
+    """Return the text of the plan before it adapts, or "" if the platform does not show it."""
+    return _explained(df).rpartition("== Physical Plan ==")[2]
+
+
+def _explained(df: DataFrame) -> str:
+    with contextlib.suppress(Unavailable):
+        return explain_with_sizes(df)
+    return ""

@@ -6,7 +6,7 @@ import uuid
 from typing import Any
 
 import numpy as np
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql import types as T
 
@@ -43,15 +43,8 @@ def with_affine(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any
 
 def _with_products(df: DataFrame, encoding: Encoding, weights: Floats, offsets: Any, raw: str) -> DataFrame:
     """Add the features as one Vector or array of doubles, and then its product, `raw`."""
-    columns, name = [engine.column(df, it) for it in sources(encoding)], f"{raw}_row"
-    if not encoding.length:
-        rows = df.withColumn(name, F.array(*(it.cast(DOUBLE) for it in columns)))
-    elif isinstance(data_type := engine.column_types(df, sources(encoding))[0], T.ArrayType):
-        rows = df.withColumn(name, columns[0].cast(T.ArrayType(DOUBLE, data_type.containsNull)))
-    elif isinstance(data_type, T.StructType):
-        raise engine.Unavailable("MLlib needs its own type of Vector")
-    else:
-        rows = df.withColumn(name, columns[0])
+    name = f"{raw}_row"
+    rows = df.withColumn(name, _row(df, encoding))
     product, data_type = engine.affine_map(rows, weights, offsets), rows.schema[-1].dataType
     if isinstance(data_type, T.ArrayType) and data_type.containsNull:  # The search is null if an element is.
         product = F.when(F.expr(f"array_contains({name}, double('nan')) IS NOT NULL"), product)
@@ -61,3 +54,19 @@ def _with_products(df: DataFrame, encoding: Encoding, weights: Floats, offsets: 
     failure = F.raise_error(F.concat(F.lit(before), F.format_number(length, 0), F.lit(after)))
     is_misfit = F.col(name).isNotNull() & (length != encoding.width)
     return rows.withColumn(raw, F.when(is_misfit, failure).otherwise(product))
+
+
+def _row(df: DataFrame, encoding: Encoding) -> Column:
+    if encoding.length:
+        (source,), (data_type,) = sources(encoding), engine.column_types(df, sources(encoding))
+        if isinstance(data_type, T.StructType):
+            raise engine.Unavailable("MLlib needs its own type of Vector")
+        column = engine.column(df, source)
+        if isinstance(data_type, T.ArrayType):
+            return column.cast(T.ArrayType(DOUBLE, data_type.containsNull))
+        return column
+    # Text is faster to build than a Column for each feature, but has its variables substituted.
+    text = ", ".join(f"double({engine.quoted(name)})" for name in encoding.columns)
+    if not encoding.expressions and "${" not in text and {*encoding.columns} <= {*df.columns}:
+        return F.expr(f"array({text})")
+    return F.array(*(engine.column(df, it).cast(DOUBLE) for it in sources(encoding)))

@@ -8,6 +8,7 @@ narrow rows and one machine, where a shuffle is at its cheapest, so they err tow
 """
 
 import functools
+import math
 import operator
 from collections import Counter
 from dataclasses import dataclass
@@ -23,7 +24,7 @@ _LEAST_BYTES = 256 << 20  # Below this, a sample takes over a tenth of the plain
 _SAMPLED_BYTES, _SAMPLED_KEYS = 128_000, 500
 _STARTING = 1_500_000  # the jobs that build a filter or find the hot keys
 _PROBING = {"inner": 0.25, "semi": 0.25, "anti": 0.4}
-_SALTED, _OUTPUT = 1.8, 1 / 32
+_SALTED, _OUTPUT, _SALTED_OUTPUT = 1.8, 1 / 32, 1 / 24
 _ADAPTIVE = "spark.sql.adaptive."
 
 
@@ -46,6 +47,10 @@ class KeySample:
     def rows_of(self, key_hash: int) -> float:
         return self.rows * self.hashes[key_hash] / self.hashes.total()
 
+    def least_rows_of(self, key_hash: int) -> float:
+        """Two deviations less: among many keys, some are drawn twice by chance."""
+        return self.rows_of(key_hash) * max(1 - 2 / math.sqrt(self.hashes[key_hash]), 0)
+
     def partners(self, other: DataFrame, names: list[str], key_type: KeyType) -> tuple[int, dict[int, int]]:
         """Return the rows of `other` that have a key, and how many have each sampled one."""
         sampled = F.expr(f"CASE WHEN hash IN ({', '.join(f'{it}L' for it in self.hashes)}) THEN hash END")
@@ -61,7 +66,7 @@ def rows_worth_filtering(left: DataFrame, right: DataFrame, names: list[str], ho
         return None
     if right.isStreaming or (how == "anti" and not engine.can_pin(left)):  # An anti join reads it twice.
         return None
-    plan = _physical_plan(left.join(right, names, how))
+    plan = engine.physical_plan(left.join(right, names, how))
     if not _shuffles_both(plan) or "might_contain(" in plan:  # That is Spark's own runtime filter.
         return None
     if not _is_smaller(right, size) or not (key_type := shared_key_type(left, right, names)):
@@ -79,14 +84,18 @@ def is_worth_salting(left: DataFrame, right: DataFrame, names: list[str], how: s
     """Say whether the hottest key's task would outlast a salted join, and Spark would not split it."""
     orders = {"inner": [(left, right), (right, left)], "right": [(right, left)]}.get(how, [(left, right)])
     size, large, other = max(((_large_scan(it[0]), *it) for it in orders), key=operator.itemgetter(0))
-    if not size or other.isStreaming or not _shuffles_both(_physical_plan(left.join(right, names, how))):
+    if (
+        not size
+        or other.isStreaming
+        or not _shuffles_both(engine.physical_plan(left.join(right, names, how)))
+    ):
         return False
     if not _is_smaller(other, size) or not (key_type := shared_key_type(left, right, names)):
         return False
     spark = left.sparkSession
     slots = engine.parallelism(spark)
     sample = KeySample.of(_keyed(large, names) if how in ("inner", "semi") else large, size, names, key_type)
-    share = max(sample.hashes.values(), default=0) / max(sample.hashes.total(), 1)
+    share = max(map(sample.least_rows_of, sample.hashes), default=0) / max(sample.rows, 1)
     is_adaptive = all(
         engine.setting(spark, f"{_ADAPTIVE}{it}", "true").lower() == "true"
         for it in ("enabled", "skewJoin.enabled")
@@ -95,12 +104,14 @@ def is_worth_salting(left: DataFrame, right: DataFrame, names: list[str], how: s
     if share * slots < 0.5 or (is_adaptive and share * size > split_from):
         return False
     rows, partners = sample.partners(other, names, key_type)
-    outputs = {key: sample.rows_of(key) * count for key, count in partners.items()}
-    outputs = {} if how in ("semi", "anti") else outputs
+    partners = {} if how in ("semi", "anti") else partners
+    outputs = sum(sample.rows_of(key) * count for key, count in partners.items())
     # Half of a row's time is spent before the shuffle, where no key is hot.
-    hottest = max(sample.rows_of(key) / 2 + _OUTPUT * outputs.get(key, 0) for key in sample.hashes)
+    hottest = max(
+        sample.least_rows_of(key) * (1 / 2 + _OUTPUT * partners.get(key, 0)) for key in sample.hashes
+    )
     rows += round(sample.rows)
-    salted = (_SALTED * rows + _OUTPUT * sum(outputs.values())) / slots + _STARTING
+    salted = (_SALTED * rows + _SALTED_OUTPUT * outputs) / slots + _STARTING
     return salted < rows / 2 / slots + hottest
 
 
@@ -116,10 +127,6 @@ def _is_smaller(df: DataFrame, than: float) -> bool:
     """Say whether reading its keys again costs little beside the join. A plan may have to run whole."""
     size = engine.size_of(df)
     return size.bytes <= than / (1 if size.is_scan else 50)
-
-
-def _physical_plan(df: DataFrame) -> str:
-    return engine.explained(df).rpartition("== Physical Plan ==")[2]
 
 
 def _shuffles_both(plan: str) -> bool:

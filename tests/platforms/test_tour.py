@@ -124,10 +124,10 @@ def test_a_sketch_larger_than_one_message(session):
 @full
 def test_joins_skew_and_population(session, files, computed, frame):
     listed = session.range(0, 2000, 3)
-    unlisted = rds.bloom_join(computed.select("id"), listed, "id", "anti")
+    unlisted = rds.bloom_join(computed.select("id"), listed, "id", "anti", force=True)
     assert rows(unlisted) == [(id,) for id in frame.id if id % 3 or id >= 2000]
     pages = session.createDataFrame([("/1", 1), ("/2", 2)], "url string, page long")
-    joined = rds.balanced_join(files.select("id", "url"), pages, "url", partitions=8)
+    joined = rds.balanced_join(files.select("id", "url"), pages, "url", partitions=8, force=True)
     assert rows(joined) == sorted((u, id, int(u[1])) for id, u in frame.url.items() if u in ("/1", "/2"))
     assert rds.skew_report(files, "url", partitions=8).hot_keys[0][0] == "/1"
     size = rds.estimate_population(files, "user")

@@ -121,7 +121,7 @@ def test_a_collated_key_is_an_error(spark):
     probes = S.might_contain(seen, F.expr(advised)), F.expr(f"rds_might_contain('seen', {advised})")
     assert words.select(*probes).collect() == [(True, True)] * 2
     assert rds.sketch(words, rds.minhash(F.expr(advised))).distinct_count().value == 1
-    assert rds.bloom_join(words, words.where("ascii(word) = 97"), "word", "semi").count() == 2
+    assert rds.bloom_join(words, words.where("ascii(word) = 97"), "word", "semi", force=True).count() == 2
 
 
 def test_sql_functions_answer_as_the_objects_do(spark, daily):

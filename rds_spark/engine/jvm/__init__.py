@@ -20,6 +20,6 @@ from rds_spark.engine.jvm.launch import add_jars, start_jvm, submitted_settings
 from rds_spark.engine.jvm.mllib import affine_map
 from rds_spark.engine.jvm.pinning import pinned, unpersist_checkpoint
 from rds_spark.engine.jvm.plans import explain_with_sizes, file_scan, plan_text
-from rds_spark.engine.jvm.statistics import explained, table_bytes
+from rds_spark.engine.jvm.statistics import table_bytes
 from rds_spark.engine.jvm.streams import last_batch
 from rds_spark.engine.jvm.zones import Zone
