@@ -4,8 +4,8 @@ import numpy as np
 
 from rds_spark.core.arrays import Floats, Ints, Longs, Mask
 from rds_spark.core.features.moments import Moments
+from rds_spark.core.regression.fixed_effects.demeaning import Demeaning
 from rds_spark.core.regression.fixed_effects.levels import effect_of
-from rds_spark.core.regression.fixed_effects.projection import Projection
 from rds_spark.core.regression.fixed_effects.row_block import EffectRows
 from rds_spark.core.summary import TransientState
 
@@ -13,31 +13,31 @@ from rds_spark.core.summary import TransientState
 class LevelCensus(TransientState):
     """Singletons count for nothing but their groups' effects, which are those on ``z @ signed``, if given."""
 
-    def __init__(self, projection: Projection, signed: Floats | None) -> None:
-        self._projection, self._signed = projection, signed
+    def __init__(self, demeaning: Demeaning, signed: Floats | None) -> None:
+        self._demeaning, self._signed = demeaning, signed
         self.label, self.observations, self.groups = Moments(1), 0, 0
         self.group_effects: list[tuple[Longs, Floats]] = []
-        shape = len(projection.clusters), len(projection.levels)
+        shape = len(demeaning.clusters), len(demeaning.levels)
         self.cluster_of = np.zeros(shape, np.int64)  # one for each level, or 0 until it has a row
-        self.crossing: list[set[int]] = [set() for _ in projection.clusters]
+        self.crossing: list[set[int]] = [set() for _ in demeaning.clusters]
         """For each clustering, the effects that have a level in two clusters."""
-        self.effect_of = effect_of(projection.levels).astype(np.int8)
+        self.effect_of = effect_of(demeaning.levels).astype(np.int8)
 
     def update(self, block: EffectRows) -> None:
-        projection = self._projection
-        places = projection.places(block)
+        demeaning = self._demeaning
+        places = demeaning.places(block)
         if self._signed is not None:
-            others = projection.effects.take(places, axis=0) @ self._signed
+            others = demeaning.effects.take(places, axis=0) @ self._signed
             residuals = block.less_effects(block.z @ self._signed, others)
             self.group_effects.append((block.groups, block.group_means(residuals[:, None])[:, 0]))
-        kept = projection.kept(block, places)
+        kept = demeaning.kept(block, places)
         if not len(label := block.z[kept, -1:]):
             return
         self.label.add(label, None if block.weights is None else block.weights[kept])
         self.observations += len(label) if block.frequencies is None else int(block.frequencies[kept].sum())
         if block.group_codes is not None:
             self.groups += int(np.count_nonzero(np.bincount(block.group_codes[kept])))
-        for at, column in enumerate(projection.clusters):
+        for at, column in enumerate(demeaning.clusters):
             self._add_clustering(at, column, block, places, kept)
 
     def merge(self, other: "LevelCensus") -> "LevelCensus":

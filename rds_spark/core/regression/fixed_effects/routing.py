@@ -24,7 +24,7 @@ _DRAWS_PER_BLOCK = 32
 _HEAVY_DRAWS = 8  # a quarter of a block. A level of two blocks is missed with probability 1e-19
 
 
-class Piece(NamedTuple):
+class RowRun(NamedTuple):
     """Rows on their way to the block `route`."""
 
     route: int
@@ -55,21 +55,21 @@ class Routing:
     def routes(self) -> int:
         return self.light_routes + self.heavy_routes
 
-    def scatter(self, blocks: Iterator[Block]) -> Iterator[tuple[int, Piece]]:
-        pieces: list[Piece] = []
+    def scatter(self, blocks: Iterator[Block]) -> Iterator[tuple[int, RowRun]]:
+        pieces: list[RowRun] = []
         for block in (piece for whole in blocks for piece in whole.pieces(self.block_rows)):
             assert block.keys is not None
             z = np.empty((len(block), len(self.mean)))
             np.subtract(dense(block.x), self.mean[:-1], out=z[:, :-1])
             z[:, -1] = block.y - self.mean[-1]
-            pieces.append(Piece(0, z, np.ascontiguousarray(block.keys), block.weights, block.frequencies))
+            pieces.append(RowRun(0, z, np.ascontiguousarray(block.keys), block.weights, block.frequencies))
             if sum(len(it.z) for it in pieces) >= self.block_rows:
                 yield from self._routed(joined(pieces))
                 pieces = []
         if pieces:
             yield from self._routed(joined(pieces))
 
-    def _routed(self, rows: Piece) -> Iterator[tuple[int, Piece]]:
+    def _routed(self, rows: RowRun) -> Iterator[tuple[int, RowRun]]:
         keys = rows.keys[:, self.largest]
         routes = ((keys.view(np.uint64) >> np.uint64(32)) * np.uint64(self.light_routes)) >> np.uint64(32)
         if self.heavy_routes:
@@ -80,12 +80,12 @@ class Routing:
         columns: list[Any] = [None if it is None else it.take(order, axis=0) for it in rows[1:]]
         for route in np.flatnonzero(np.diff(bounds)).tolist():
             run = slice(bounds[route], bounds[route + 1])
-            yield route, Piece(route, *(None if it is None else it[run] for it in columns))  # type: ignore[arg-type]
+            yield route, RowRun(route, *(None if it is None else it[run] for it in columns))  # type: ignore[arg-type]
 
 
-def joined(pieces: list[Piece]) -> Piece:
+def joined(pieces: list[RowRun]) -> RowRun:
     routes, *columns = zip(*pieces, strict=True)
-    return Piece(routes[0], *(None if it[0] is None else np.concatenate(it) for it in columns))  # type: ignore[arg-type]
+    return RowRun(routes[0], *(None if it[0] is None else np.concatenate(it) for it in columns))  # type: ignore[arg-type]
 
 
 def plan(rows: Passes, effects: int) -> Routing:

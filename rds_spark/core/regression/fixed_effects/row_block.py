@@ -12,7 +12,7 @@ from rds_spark.core.arrays import Floats, Ints, Longs, Mask
 from rds_spark.core.blocks import Matrix
 from rds_spark.core.codes import factorize
 from rds_spark.core.regression.fixed_effects.levels import level_ids
-from rds_spark.core.regression.fixed_effects.routing import Piece, Routing
+from rds_spark.core.regression.fixed_effects.routing import Routing, RowRun
 from rds_spark.core.regression.keyed_sums import summing
 
 
@@ -33,7 +33,7 @@ class EffectRows:
     """The clusterings that are not fixed effects."""
 
     @classmethod
-    def of(cls, rows: Piece, routing: Routing) -> "EffectRows":
+    def of(cls, rows: RowRun, routing: Routing) -> "EffectRows":
         largest, is_light = routing.largest, rows.route < routing.light_routes
         groups, group_codes = np.empty(0, np.int64), None
         if is_light:

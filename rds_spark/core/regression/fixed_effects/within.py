@@ -17,9 +17,9 @@ from rds_spark.core.linalg.gram import CrossProducts
 from rds_spark.core.regression import direct, sandwich
 from rds_spark.core.regression.fixed_effects import routing, schur, singletons
 from rds_spark.core.regression.fixed_effects.census import LevelCensus
+from rds_spark.core.regression.fixed_effects.demeaning import Demeaning, ProjectedGram
 from rds_spark.core.regression.fixed_effects.levels import effect_of
-from rds_spark.core.regression.fixed_effects.projection import ProjectedGram, Projection
-from rds_spark.core.regression.fixed_effects.routing import Piece, Routing
+from rds_spark.core.regression.fixed_effects.routing import Routing, RowRun
 from rds_spark.core.regression.fixed_effects.row_block import EffectRows
 from rds_spark.core.regression.keyed_sums import KeyedSums
 from rds_spark.core.regression.sandwich import ErrorOptions
@@ -56,7 +56,7 @@ def fit(rows: ShuffledPasses, effects: int, l2: float, options: ErrorOptions, ma
     # 2. Solve for the other effects on every column, and find the singletons.
     solved = schur.solve(rows, parts, system, _ROUNDING * plan.spread, max_passes)
     is_dropped, is_final = singletons.dropped_levels(rows, blocks, system.levels, counts, max_passes)
-    shared = rows.share(Projection(system.levels, solved.effects, is_dropped, list(options.cluster.values())))
+    shared = rows.share(Demeaning(system.levels, solved.effects, is_dropped, list(options.cluster.values())))
 
     # 3. Regress the demeaned label on the demeaned features.
     gram = solved.gram
@@ -132,7 +132,7 @@ class _SystemSums:
             )
 
 
-def _build(pieces: Iterator[Piece], plan: Routing) -> Iterator[tuple[int, Any]]:
+def _build(pieces: Iterator[RowRun], plan: Routing) -> Iterator[tuple[int, Any]]:
     sums = _SystemSums(len(plan.mean))
     for _, of_route in itertools.groupby(pieces, lambda piece: piece.route):
         block = EffectRows.of(routing.joined(list(of_route)), plan)

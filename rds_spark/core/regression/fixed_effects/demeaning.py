@@ -12,7 +12,7 @@ from rds_spark.core.summary import Additive
 
 
 @dataclass(frozen=True)
-class Projection:
+class Demeaning:
     levels: Longs
     effects: Floats
     """Of each level, on each feature and on the label."""
@@ -41,9 +41,9 @@ class Projection:
 
 
 class ProjectedGram(Additive):
-    def __init__(self, projection: Projection) -> None:
-        self._projection, self.gram = projection, np.zeros((projection.effects.shape[1],) * 2)
+    def __init__(self, demeaning: Demeaning) -> None:
+        self._demeaning, self.gram = demeaning, np.zeros((demeaning.effects.shape[1],) * 2)
 
     def update(self, block: EffectRows) -> None:
-        z = self._projection.residuals(block, self._projection.places(block))
+        z = self._demeaning.residuals(block, self._demeaning.places(block))
         self.gram += z.T @ block.weighted(z)
