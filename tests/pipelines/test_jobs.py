@@ -119,6 +119,15 @@ def test_regressions_of_a_csv_are_stored_by_group_and_rolled_up(run, flights):
     assert estimates == pytest.approx(np.linalg.lstsq(x, flights.arr_delay, rcond=None)[0])
 
 
+def test_an_append_of_thetas_with_another_key_type_is_refused(run, request):
+    if not request.config.getoption("full"):
+        pytest.skip("Delta commits are slow")
+    command = "sketch --input data/events --kind theta --output data/thetas --output-format delta --column"
+    assert run(f"{command} user")["succeeded"]
+    assert "long keys cannot be used with string keys" in run(f"{command} url --append")["error"]
+    assert run(f"{command} user --append --lg-k 10")["succeeded"]
+
+
 def test_a_bloom_filter_of_all_rows_is_sized_from_them(run):
     built = run("sketch --input data/events --kind bloom --column user,url --output seen.parquet")
     assert [(it["source"], it["passes"]) for it in built["sources"]] == [("direct", 2)]

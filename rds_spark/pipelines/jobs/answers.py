@@ -13,6 +13,7 @@ from rds_spark.engine import column, quoted
 from rds_spark.errors import ParameterError
 from rds_spark.pipelines.job import Names, Summary
 from rds_spark.pipelines.run import Run
+from rds_spark.sketches.binding import Binding
 
 TOP, LIMIT = 10, 100
 SHARES = (0.0, 0.25, 0.5, 0.75, 0.9, 0.99, 1.0)
@@ -88,7 +89,12 @@ def example(df: DataFrame, name: str) -> Any:
     if (first := stored.first()) is None:
         return None
     found = rds.from_bytes(first[0])
-    return rds.from_bytes(stored.orderBy(-F.length("sketch")).head(1)[0][0]) if found._is_empty else found
+    if found._is_empty:
+        found = rds.from_bytes(stored.orderBy(-F.length("sketch")).head(1)[0][0])
+    hint = Binding(df, whole_table=False).expected(name)
+    if hint and hint.layout.KIND == found.layout.KIND and not found._is_empty:
+        found.key_type = found.key_type or hint.key_type  # DataSketches' cells do not record it
+    return found
 
 
 def last(sketches: DataFrame) -> Column:

@@ -104,8 +104,8 @@ def sketch(
     if (old := run.kept_rows()) is None:
         return answers.deliver(run, built, len(groups), answers.LIMIT)
     with engine.materialize(built) as held:
-        names = [title for title, spec in specs.items() if not isinstance(spec, ExtremeSpec)]
-        _require_mergeable(held, old, names, run.replace_where)
+        titles = [title for title, spec in specs.items() if not isinstance(spec, ExtremeSpec)]
+        _require_mergeable(held, old, titles, run.replace_where)
         run.write(held)
     return {}
 
