@@ -47,12 +47,7 @@ class Shape:
 def run(bench: Bench) -> None:
     matrix = Matrix(bench, Shape(int(1e6 * bench.scale), 100))
     if bench.wants("lstsq", data := f"{matrix.shape}, Parquet"):
-        alone = Run(
-            "scikit-learn",
-            lambda: linear_model.LinearRegression(copy_X=False).fit(*matrix.load()),
-            lambda fit: matrix.excess(fit.coef_, fit.intercept_),
-        )
-        _least_squares(bench, matrix, matrix.frame(), data, 6, alone)
+        _least_squares(bench, matrix, matrix.frame(), data, 6)
     if bench.wants("pca", data):
         _pca(bench, matrix, data)
     if bench.wants("lstsq", data := f"{matrix.shape}, WHERE label > 1"):
@@ -76,9 +71,7 @@ def _fitting(name: str, matrix: "Matrix", df: DataFrame, method: str, target: fl
     )
 
 
-def _least_squares(
-    bench: Bench, matrix: "Matrix", df: DataFrame, data: str, target: float, *others: Run
-) -> None:
+def _least_squares(bench: Bench, matrix: "Matrix", df: DataFrame, data: str, target: float) -> None:
     def in_mllib() -> tuple[np.ndarray, float]:
         fit = LinearRegression().fit(df)
         return fit.coefficients.toArray(), fit.intercept
@@ -87,7 +80,7 @@ def _least_squares(
         _warm_up(bench.spark)
     peer = Run("MLlib LinearRegression", in_mllib, lambda found: matrix.excess(*found))
     floor = vector_floor(bench, df, from_files=df.sparkSession is bench.spark)
-    bench.compare(data, [_fitting("`lstsq`", matrix, df, "auto", target)], [peer, *others], floor)
+    bench.compare(data, [_fitting("`lstsq`", matrix, df, "auto", target)], [peer], floor)
 
 
 def _pca(bench: Bench, matrix: "Matrix", data: str) -> None:
@@ -109,7 +102,7 @@ def _pca(bench: Bench, matrix: "Matrix", data: str) -> None:
 def _sketch(bench: Bench, matrix: "Matrix", data: str) -> None:
     df = matrix.frame()
     ours = _fitting("`lstsq`, sketch", matrix, df, "sketch", 2)
-    bench.compare(data, [ours], [_fitting("`lstsq`, direct", matrix, df, "direct")], bench.read_floor(df))
+    bench.compare(data, [ours], [_fitting("`lstsq`, direct", matrix, df, "direct")])
 
 
 def _lsa(bench: Bench, path: str, data: str) -> None:
@@ -161,9 +154,8 @@ class Matrix:
         return (spark or self._bench.spark).read.parquet(str(self._path))
 
     def load(self) -> tuple[np.ndarray, np.ndarray]:
-        table = pq.read_table(self._path)
-        entries = [chunk.field("values").flatten().to_numpy() for chunk in table["features"].chunks]
-        return np.concatenate(entries).reshape(-1, self.shape.width), table["label"].to_numpy()
+        x, y = map(np.concatenate, zip(*self._parts(), strict=True))
+        return x, y
 
     def excess(self, coefficients: np.ndarray, intercept: float) -> str:
         """Say by what fraction the residual norm exceeds the least, and how far off the coefficients are."""
@@ -186,8 +178,7 @@ class Matrix:
     def _best(self) -> tuple[np.ndarray, float]:
         if self._above is None:
             return np.load(self._path / "_known.npz")["coefficients"], 1.0
-        x, y = map(np.concatenate, zip(*self._parts(), strict=True))
-        fit = linear_model.LinearRegression(copy_X=False).fit(x, y)
+        fit = linear_model.LinearRegression(copy_X=False).fit(*self.load())
         return fit.coef_, fit.intercept_
 
     def _parts(self) -> Iterator[tuple[Any, np.ndarray]]:

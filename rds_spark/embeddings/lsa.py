@@ -1,5 +1,7 @@
 """Latent semantic analysis."""
 
+from dataclasses import replace
+
 import numpy as np
 from pyspark.sql import DataFrame
 
@@ -52,7 +54,10 @@ def lsa(
         shared = engine.share(df.sparkSession, words)
 
         def count(batches: Batches) -> engine.Routed:
-            return ((0, Texts.of(it.column(0)).within(shared.get()).counts()) for it in batches)
+            words = shared.get()
+            for batch in batches:
+                block = Texts.of(batch.column(0)).within(words).counts()
+                yield 0, replace(block, columns=block.columns.astype(np.min_scalar_type(len(words))))
 
         blocks = engine.Messages.of(rows, count)
         found = factorizer.factorize(blocks, tf_idf, idf, len(words), int(counts.sum()))

@@ -52,13 +52,13 @@ class Texts:
         codes = pc.index_in(self.words, vocabulary).fill_null(-1).to_numpy()
         return self._renumbered(codes, codes >= 0, vocabulary)
 
-    def _renumbered(self, codes: Ints, is_kept: Mask, words: pa.Array) -> "Texts":
+    def _renumbered(self, codes: Ints | Longs, is_kept: Mask, words: pa.Array) -> "Texts":
         return self._expanded(Texts(offsets_of(is_kept), codes[is_kept].astype(np.int32), words))
 
     def _expanded(self, parts: "Texts") -> "Texts":
         """Return the texts with each word i replaced by text i of `parts`."""
-        arrays = (self.offsets, self.codes, parts.offsets, parts.codes)
-        return Texts(*_substitute(*map(frozen, arrays)), parts.words)
+        texts = frozen(self.offsets), frozen(self.codes)
+        return Texts(*_substitute(*texts, frozen(parts.offsets), frozen(parts.codes)), parts.words)
 
     def counts(self) -> RowBlock:
         """Return how often each text, a row, has each word."""
@@ -85,6 +85,7 @@ class Texts:
 
 def tf_idf(counts: RowBlock, idf: Floats) -> RowBlock:
     """Return rows of (1 + log count) * idf, of length 1."""
+    counts = replace(counts, columns=counts.columns.astype(np.int32, copy=False))
     return replace(counts, weights=_unit_weights(*counts.parts, frozen(idf)))
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from rds_spark.core.arrays import Floats
-from rds_spark.core.blocks import Block, Matrix, is_sparse
+from rds_spark.core.blocks import Block, Matrix, is_sparse, with_entries
 from rds_spark.core.linalg.gram import CrossProducts, Gram
 from rds_spark.core.linalg.subspace_embeddings import Embedding
 
@@ -28,7 +28,7 @@ class SketchedGram(Gram):
     def __init__(self, width: int, embedding: Embedding, counting: Embedding, *, centred: bool) -> None:
         super().__init__(width, centred=centred)
         self.is_exact = True
-        self.count_sketch = np.zeros((counting.size, width + 2), np.float32)
+        self.count_sketch: Any = np.zeros((counting.size, width + 2), np.float32)
         self._buffer = self._buffer[:_TILE_ROWS]
         self._embedding, self._counting, self._position = embedding, counting, 0
         self._waiting: list[tuple[Matrix, int]] = []
@@ -70,14 +70,14 @@ class SketchedGram(Gram):
 
     def _absorb(self, z: Matrix) -> None:
         start, self._position = self._position, self._position + z.shape[0]
-        single = z if is_sparse(z) else z.astype(np.float32)
+        single = with_entries(z, z.data.astype(np.float32)) if is_sparse(z) else z.astype(np.float32)
         self._counting.add(self.count_sketch, single, start)
         if is_sparse(z) and np.sum(np.diff(z.indptr).astype(np.float64) ** 2) <= _SHORT_ROW * z.nnz:
             super()._absorb(z)
         elif self._sketch is not None:
             self._embedding.add(self._sketch, single, start)
         else:
-            self._waiting.append((z.copy(), start))
+            self._waiting.append((z if is_sparse(z) else z.copy(), start))  # The buffer is reused.
             self._room -= 12 * z.nnz if is_sparse(z) else z.nbytes
             if self._room < 0:
                 self._start_sketch()

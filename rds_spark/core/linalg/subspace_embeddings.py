@@ -58,10 +58,9 @@ class SparseSign(Embedding):
     def add(self, out: Floats, rows: Matrix, start: int) -> None:
         stripes = min(self.nonzeros, self.size)
         if is_sparse(rows):
-            *runs, entries = _runs(rows)
-            _scatter_entries(
-                out, *runs, frozen(entries.astype(out.dtype, copy=False)), self.key, start, stripes
-            )
+            sources, offsets, columns, entries = _runs(rows)
+            entries = frozen(entries.astype(out.dtype, copy=False))
+            _scatter_entries(out, sources, offsets, columns, entries, self.key, start, stripes)
         else:
             _scatter_rows(out, frozen(rows.astype(out.dtype, copy=False)), self.key, start, stripes)
 

@@ -9,6 +9,7 @@ from rds_spark.core.arrays import Floats, Ints, Longs
 from rds_spark.core.blocks import EPSILON, Block, csr_parts, is_sparse
 from rds_spark.core.buffers import frozen
 from rds_spark.core.features.moments import Moments, require_finite
+from rds_spark.core.intrinsics import prefetch
 from rds_spark.core.jit import kernel
 from rds_spark.core.linalg import factoring, krylov
 from rds_spark.core.linalg.factoring import Problem
@@ -24,6 +25,7 @@ _KRYLOV_RANGE = 1e-9  # and one this far below keeps only four under iteration
 _NOISE = 1e-13  # a singular value this far below the largest may be zero
 _TIE = 1e-12
 _TILE_ENTRIES = 1 << 17
+_AHEAD = 64  # entries between a prefetch and its use
 
 
 @dataclass(frozen=True)
@@ -164,6 +166,10 @@ def _add_sparse_covariance(
         for place in range(width):
             sums[place] += image[place]
         for at in range(start, end):
+            ahead = np.int64(columns[min(at + _AHEAD, len(columns) - 1)]) * width
+            for line in range(ahead, ahead + width, 8):
+                prefetch(out, line)
+                prefetch(vectors, line)
             into, of_a = out[columns[at]], entries[at]
             for place in range(width):
                 into[place] += of_a * image[place]

@@ -96,13 +96,16 @@ def _robust_variances(counts: Floats, factor: Factor, centre: Centre) -> Floats:
     u is a row's influence on a coefficient, and r its residual. In each of M buckets both are sums of the
     rows' values with random signs, whose joint fourth cumulant is sum(u^2 r^2) / M.
     """
-    residuals, of_ones = _residuals(counts[:, 1:], factor), centre.centred / math.sqrt(centre.weight)
-    whitened = np.column_stack([counts[:, 1:-1] @ factor.basis.astype(counts.dtype), counts[:, 0] * of_ones])
-    effect = np.pad(influence(factor, centre), ((0, 0), (0, 1)))
-    effect[-1, -1] = of_ones
-    squares = squared_row_norms(effect)  # Rows of length 1 stay in the range of a single.
-    effect /= np.sqrt(np.where(squares > 0, squares, 1.0))[:, None]
-    u = (whitened @ effect.T.astype(counts.dtype)).astype(np.float64)
+    residuals, of_ones = _residuals(counts[:, 1:], factor), centre.centred / centre.weight
+    effect = influence(factor, centre)
+    squares = squared_row_norms(effect)
+    squares[-1] += of_ones
+    lengths = np.sqrt(np.where(squares > 0, squares, 1.0))  # Rows of length 1 stay in the range of a single.
+    effect = np.divide(
+        effect, lengths[:, None], out=np.empty(effect.shape, counts.dtype), casting="same_kind"
+    )
+    u = ((counts[:, 1:-1] @ factor.basis.astype(counts.dtype)) @ effect.T).astype(np.float64)
+    u[:, -1] += counts[:, 0] * (of_ones / lengths[-1])
     products, centred = residuals @ u, residuals**2 - np.mean(residuals**2)
     return squares * (centred @ np.square(u, out=u) - 2 * products**2 / len(counts))
 
@@ -202,6 +205,7 @@ def _solution(
     """
     found = Solution(method, factor.solution, centre.intercept(factor.solution), best, centre)
     found = found.with_errors(factor, ridge, unit, added)
+    assert found.errors is not None
     errors = np.maximum(found.errors, np.sqrt(np.maximum(robust, 0.0) + added))
     freedom = min(found.freedom or 0, max(size - factor.rank, 1))
     return dataclasses.replace(

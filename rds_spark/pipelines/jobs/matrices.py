@@ -67,7 +67,8 @@ def _add_column(
 ) -> Summary:
     run.require_output()
     check_options(function, features, **options)
-    df = run.rows(features=features, written=True)
+    weight = options.get("weight")
+    df = run.rows(features=[*features, weight], written=True)
     require_columns(df, keep)
-    run.write(keep_columns(function(df, feature_columns(df, features), **options), df, keep))
+    run.write(keep_columns(function(df, feature_columns(df, features, [weight]), **options), df, keep))
     return {}

@@ -109,7 +109,6 @@ def uneven_noise_hits(solver, kind):
         found = solver(Problem(LocalRows(x, y, partitions=1), True), 0.1, 0.001, kind, seed)
         errors = np.append(found.coefficients, found.intercept) - truth
         hits.append(np.abs(errors) <= stats.t.ppf(0.9, found.freedom) * found.errors)
-    print(kind, solver.__name__, np.mean(hits, axis=0))
     return np.array(hits)
 
 
