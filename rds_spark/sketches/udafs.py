@@ -15,10 +15,11 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType
 
 from rds_spark import engine
-from rds_spark.core.buffers import one_run
+from rds_spark.core.buffers import Slices, one_run
 from rds_spark.core.keys import Keys, KeyType
 from rds_spark.core.sketches import native_states as states
 from rds_spark.core.sketches.bloom import BloomLayout
+from rds_spark.core.sketches.column import seal_column
 from rds_spark.core.sketches.layout import Additions, Layout
 from rds_spark.core.sketches.minhash import MinHashLayout
 from rds_spark.core.sketches.theta_carrier import carrying_lg_k, minhash_cells, preimages
@@ -139,7 +140,9 @@ def _streamed(layout: Layout, batches: Iterator[Sequence[pa.Array]]) -> bytes:
     for hashes, *_ in itertools.chain([first, second], batches):
         sketch._add(Additions.of(hashes), key_type)
     sketch._finish()
-    return sketch.to_bytes()
+    (cell,) = seal_column(sketch._header, Slices.single(sketch._payload()))
+    del sketch  # at most two copies of the table at a time
+    return cell.as_py()
 
 
 def _build_frame(layout: Layout, width: int, batches: Iterator[Sequence[pa.Array]]) -> bytes:
