@@ -114,8 +114,8 @@ def register_aggregate(
 def _register(spark: SparkSession, name: str, udf: Any, check: TypeCheck | None) -> None:
     """Arrow carries no collation, so `check` runs in Spark's analyzer, which Connect does not expose."""
     registered = spark.udf.register(name, udf)
-    if check and hasattr(F, "collate") and not is_connect(spark):
-        check_calls(spark, name, registered, check)
+    if not is_connect(spark):
+        check_calls(spark, name, registered, check or (lambda types: None))
 
 
 def _arrow_aggregate(name: str, function: Callable[..., bytes | None]) -> Any:
