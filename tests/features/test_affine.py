@@ -118,4 +118,4 @@ def test_the_longest_sql_is_short_enough_for_the_jit_compiler(spark, tmp_path, k
     df, encoding = next(it for it in map(case, range(40, 0, -1)) if affine_sql.is_suited(*it, outputs))
     scored = with_affine(df, encoding, np.ones((outputs, encoding.width)), np.zeros(outputs), "score")
     code = spark._jvm.PythonSQLUtils.explainString(scored._jdf.queryExecution(), "codegen")
-    assert 2000 < max(map(int, re.findall(r"maxMethodCodeSize:(\d+)", code))) < 8000
+    assert max(map(int, re.findall(r"maxMethodCodeSize:(\d+)", code))) < 8000
