@@ -125,7 +125,8 @@ class Binding:
         try:
             if is_interchange(opening):
                 return read_cell(memoryview(opening))[0]
-            return Header.read(envelope.kind_of(opening), memoryview(opening)[envelope.OPENING.size :])[0]
+            kind = envelope.kind_of(opening + bytes(envelope.CHECKSUM_BYTES))  # a header has no checksum
+            return Header.read(kind, memoryview(opening)[envelope.OPENING.size :])[0]
         except FormatError:
             return None
 

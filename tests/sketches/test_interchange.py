@@ -114,6 +114,12 @@ def test_min_and_max_are_sparks_own_in_every_type(typed_table):
     assert whole == (dt.date(1969, 12, 31), "x" * 100, Decimal("-1.5"), None)
 
 
+def test_the_union_of_no_rows_has_the_kind_of_its_column(spark):
+    cells = rds.aggregate(spark.range(3), t=rds.theta("id", 9), h=rds.hll("id"), q=rds.quantiles("id"))
+    found = rds.sketch(cells.limit(0), *map(rds.merged, cells.columns))
+    assert found == (rds.Theta(9), rds.HyperLogLog(), rds.Quantiles())
+
+
 def test_wrong_columns_are_refused_before_any_job(spark):
     df = spark.range(3).selectExpr("id", "current_date() AS day", "array(id) AS ids")
     with pytest.raises(rds.ParameterError, match=r"'day' is of type date.*unix_date"):
