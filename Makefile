@@ -19,7 +19,7 @@ demo: java install ## Run every method on real flights, beside the exact answers
 test: test-locked $(if $(ARGS),,test-oldest) ## Run test-locked, and without ARGS test-oldest too
 
 test-locked: java lint ## Run the linters, the doctests and the tests; ARGS go to pytest
-	"$(BIN)/python" -m pytest $(ARGS)
+	"$(BIN)/python" -m pytest $(or $(ARGS),--numprocesses=2 --dist=loadfile)
 
 test-platforms: $(PLATFORMS) ## Run every feature on each platform: the seven targets below
 

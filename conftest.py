@@ -31,6 +31,9 @@ def spark(request, tmp_path_factory):
 
     conf = {
         "spark.driver.memory": "3g",
+        # The tests' jobs are too short for the optimizing compiler to pay, and TCP delays each by 50 ms.
+        "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m",
+        "spark.python.unix.domain.socket.enabled": True,
         "spark.sql.shuffle.partitions": 4,
         "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse"),
     }

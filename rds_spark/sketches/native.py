@@ -94,7 +94,7 @@ def _frequent_items(layout: FrequentLayout, key: Sequence[Column]) -> NativeAggr
 
     def finish(results: pa.Array, key_type: KeyType) -> pa.Array:
         sketches, rows = results.flatten()
-        top = states.TopK.read(sketches, key_type, _unescape)
+        top = states.SparkTopK.read(sketches, key_type, _unescape)
         return states.frequent_cells(layout, top, rows.to_numpy(), key_type)
 
     return NativeAggregate(top_k(projected(item), key, tracked), finish)

@@ -259,7 +259,7 @@ def _finish_frequent_items(scope: _Scope, state: pa.Array, count: pa.Array, **op
             raise ParameterError(
                 f"eps={layout.eps:g} needs approx_top_k_accumulate(key, {needed}). Track more, or raise eps."
             )
-        top = states.TopK.read(tops.field("sketch"), key_type)
+        top = states.SparkTopK.read(tops.field("sketch"), key_type)
         return states.frequent_cells(layout, top, counts.fill_null(0).to_numpy(), key_type)
 
     return _where_valid(finish, state, count)

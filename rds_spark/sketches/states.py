@@ -15,12 +15,14 @@ from rds_spark import engine
 from rds_spark.core.buffers import offsets_of, run_sums, validity
 from rds_spark.core.sketches.column import sketch_from_bytes
 from rds_spark.core.sketches.frequent_items import FrequentLayout
+from rds_spark.core.sketches.hll import HllLayout
 from rds_spark.sketches import specs
 from rds_spark.sketches.aggregators import Columns, KeyAggregator, Offsets, SpecAggregator, _interleave
 from rds_spark.sketches.binding import refusing_sketches
 from rds_spark.sketches.native import native_aggregate
 
 _MOST_BYTES = 8 << 20  # one task merges the states of all partitions
+_PLAIN_KEYS = {("long",), ("string",), ("binary",)}
 _LIMB_BITS = 22
 _MOST_SUMMED_DIGITS = 20  # of 38
 
@@ -73,7 +75,9 @@ def native_state(
     elif isinstance(aggregator, KeyAggregator) and spec.weight is None:
         layout, key = aggregator.header.layout, engine.Key.of(df, names)
         columns = list(map(refusing_sketches, columns)) if key.type == ("binary",) else columns
-        is_fast = key.hashes_natively and not key.struct and not isinstance(layout, FrequentLayout)
+        is_fast = key.hashes_natively and not key.struct  # Other keys would pass through Python first.
+        if isinstance(layout, FrequentLayout | HllLayout):
+            is_fast = is_fast and key.type in _PLAIN_KEYS
         if is_fast and layout.max_bytes <= _MOST_BYTES and (native := native_aggregate(layout, columns)):
             state, convert = native.state, partial(_finish, native.finish, aggregator.header.key_type)
     return None if state is None else NativeState(state, StateAggregator([name], aggregator, convert))

@@ -107,7 +107,7 @@ def _carried(layout: Layout, key: Sequence[Column]) -> NativeAggregate | None:
 
 def _bloom_cells(layout: BloomLayout, results: pa.Array, key_type: KeyType) -> pa.Array:
     sketches, rows = results.flatten()
-    return states.bloom_cells(layout, states.TopK.read(sketches, ("long",)), rows.to_numpy(), key_type)
+    return states.bloom_cells(layout, states.SparkTopK.read(sketches, ("long",)), rows.to_numpy(), key_type)
 
 
 def _collected(layout: Layout, key: Sequence[Column], weight: Column | None) -> NativeAggregate:

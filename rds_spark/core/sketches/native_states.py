@@ -70,7 +70,7 @@ def items_to_track(layout: FrequentLayout) -> int:
     return 3 * layout.k
 
 
-class TopK(NamedTuple):
+class SparkTopK(NamedTuple):
     """The entries of DataSketches' frequent-items sketches, a run for each, with its total and slack."""
 
     items: pa.Array
@@ -80,7 +80,9 @@ class TopK(NamedTuple):
     slacks: Longs
 
     @classmethod
-    def read(cls, states: pa.Array, key_type: KeyType, unescape: Callable[[bytes], bytes] = bytes) -> "TopK":
+    def read(
+        cls, states: pa.Array, key_type: KeyType, unescape: Callable[[bytes], bytes] = bytes
+    ) -> "SparkTopK":
         """Parse sketches of longs, for a key of that type, or else of strings."""
         of_longs = key_type == ("long",)
         openings, counts, items = [], [], []
@@ -106,7 +108,7 @@ class TopK(NamedTuple):
         return cls(joined, np.concatenate(counts), offsets_of(sizes), totals, slacks)
 
 
-def frequent_cells(layout: FrequentLayout, top: TopK, rows: Longs, key_type: KeyType) -> pa.Array:
+def frequent_cells(layout: FrequentLayout, top: SparkTopK, rows: Longs, key_type: KeyType) -> pa.Array:
     """Prune each sketch to a Misra-Gries summary. `rows` is the number of keys that each was given.
 
     A purge that leaves no item makes Java's sketch pass for empty, and Spark then drops its total and slack.
@@ -126,7 +128,7 @@ def frequent_cells(layout: FrequentLayout, top: TopK, rows: Longs, key_type: Key
     return fold_column(header, additions, Payloads(openings, frozen(np.arange(len(rows) + 1))))
 
 
-def bloom_cells(layout: BloomLayout, top: TopK, rows: Longs, key_type: KeyType) -> pa.Array:
+def bloom_cells(layout: BloomLayout, top: SparkTopK, rows: Longs, key_type: KeyType) -> pa.Array:
     """Fill each filter from a sketch that counted its keys' hashes, and so holds all unless it was purged."""
     if (run_sums(top.counts, top.offsets) < rows).any():
         raise layout.overfull(1.5 * MAX_TRACKED, is_floor=True)

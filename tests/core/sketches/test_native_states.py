@@ -23,7 +23,7 @@ def test_a_purged_sketch_keeps_certain_bounds():
     theirs = datasketches.frequent_strings_sketch(7)
     for key in keys:
         theirs.update(key)
-    top = states.TopK.read(pa.array([theirs.serialize()]), ("string",))
+    top = states.SparkTopK.read(pa.array([theirs.serialize()]), ("string",))
     (cell,) = states.frequent_cells(rds.FrequentItems(1 / 32).layout, top, np.array([len(keys)]), ("string",))
     ours = rds.from_bytes(cell.as_py())
     assert (ours.total, ours.top(1)[0][0]) == (len(keys), "1")
@@ -39,6 +39,6 @@ def test_foreign_or_truncated_states_are_refused():
     stored = theirs.serialize()
     for damaged in [b"x" * 50, *(stored[:size] for size in range(len(stored)))]:
         with pytest.raises(rds.FormatError, match="approx_top_k_accumulate"):
-            states.TopK.read(pa.array([damaged]), ("string",))
+            states.SparkTopK.read(pa.array([damaged]), ("string",))
         with pytest.raises(rds.FormatError, match="count_min_sketch"):
             states.count_min_cells(layout, pa.array([damaged]), ("long",))
