@@ -27,22 +27,23 @@ def pytest_addoption(parser):
 def spark(request, tmp_path_factory):
     from pyspark.sql import SparkSession
 
-    from rds_spark.pipelines.session import local_session
+    from rds_spark.pipelines.session import local_session, quick_workers
 
     conf = {
         "spark.driver.memory": "3g",
-        # The tests' jobs are too short for the optimizing compiler to pay, and TCP delays each by 50 ms.
+        # The tests' jobs are too short for the optimizing compiler to pay.
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=240m",
-        "spark.python.unix.domain.socket.enabled": True,
         "spark.sql.shuffle.partitions": 4,
         "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse"),
     }
-    if request.config.getoption("hosted"):
-        session = SparkSession.builder.getOrCreate()
-    else:
-        session = local_session(conf, cores=2, log=None)  # pytest shows the log of a failed test
-    yield session
-    session.stop()
+    with quick_workers() as quick:
+        conf |= {key: value for key, value in quick.items() if "socket" in key}
+        if request.config.getoption("hosted"):
+            session = SparkSession.builder.getOrCreate()
+        else:
+            session = local_session(conf, cores=2, log=None)  # pytest shows the log of a failed test
+        yield session
+        session.stop()
 
 
 @pytest.fixture

@@ -11,18 +11,19 @@ from benchmarks import report, suites
 
 
 def main() -> None:
-    names = [module.name for module in pkgutil.iter_modules(suites.__path__)]
+    names = [module.name for module in pkgutil.iter_modules(suites.__path__) if module.name != "interfaces"]
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("suites", nargs="*", default=names, help="which suites to run")
-    parser.add_argument("--only", default="", help="a regular expression over each row's work and input")
-    parser.add_argument("--keys", default="2e6,2e7,2e8", help="numbers of keys for the sketches")
-    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows of all other inputs")
-    parser.add_argument("--seed", type=int, default=0, help="of the generated inputs")
-    parser.add_argument("--repeats", type=int, default=5, help="timed runs of each contender")
     parser.add_argument(
-        "--budget", type=float, default=15, help="seconds after which a contender stops repeating"
+        "suites", nargs="*", default=names, help="which suites to run; `interfaces` only if named"
+    )
+    parser.add_argument("--only", default="", help="a regular expression over each row's work and input")
+    parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows of the inputs")
+    parser.add_argument("--seed", type=int, default=0, help="of the generated inputs")
+    parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contender")
+    parser.add_argument(
+        "--budget", type=float, default=5, help="seconds after which a contender stops repeating"
     )
     parser.add_argument("--no-peers", action="store_true", help="time only our side")
     parser.add_argument(
@@ -51,7 +52,6 @@ def main() -> None:
             Bench(
                 folder=options.folder.absolute(),
                 scale=options.scale,
-                keys=[int(float(count)) for count in options.keys.split(",")],
                 seed=options.seed,
                 repeats=options.repeats,
                 budget=options.budget,

@@ -15,7 +15,6 @@ from unittest import mock
 
 import psutil
 from pyspark.sql import DataFrame, SparkSession
-from pyspark.sql import functions as F
 
 from benchmarks.report import Row
 
@@ -26,7 +25,7 @@ PEER_SETTINGS = {
     "spark.driver.maxResultSize": "0",
     "spark.connect.grpc.binding.port": "0",
 }
-_SLOW_SECONDS = 12  # a run this long has warmed itself up, and counts
+_SLOW_SECONDS = 8  # a run this long has warmed itself up, and counts
 
 
 @dataclass
@@ -36,9 +35,8 @@ class Run:
     name: str
     call: Callable[[], Any]
     accuracy: Callable[[Any], str] = lambda result: ""
-    target: float | None = None
     other_forms: Sequence[Callable[[], Any]] = ()
-    """Calls with the same result. Each is tried once after the warm-up, and the fastest form is timed."""
+    """Calls with the same result. Each is tried once, after the warm-up, and the fastest form is timed."""
     seconds: list[float] = field(default_factory=list, init=False)
     quality: str = field(default="", init=False)
     peak_bytes: int = field(default=0, init=False)
@@ -52,7 +50,6 @@ class Run:
 class Bench:
     folder: Path
     scale: float
-    keys: Sequence[int]
     seed: int
     repeats: int
     budget: float
@@ -123,8 +120,7 @@ class Bench:
                     if turn == 1:
                         run.seconds.clear()  # a slow first run counts only if it stays the only one
                     _time(run, warming_up=turn == 0)
-        for number, (run, peers) in enumerate(pairs):
-            is_first = bool(peers) and all(run is not earlier for earlier, _ in pairs[:number])
+        for run, peers in pairs:
             self.on_row(
                 Row(
                     work=run.name,
@@ -132,7 +128,6 @@ class Bench:
                     seconds=run.median,
                     peer=f"the {len(peers)} in turn" if len(peers) > 1 else "".join(x.name for x in peers),
                     peer_seconds=sum(peer.median for peer in peers) or None,
-                    target=run.target if is_first else None,
                     accuracy=run.quality,
                     peer_accuracy=peers[0].quality if len(peers) == 1 else "",
                     worker_bytes=run.peak_bytes,
@@ -161,11 +156,6 @@ def _connect_port(spark: Any) -> int:
     return getattr(service, "MODULE$").localPort()
 
 
-def computed(df: DataFrame) -> DataFrame:
-    """Return the same rows behind a cheap filter that the optimizer cannot drop, which forces the bridge."""
-    return df.where(F.spark_partition_id() >= 0)
-
-
 def coalesced_too(
     name: str, df: DataFrame, call: Callable[[DataFrame], Any], accuracy: Callable[[Any], str]
 ) -> Run:
@@ -186,10 +176,9 @@ def _time(run: Run, *, warming_up: bool) -> None:
     seconds, result = _timed(run.call)
     if warming_up:
         run.quality = run.accuracy(result)
-    elif run.other_forms:
+    if not warming_up or seconds > _SLOW_SECONDS:
         tried = [(seconds, run.call), *((_timed(form)[0], form) for form in run.other_forms)]
         (seconds, run.call), run.other_forms = min(tried, key=lambda it: it[0]), ()
-    if not warming_up or (seconds > _SLOW_SECONDS and not run.other_forms):
         run.seconds.append(seconds)
         run.peak_bytes = max([run.peak_bytes, *map(_peak_bytes, _workers())])
 

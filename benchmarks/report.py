@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
-HEADINGS = ["Work", "Input", "Ours, s", "Peer", "Peer, s", "Times as fast", "Goal", "Our accuracy"]
-HEADINGS += ["Peer's accuracy", "Worker, MB", "Floor, s"]
+HEADINGS = ["Work", "Input", "Ours, s", "Peer", "Peer, s", "Times as fast", "Our accuracy"]
+HEADINGS += ["Peer's accuracy", "Worker, MB", "Reading, s"]
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,6 @@ class Row:
     seconds: float
     peer: str
     peer_seconds: float | None
-    target: float | None
     accuracy: str
     peer_accuracy: str
     worker_bytes: int
@@ -24,9 +23,8 @@ class Row:
 
     def __str__(self) -> str:
         ratio = self.peer_seconds / self.seconds if self.peer_seconds else None
-        is_short = ratio and self.target and ratio < self.target
         cells = [self.work, self.data, _figure(self.seconds), self.peer, _figure(self.peer_seconds)]
-        cells += [_figure(ratio), _figure(self.target) + (", missed" if is_short else "")]
+        cells += [_figure(ratio)]
         cells += [self.accuracy, self.peer_accuracy, _figure(round(self.worker_bytes / 1e6) or None)]
         return _line([*cells, _figure(self.floor)])
 
@@ -47,26 +45,26 @@ def record(title: str, row: Row) -> None:
 
 
 def draw_chart() -> None:
-    """Draw the ratios of the rows that have a goal: a line for each work, a dot for each input."""
+    """Draw the ratios of the rows that have a peer: a line for each work, a dot for each input."""
     from matplotlib.figure import Figure
 
     ratios: dict[str, list[tuple[float, bool]]] = {}
     for cells in map(_cells, PAGE.read_text().splitlines()):
-        if len(cells) == len(HEADINGS) and cells[6][:1].isdigit():
+        if len(cells) == len(HEADINGS) and cells[5][:1].isdigit():
             ratios.setdefault(f"{cells[0]}  vs  {cells[3]}", []).append(
-                (float(cells[5]), "computed" in cells[1])
+                (float(cells[5]), "Connect" in cells[1])
             )
-    figure = Figure(figsize=(10, 1.3 + 0.3 * len(ratios)), layout="constrained")
+    figure = Figure(figsize=(10, 1.3 + 0.2 * len(ratios)), layout="constrained")
     axes = figure.subplots()
-    for is_computed, label, marker in (
-        (False, "from files, or in memory", "o"),
-        (True, "computed DataFrame", "x"),
+    for is_remote, label, marker in (
+        (False, "classic Spark, or none", "o"),
+        (True, "Spark Connect", "x"),
     ):
-        dots = [(x, y) for y, found in enumerate(ratios.values()) for x, kind in found if kind == is_computed]
+        dots = [(x, y) for y, found in enumerate(ratios.values()) for x, kind in found if kind == is_remote]
         axes.scatter([x for x, _ in dots], [y for _, y in dots], label=label, marker=marker, alpha=0.7)
     axes.set_yticks(range(len(ratios)), [name.replace("`", "") for name in ratios], fontsize=8)
     axes.set(xscale="log", xlabel="times as fast as the peer", ylim=(len(ratios) - 0.5, -0.5))
-    axes.set_xticks(ticks := [0.2, 0.5, 1, 2, 5, 10, 20, 50], [f"{tick:g}" for tick in ticks])
+    axes.set_xticks(ticks := [0.2, 0.5, 1, 2, 5, 10, 20, 50, 100], [f"{tick:g}" for tick in ticks])
     axes.axvline(1, color="black", linewidth=1)
     axes.grid(alpha=0.25)
     figure.legend(loc="outside upper right", ncols=2, frameon=False)

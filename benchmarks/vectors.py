@@ -1,18 +1,13 @@
 """Parquet files of ML Vectors: writing them as Spark would, only sooner, and the cost of reading them."""
 
 import json
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from pyspark.ml.linalg import VectorUDT
-from pyspark.sql import DataFrame
-from pyspark.sql import functions as F
 from pyspark.sql.types import DoubleType, StructType
-
-from benchmarks.harness import Bench
 
 _INDICES, _ENTRIES = (pa.list_(pa.field("element", it, nullable=False)) for it in (pa.int32(), pa.float64()))
 
@@ -38,10 +33,3 @@ def write_vectors(path: str, x: Any, y: np.ndarray) -> None:
         metadata={"org.apache.spark.sql.parquet.row.metadata": json.dumps(schema.jsonValue())},
     )
     pq.write_table(table, path, use_dictionary=not is_dense, write_page_checksum=True)
-
-
-def vector_floor(bench: Bench, df: DataFrame, from_files: bool) -> Callable[[], object]:
-    """Over the bridge a Vector's entries alone are the least, since its null indices slow Spark's writer."""
-    return bench.read_floor(
-        df if from_files else df.withColumn("features", F.unwrap_udt("features")["values"])
-    )

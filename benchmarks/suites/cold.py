@@ -47,7 +47,6 @@ class _Contest(NamedTuple):
     work: str
     data: str
     peer: str
-    target: float
     prepare: Callable[[], tuple[Contender, Contender]]
 
 
@@ -80,11 +79,11 @@ def run(bench: Bench) -> None:
         return partial(_command, path), partial(_script, path)
 
     for it in [
-        _Contest("First MinHash by group", f"{longs}, 1,000 groups", "`theta_sketch_agg`", 1.5, minhash),
-        _Contest("First Bloom", longs, "`stat.bloomFilter`", 1.2, bloom),
-        _Contest("First `lstsq`", str(matrix.shape), "MLlib LinearRegression", 4, lstsq),
-        _Contest("First `sgd`, logistic", case.name, "MLlib LogisticRegression", 6, logistic),
-        _Contest("`rds-spark sketch` to Delta", "1,000 rows", "a bare PySpark script", 1 / 1.2, command),
+        _Contest("First MinHash by group", f"{longs}, 1,000 groups", "`theta_sketch_agg`", minhash),
+        _Contest("First Bloom", longs, "`stat.bloomFilter`", bloom),
+        _Contest("First `lstsq`", str(matrix.shape), "MLlib LinearRegression", lstsq),
+        _Contest("First `sgd`, logistic", case.name, "MLlib LogisticRegression", logistic),
+        _Contest("`rds-spark sketch` to Delta", "1,000 rows", "a bare PySpark script", command),
     ]:
         if bench.wants(it.work, it.data):
             _compare(bench, it)
@@ -99,7 +98,7 @@ def _compare(bench: Bench, it: _Contest) -> None:
                 with tempfile.TemporaryDirectory() as folder:
                     times.append(contender(folder))
     ours, *theirs = map(statistics.median, seconds)
-    peer = (it.peer, theirs[0], it.target) if theirs else ("", None, None)
+    peer = (it.peer, theirs[0]) if theirs else ("", None)
     bench.on_row(Row(it.work, f"{it.data}, Parquet", ours, *peer, "", "", 0, None))
 
 

@@ -50,11 +50,9 @@ def _contest(table: "_Table", df: DataFrame, work: str, column: str, by: Any, la
         return drain(rds.aggregate(df, by, s=spec(column))) if by else rds.sketch(df, spec(column))
 
     peer = Run(f"`{native}`", spark(F.expr(f"{native}(`{column}`)")), table.error)
-    pairs = [(Run(work, ours, table.error, 0.95 if is_bridge else 2.5), [peer])]
+    pairs = [(Run(work, ours, table.error), [peer])]
     if work == "Quantiles" and not is_bridge:
-        pairs.append(
-            (Run(work, ours, table.error, 8), [Run("`percentile_approx`", spark(approximate), table.error)])
-        )
+        pairs.append((pairs[0][0], [Run("`percentile_approx`", spark(approximate), table.error)]))
     bench.compare_each(
         label, pairs, None if is_bridge else bench.read_floor(df.select(column, *[by] * bool(by)))
     )

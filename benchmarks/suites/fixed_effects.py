@@ -54,7 +54,7 @@ def _compare(bench: Bench, path: str, data: str, demeaner: str) -> None:
     def their_result(fit: Any) -> str:
         return f"{fit.coef().iloc[0]:.8f} +- {fit.se().iloc[0]:.6e}"
 
-    contender = Run("`lstsq`, two effects, clustered", ours, our_result, 2)
+    contender = Run("`lstsq`, two effects, clustered", ours, our_result)
     floor = bench.read_floor(bench.spark.read.parquet(path))
     bench.compare(data, [contender], [Run("pyfixest", theirs, their_result)], floor)
 

@@ -77,9 +77,9 @@ def _by_group(bench: Bench, data: str, rows: Callable[[], DataFrame], width: int
         scores = (np.stack(fits.coefficients) - 1) / np.stack(fits.standard_errors)
         return f"variance of the t statistics {scores.var():.9f}"
 
-    target, floor = (None, None) if "Connect" in data else (10, bench.read_floor(rows()))
+    floor = None if "Connect" in data else bench.read_floor(rows())
     peers = [Run("`applyInPandas`, statsmodels", peer, accuracy)] * has_peer
-    bench.compare(data, [Run("`regression` by group", ours, accuracy, target)], peers, floor)
+    bench.compare(data, [Run("`regression` by group", ours, accuracy)], peers, floor)
 
 
 def _cross_validation(bench: Bench, data: str, table: Callable[[], DataFrame], width: int) -> None:
@@ -101,7 +101,7 @@ def _cross_validation(bench: Bench, data: str, table: Callable[[], DataFrame], w
         return min(validator.fit(rows.select("features", "y")).avgMetrics)
 
     accuracy = "held-out error {:.4f}".format
-    contender = Run(f"`lstsq`, {_FOLDS} folds by {len(_PENALTIES)} penalties", ours, accuracy, 50)
+    contender = Run(f"`lstsq`, {_FOLDS} folds by {len(_PENALTIES)} penalties", ours, accuracy)
     bench.compare(
         data,
         [contender],

@@ -67,7 +67,7 @@ def run(bench: Bench) -> None:
 
         peers = [Run("a bare MERGE of the touched groups", merge), Run("our rebuild", rebuild)]
         peers.append(Run("`theta_sketch_agg` of all rows", sparks))
-        bench.compare(label, [Run(_WORK, update, judge, 0.5)], peers)
+        bench.compare(label, [Run(_WORK, update, judge)], peers)
 
 
 def _update(spark: SparkSession, source: str, target: str, **options: Any) -> Any:

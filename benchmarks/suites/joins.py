@@ -17,7 +17,6 @@ from benchmarks.keys import KeyTable, keys_of, short
 
 TITLE = "Joins"
 _ROWS = 12_000_000
-_NO_LOSS = 1 / 1.15
 _NO_BROADCAST = {"spark.sql.autoBroadcastJoinThreshold": "-1"}
 _RUNTIME_FILTER = "spark.sql.optimizer.runtime.bloomFilter."
 
@@ -43,17 +42,17 @@ def run(bench: Bench) -> None:
     limits |= {"expectedNumItems": str(rows // 10), "numBits": str(rows)}
     runtime_filter = {_RUNTIME_FILTER + name: value for name, value in limits.items()}
     bloom, balanced = rds.bloom_join, rds.balanced_join
-    for join, how, case, make, settings, goal in [
-        (bloom, "inner", "10% match", tables, {}, 1),
-        (bloom, "anti", "10% match", tables, {}, 1),
-        (bloom, "inner", "10% match, Spark's runtime filter on", tables, runtime_filter, _NO_LOSS),
-        (balanced, "left", "30% on one key", lambda: tables(30), {}, _NO_LOSS),
-        (bloom, "inner", "80% match", lambda: tables(78), {}, _NO_LOSS),
+    for join, how, case, make, settings in [
+        (bloom, "inner", "10% match", tables, {}),
+        (bloom, "anti", "10% match", tables, {}),
+        (bloom, "inner", "10% match, Spark's runtime filter on", tables, runtime_filter),
+        (balanced, "left", "30% on one key", lambda: tables(30), {}),
+        (bloom, "inner", "80% match", lambda: tables(78), {}),
     ]:
         label = f"{short(rows)} rows of 35 bytes, {case}, Parquet"
-        _compare(bench, join, how, label, make, _NO_BROADCAST | settings, goal)
+        _compare(bench, join, how, label, make, _NO_BROADCAST | settings)
     for join in (bloom, balanced):
-        _compare(bench, join, "anti", f"{SMALL:,} events, Delta", events, {}, _NO_LOSS)
+        _compare(bench, join, "anti", f"{SMALL:,} events, Delta", events, {})
     _forced(bench, f"{short(rows)} rows, 30% on one key, 200 partitions, Parquet", lambda: tables(30))
 
 
@@ -80,7 +79,6 @@ def _compare(
     label: str,
     make: Callable[[], tuple[DataFrame, DataFrame]],
     settings: dict[str, str],
-    goal: float,
 ) -> None:
     if not bench.wants(work := f"`{join.__name__}`, {how}", label):
         return
@@ -96,7 +94,7 @@ def _compare(
 
     with _settings(bench, settings):
         plain = Run("`join`", lambda: drain(left.join(right, key, how)))
-        bench.compare(label, [Run(work, ours, route, goal)], [plain])
+        bench.compare(label, [Run(work, ours, route)], [plain])
 
 
 @contextlib.contextmanager

@@ -22,7 +22,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 import rds_spark as rds
 from benchmarks.harness import Bench, Run
 from benchmarks.suites.graph import _texts
-from benchmarks.vectors import vector_floor, write_vectors
+from benchmarks.vectors import write_vectors
 
 TITLE = "Linear algebra"
 
@@ -47,15 +47,15 @@ class Shape:
 def run(bench: Bench) -> None:
     matrix = Matrix(bench, Shape(int(1e6 * bench.scale), 100))
     if bench.wants("lstsq", data := f"{matrix.shape}, Parquet"):
-        _least_squares(bench, matrix, matrix.frame(), data, 6)
+        _least_squares(bench, matrix, matrix.frame(), data)
     if bench.wants("pca", data):
         _pca(bench, matrix, data)
     if bench.wants("lstsq", data := f"{matrix.shape}, WHERE label > 1"):
-        _least_squares(bench, Matrix(bench, matrix.shape, 1), matrix.frame().where("label > 1"), data, 6)
-    if bench.wants("lstsq", data := f"{matrix.shape}, Spark Connect"):
+        _least_squares(bench, Matrix(bench, matrix.shape, 1), matrix.frame().where("label > 1"), data)
+    if bench.wants("lstsq", data := f"{matrix.shape}, Connect"):
         _warm_up(bench.spark)
         with bench.connect() as spark:
-            _least_squares(bench, matrix, matrix.frame(spark), data, 3)
+            _least_squares(bench, matrix, matrix.frame(spark), data)
     for shape in (Shape(int(300_000 * bench.scale), 2000), Shape(int(1_200_000 * bench.scale), 2500, 250)):
         if bench.wants("sketch", data := f"{shape}, Parquet"):
             _sketch(bench, Matrix(bench, shape), data)
@@ -64,14 +64,12 @@ def run(bench: Bench) -> None:
         _lsa(bench, _texts(bench, texts), data)
 
 
-def _fitting(name: str, matrix: "Matrix", df: DataFrame, method: str, target: float | None = None) -> Run:
+def _fitting(name: str, matrix: "Matrix", df: DataFrame, method: str) -> Run:
     call = functools.partial(rds.lstsq, df, "features", "label", method=method)
-    return Run(
-        name, call, lambda it: f"{matrix.excess(it.coefficients, it.intercept)}; passes: {it.passes}", target
-    )
+    return Run(name, call, lambda it: f"{matrix.excess(it.coefficients, it.intercept)}; passes: {it.passes}")
 
 
-def _least_squares(bench: Bench, matrix: "Matrix", df: DataFrame, data: str, target: float) -> None:
+def _least_squares(bench: Bench, matrix: "Matrix", df: DataFrame, data: str) -> None:
     def in_mllib() -> tuple[np.ndarray, float]:
         fit = LinearRegression().fit(df)
         return fit.coefficients.toArray(), fit.intercept
@@ -79,8 +77,8 @@ def _least_squares(bench: Bench, matrix: "Matrix", df: DataFrame, data: str, tar
     if bench.peers:
         _warm_up(bench.spark)
     peer = Run("MLlib LinearRegression", in_mllib, lambda found: matrix.excess(*found))
-    floor = vector_floor(bench, df, from_files=df.sparkSession is bench.spark)
-    bench.compare(data, [_fitting("`lstsq`", matrix, df, "auto", target)], [peer], floor)
+    floor = bench.read_floor(df) if df.sparkSession is bench.spark else None
+    bench.compare(data, [_fitting("`lstsq`", matrix, df, "auto")], [peer], floor)
 
 
 def _pca(bench: Bench, matrix: "Matrix", data: str) -> None:
@@ -94,14 +92,14 @@ def _pca(bench: Bench, matrix: "Matrix", data: str) -> None:
 
     if bench.peers:
         _warm_up(bench.spark)
-    contender = Run(f"`pca`, k = {_COMPONENTS}", ours, matrix.misalignment, 5)
+    contender = Run(f"`pca`, k = {_COMPONENTS}", ours, matrix.misalignment)
     peer = Run("MLlib PCA", in_mllib, matrix.misalignment)
-    bench.compare(data, [contender], [peer], vector_floor(bench, df, from_files=True))
+    bench.compare(data, [contender], [peer], bench.read_floor(df))
 
 
 def _sketch(bench: Bench, matrix: "Matrix", data: str) -> None:
     df = matrix.frame()
-    ours = _fitting("`lstsq`, sketch", matrix, df, "sketch", 2)
+    ours = _fitting("`lstsq`, sketch", matrix, df, "sketch")
     bench.compare(data, [ours], [_fitting("`lstsq`, direct", matrix, df, "direct")])
 
 
@@ -121,7 +119,7 @@ def _lsa(bench: Bench, path: str, data: str) -> None:
     def explained(embeddings: np.ndarray) -> str:
         return f"{np.mean(embeddings**2) * _TOPICS:.3%} explained"
 
-    equal = Run("LSA, equal accuracy", lambda: ours(tolerance=_PEER_TOLERANCE), explained, 1.5)
+    equal = Run("LSA, equal accuracy", lambda: ours(tolerance=_PEER_TOLERANCE), explained)
     peer = Run("`TfidfVectorizer`, `TruncatedSVD`", scikit_learn, explained)
     bench.compare(data, [equal, Run("LSA", ours, explained)], [peer], bench.read_floor(df))
 

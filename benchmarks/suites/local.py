@@ -85,7 +85,7 @@ def _compare(bench: Bench, label: str, keys: Any, absent: Any) -> None:
     }
     for work, (make, judge, peers) in contests.items():
         if bench.wants(work, label):
-            from_array = Run(f"{work} `update`, array", _batch(make, keys), judge, target=2)
+            from_array = Run(f"{work} `update`, array", _batch(make, keys), judge)
             from_list = Run(f"{work} `update`, Python list", _batch(make, listed), judge)
             bench.compare_each(label, [*((from_array, [peer]) for peer in peers), (from_list, peers[:1])])
 

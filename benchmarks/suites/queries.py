@@ -19,6 +19,7 @@ from rds_spark import functions as S
 
 TITLE = "Distinct counts of real queries"
 _FILE_ROWS, _DAYS = 2_000_000, 30
+_MOST_COUNTED = 20_000_000  # rows whose distinct keys are also counted exactly
 _NEW_YEAR = 1_767_225_600
 _EVENTS = pa.array(["view", "click", "cart", "buy", "share", "search"])
 _FILTER = "event IN ('view', 'click', 'buy') AND ms < 900"
@@ -66,15 +67,16 @@ def _run(
         if joined:
             kinds = pa.table({"event": _EVENTS, "kind": list("aabbcc")})
             df = df.join(F.broadcast(spark.createDataFrame(kinds)), "event", "inner")
-        _compare(bench, label, df, key, by)
+        _compare(bench, label, df, key, by, rows <= _MOST_COUNTED)
 
 
-def _compare(bench: Bench, label: str, df: DataFrame, key: str, by: Sequence[str]) -> None:
+def _compare(bench: Bench, label: str, df: DataFrame, key: str, by: Sequence[str], is_counted: bool) -> None:
     def count(path: str) -> None:
         Path(path).write_text(str(df.select(*groups, key).distinct().count()))
 
     groups = [F.expr(it).alias(f"group{at}") for at, it in enumerate(by)]
-    exact = int(Path(bench.dataset("distinct-" + "".join(filter(str.isalnum, label)), count)).read_text())
+    name = "distinct-" + "".join(filter(str.isalnum, label))
+    exact = int(Path(bench.dataset(name, count)).read_text()) if is_counted else None
 
     def ours() -> float:
         if not by:
@@ -86,7 +88,7 @@ def _compare(bench: Bench, label: str, df: DataFrame, key: str, by: Sequence[str
         return sum(row.n for row in rows.groupBy(*groups).agg(estimate).collect())
 
     def miscount(found: float) -> str:
-        return f"{found / exact - 1:+.1%}"
+        return f"{found / exact - 1:+.1%}" if exact else f"{found / 1e6:.2f}M keys"
 
     peer = coalesced_too("`theta_sketch_agg`", df, theirs, miscount)
     bench.compare(label, [Run("MinHash", ours, miscount)], [peer])

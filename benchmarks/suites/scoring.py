@@ -18,7 +18,7 @@ from benchmarks.keys import short
 from benchmarks.vectors import write_vectors
 
 TITLE = "Scoring"
-_ROWS, _WIDTH, _FILES, _COMPONENTS, _GOAL = 1_000_000, 100, 8, 10, 1.5
+_ROWS, _WIDTH, _FILES, _COMPONENTS = 1_000_000, 100, 8, 10
 _FIT, _PCA = "`transform` of a fit", "`transform` of a PCA"
 _NUMBERS, _CATEGORIES = ["dep_delay", "air_time", "distance", "hour"], ["carrier", "origin", "dest"]
 
@@ -50,7 +50,7 @@ def _flights(bench: Bench, categories: list[str]) -> None:
     ours, theirs = rds.lstsq(few, _NUMBERS + categories, "arr_delay"), Pipeline(stages=stages).fit(few)
     bench.compare(
         label,
-        [_scoring(_FIT, ours.transform, df, ["id", "prediction"], _GOAL)],
+        [_scoring(_FIT, ours.transform, df, ["id", "prediction"])],
         [_scoring("MLlib PipelineModel", theirs.transform, df, ["id", "prediction"])],
         lambda: drain(df.select("id", *_NUMBERS, *categories)),
     )
@@ -73,7 +73,7 @@ def _matrix(bench: Bench, form: str) -> None:
     their_components = feature.PCA(k=_COMPONENTS, inputCol=column, outputCol="scores").fit(vectors(few))
     pairs = [
         (
-            _scoring(work, ours.transform, df, [*df.columns, output], _GOAL),
+            _scoring(work, ours.transform, df, [*df.columns, output]),
             [
                 _scoring(
                     f"MLlib {type(theirs).__name__}",
@@ -91,14 +91,8 @@ def _matrix(bench: Bench, form: str) -> None:
     bench.compare_each(label, pairs, lambda: drain(df))
 
 
-def _scoring(
-    name: str,
-    transform: Callable[[DataFrame], DataFrame],
-    df: DataFrame,
-    kept: list[str],
-    goal: float | None = None,
-) -> Run:
-    return Run(name, lambda: drain(transform(df).select(*kept)), target=goal)
+def _scoring(name: str, transform: Callable[[DataFrame], DataFrame], df: DataFrame, kept: list[str]) -> Run:
+    return Run(name, lambda: drain(transform(df).select(*kept)))
 
 
 def _write(path: str, rows: int, form: str) -> None:

@@ -20,24 +20,24 @@ def _sql(call: str) -> tuple[str, Aggregate]:
     return f"`{call.partition('(')[0]}`", lambda key: F.expr(call.format(key))
 
 
-# Our aggregate, Spark's at the same accuracy, the key's types, and the goal.
+# Our aggregate, Spark's at the same accuracy, and the key's types.
 _CONTESTS = [
-    ("count_min_agg", _sql("count_min_sketch({}, 1e-4D, 0.99D, 0)"), ("long", "string"), 0.9),
-    ("theta_agg", _sql("theta_sketch_agg({}, 12)"), ("long", "string"), 0.9),
-    ("hll_agg", _sql("hll_sketch_agg({}, 12)"), ("long",), 0.9),
-    ("quantiles_agg", _sql("kll_sketch_agg_double({}, 200)"), ("double",), 0.9),
-    ("frequent_items_agg", _sql("approx_top_k_accumulate({}, 30000)"), ("long",), None),
+    ("count_min_agg", _sql("count_min_sketch({}, 1e-4D, 0.99D, 0)"), ("long", "string")),
+    ("theta_agg", _sql("theta_sketch_agg({}, 12)"), ("long", "string")),
+    ("hll_agg", _sql("hll_sketch_agg({}, 12)"), ("long",)),
+    ("quantiles_agg", _sql("kll_sketch_agg_double({}, 200)"), ("double",)),
+    ("frequent_items_agg", _sql("approx_top_k_accumulate({}, 30000)"), ("long",)),
 ]
 
 
 def run(bench: Bench) -> None:
     table = KeyTable(bench, int(ROWS * bench.scale), "uniform")
-    for name, (peer, theirs), kinds, goal in _CONTESTS:
+    for name, (peer, theirs), kinds in _CONTESTS:
         for kind in kinds:
             label = f"{short(table.rows)} {kind}s, Parquet"
             if bench.wants(f"`S.{name}`", label):
                 df = table.read("Parquet").withColumn("double", F.col("long").cast("double"))
-                ours = Run(f"`S.{name}`", _whole(df, getattr(S, name), kind), target=goal)
+                ours = Run(f"`S.{name}`", _whole(df, getattr(S, name), kind))
                 bench.compare(label, [ours], [Run(peer, _whole(df, theirs, kind))])
     _one_large_group(bench)
 
