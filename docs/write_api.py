@@ -18,7 +18,7 @@ _OPENING = """# API reference
 # A name goes under the first heading that lists a part of its module's path.
 _HEADINGS = {
     "Sketches and joins": {"sketches", "joins", "estimate"},
-    "Least squares and linear algebra": {"linalg", "least_squares", "decomposition"},
+    "Least squares and linear algebra": {"linalg", "least_squares", "regression", "regressions", "decomposition"},
     "Optimization": {"optim", "sgd", "online"},
     "Similarity": {"similarity"},
     "Graphs and embeddings": {"graph", "embeddings", "topics"},
