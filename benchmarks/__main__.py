@@ -15,9 +15,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         "python -m benchmarks", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument(
-        "suites", nargs="*", default=names, help="which to run; `interfaces` only if named"
-    )
+    parser.add_argument("suites", nargs="*", default=names, help="which to run; `interfaces` only if named")
     parser.add_argument("--only", default="", help="a regular expression over each row's work and input")
     parser.add_argument("--scale", type=float, default=1.0, help="multiplies the rows of the inputs")
     parser.add_argument("--seed", type=int, default=0, help="of the generated inputs")

@@ -18,7 +18,7 @@ _OPENING = """# API reference
 # A name goes under the first heading that lists a part of its module's path.
 _HEADINGS = {
     "Sketches and joins": {"sketches", "joins", "estimate"},
-    "Least squares and linear algebra": {"linalg", "least_squares", "regression", "regressions", "decomposition"},
+    "Least squares and linear algebra": {"linalg", "least_squares", "regression_summary", "decomposition"},
     "Optimization": {"optim", "sgd", "online"},
     "Similarity": {"similarity"},
     "Graphs and embeddings": {"graph", "embeddings", "topics"},
@@ -27,7 +27,7 @@ _HEADINGS = {
 }
 # Functions return these, so their constructors are left out.
 _RESULTS = {"Decomposition", "LeastSquaresFit", "MatrixProduct", "Regret", "SgdFit", "SkewReport"}
-_RESULTS |= {"GraphReport", "SketchUpdate", "TopicModel"}
+_RESULTS |= {"GraphReport", "RegressionSummary", "SketchUpdate", "TopicModel"}
 # Members that only the library's own parts use.
 _INTERNAL = {"diameter", "encoding", "farthest", "kind", "layout", "limits", "read", "state", "write"}
 _MODULES = {

@@ -86,12 +86,12 @@ def aggregate(df: DataFrame, /, by: KeyColumns | None = None, **specs: Spec) -> 
         return engine.fold_by(df, groups, binding.inputs, aggregators, combine=combiner.combine)
 
 
-def _fold(rows: engine.Rows, aggregators: Sequence[SpecAggregator]) -> Summaries:
+def _fold(rows: engine.Rows, aggregators: Sequence[Any]) -> Summaries:
     size = sum(each.max_bytes for each in aggregators)
     return rows.fold(lambda _: Summaries(map(copy.copy, aggregators)), size=size)
 
 
-def _fold_combined(rows: engine.Rows, aggregators: Sequence[Any], combiner: Combiner) -> Summaries:
+def _fold_combined(rows: engine.Rows, aggregators: Sequence[SpecAggregator], combiner: Combiner) -> Summaries:
     if folded := combiner.collect():
         rows.count_pass()
         return folded

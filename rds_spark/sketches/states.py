@@ -69,7 +69,7 @@ def native_state(
     if isinstance(spec, specs.CountSpec):
         state = F.count(*columns or [F.lit(1)])
     elif isinstance(spec, specs.SumSpec):
-        state = _sum(*columns, *engine.column_types(df, names))
+        state = _sum(columns[0], df.schema[names[0]].dataType)
     elif isinstance(spec, specs.ExtremeSpec):
         state = (F.max if isinstance(spec, specs.MaxSpec) else F.min)(*columns)
     elif isinstance(aggregator, KeyAggregator) and spec.weight is None:

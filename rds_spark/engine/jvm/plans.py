@@ -155,8 +155,9 @@ def _scanned(spark: SparkSession, scan: Any) -> list[tuple[str, Callable[[], Exp
 def explain_with_sizes(df: DataFrame) -> str:
     """Return what ``df.explain("cost")`` prints. Under Connect, the server is asked for it."""
     if is_connect(df.sparkSession):
+        remote: Any = df
         try:
-            return str(df._explain_string(mode="cost"))
+            return str(remote._explain_string(mode="cost"))
         except Exception as error:
             raise Unavailable("the server does not explain its plans") from error
     with jvm_of(df.sparkSession):
