@@ -9,11 +9,25 @@ from pyspark.sql import DataFrame, SparkSession
 from rds_spark.engine.jvm import Unavailable, explain_with_sizes, pinned, table_bytes
 from rds_spark.engine.session import local_slots
 
-_STEP = re.compile(r"^[ :+-]*(\w+)(.*), Statistics\(sizeInBytes=([\d.E+]+) (\w)i?B?\b", re.MULTILINE)
+# The lines of a cache's own plan have no statistics. A step with a line break in its text loses its name.
+_STEP = re.compile(r"^([ :+-]*)(\w*)(.*), Statistics\(sizeInBytes=([\d.E+]+) (\w)", re.MULTILINE)
 _NARROW = {"Project", "Filter", "Union"}
 _CHEAP_LEAVES = {"RelationV2", "InMemoryRelation", "LogicalRDD", "LocalRelation", "Range"}
 _LEAVES = _CHEAP_LEAVES | {"Relation", "HiveTableRelation"}
 _UNKNOWN = 2**62  # Spark gives the largest long
+
+
+class Step(NamedTuple):
+    """A line of the optimized plan. `indent` draws the tree."""
+
+    indent: str
+    name: str
+    text: str
+    bytes: float
+
+    @property
+    def reads_columnar_files(self) -> bool:
+        return self.name == "Relation" and self.text.lower().endswith(("parquet", "orc"))
 
 
 class Size(NamedTuple):
@@ -23,17 +37,27 @@ class Size(NamedTuple):
     """Whether the plan only filters and projects stored columns, so that one column is cheap to read."""
 
 
-def size_of(df: DataFrame) -> Size:
+def explained(df: DataFrame) -> tuple[list[Step], str]:
+    """Return the optimized plan's steps, root first, and the physical plan. A platform may show neither.
+
+    They come from the text of EXPLAIN, which Spark Connect has too.
+    """
+    try:
+        logical, _, physical = explain_with_sizes(df).rpartition("== Physical Plan ==")
+    except Unavailable:
+        return [], ""
     steps = [
-        (name, text, float(number) * 1024 ** "BKMGTPE".index(unit))
-        for name, text, number, unit in _STEP.findall(_explained(df))
+        Step(indent, name, text, float(number) * 1024 ** "BKMGTPE".index(unit))
+        for indent, name, text, number, unit in _STEP.findall(logical)
     ]
-    is_scan = all(
-        name in _NARROW | _CHEAP_LEAVES or (name == "Relation" and text.endswith(("parquet", "orc")))
-        for name, text, _ in steps
-    )
-    tables = sum(size for name, _, size in steps if name in _LEAVES) or _UNKNOWN
-    return Size(steps[0][2], True) if is_scan and tables < _UNKNOWN else Size(tables, False)
+    return steps, physical
+
+
+def size_of(df: DataFrame) -> Size:
+    steps, _ = explained(df)
+    is_scan = all(step.name in _NARROW | _CHEAP_LEAVES or step.reads_columnar_files for step in steps)
+    tables = sum(step.bytes for step in steps if step.name in _LEAVES) or _UNKNOWN
+    return Size(steps[0].bytes, True) if is_scan and tables < _UNKNOWN else Size(tables, False)
 
 
 def reads_less_than(df: DataFrame, limit: float) -> bool:
@@ -61,10 +85,4 @@ def parallelism(spark: SparkSession) -> int:
 
 def physical_plan(df: DataFrame) -> str:
     """Return the text of the plan before it adapts, or "" if the platform does not show it."""
-    return _explained(df).rpartition("== Physical Plan ==")[2]
-
-
-def _explained(df: DataFrame) -> str:
-    with contextlib.suppress(Unavailable):
-        return explain_with_sizes(df)
-    return ""
+    return explained(df)[1]

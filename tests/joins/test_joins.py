@@ -191,6 +191,10 @@ def test_sizes_and_cores_are_read_from_the_plans(spark, tmp_path, monkeypatch):
     assert engine.size_of(stored.where("id > 5")) == (size, True)
     assert engine.size_of(stored.distinct()) == (size, False)
     assert not engine.size_of(spark.read.schema("id long").csv(str(file))).is_scan
+    cached = spark.range(100).distinct().cache()
+    assert engine.rescan_bytes(cached.where("id > 5")) == engine.size_of(cached).bytes > 0
+    cached.unpersist()
+    assert engine.rescan_bytes(stored.where("string(id) != '\\n' AND rand() < 0.5")) == 0
     assert [engine.reads_less_than(stored, file.stat().st_size + it) for it in (0, 1)] == [False, True]
     monkeypatch.setattr("rds_spark.engine.statistics.local_slots", lambda spark: None)
     assert engine.parallelism(spark) == spark.sparkContext.defaultParallelism
