@@ -20,8 +20,7 @@ import numpy as np
 from numba.core import caching
 from numba.core.runtime import rtsys
 
-from rds_spark.core.jit_store import cache_root as _cache_root
-from rds_spark.core.jit_store import received, source_digest, used
+from rds_spark.core.jit_store import cache_root, received, source_digest, used
 
 _VERSIONS = numba.__version__, llvmlite.__version__, np.__version__
 _log = logging.getLogger("rds_spark")
@@ -38,7 +37,7 @@ class _Locator(caching._CacheLocator):
         return cls(function, source_file)
 
     def get_cache_path(self) -> str:
-        return str(_cache_root() / source_digest())
+        return str(cache_root() / source_digest())
 
     def get_source_stamp(self) -> str:
         return source_digest()
@@ -63,7 +62,7 @@ class _CacheFile(caching.IndexDataCacheFile):
         return Path(self._cache_path, self._entry(key))
 
     def name(self, key: object) -> str:
-        return self.path(key).relative_to(_cache_root()).as_posix()
+        return self.path(key).relative_to(cache_root()).as_posix()
 
     def save(self, key: object, data: object) -> None:
         self._save_data(self._entry(key), data)

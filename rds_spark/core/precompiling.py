@@ -37,8 +37,10 @@ def precompiling(rehearsal: Callable[..., object], *arguments: Any) -> Iterator[
 
     Inside the block, `ready_kernels` returns the code as soon as it is all there.
     """
-    request = json.dumps([f"{rehearsal.__module__}:{rehearsal.__qualname__}", *arguments])
-    _start(request)
+    request = None
+    if _is_plain_interpreter():
+        request = json.dumps([f"{rehearsal.__module__}:{rehearsal.__qualname__}", *arguments])
+        _start(request)
     token = _request.set(request)
     try:
         yield
@@ -53,6 +55,11 @@ def ready_kernels() -> dict[str, bytes]:
         return _entries(request) if request else {}
     except OSError:
         return {}
+
+
+def _is_plain_interpreter() -> bool:
+    """In a frozen or embedded Python, `sys.executable` is the application, and would run it again."""
+    return not getattr(sys, "frozen", False) and Path(sys.executable or "").name.lower().startswith("python")
 
 
 @functools.cache

@@ -9,6 +9,7 @@ import xxhash
 from pyspark.sql.types import StructType
 
 from rds_spark import engine
+from rds_spark.core import precompiling
 from rds_spark.core.envelope import Kind
 from rds_spark.core.sketches import SKETCHES, rehearsal
 
@@ -76,6 +77,15 @@ def test_rehearsed_kernels_serve_another_machine_but_only_with_the_same_processo
 def test_every_sketch_of_keys_can_be_rehearsed(by_group):
     """The child process fails in silence."""
     rehearsal.rehearse([kind for kind in SKETCHES if kind != Kind.REGRESSION], by_group)
+
+
+@pytest.mark.parametrize(("name", "frozen"), [("python-report", True), ("uwsgi", False), (None, False)])
+def test_an_application_that_holds_python_is_not_started_again(monkeypatch, name, frozen):
+    monkeypatch.setattr(sys, "executable", name and f"/opt/{name}")
+    monkeypatch.setattr(sys, "frozen", frozen, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", lambda command, **_: pytest.fail(f"{command[0]} was started"))
+    with precompiling.precompiling(print, name):
+        assert precompiling.ready_kernels() == {}
 
 
 def test_a_driver_imports_numba_only_to_run_a_kernel(tmp_path):
