@@ -1,6 +1,8 @@
 """The Spark session of a job: the platform's own if there is one, and otherwise a quiet local one."""
 
+import atexit
 import contextlib
+import functools
 import importlib.util
 import logging
 import os
@@ -137,12 +139,19 @@ def quick_workers() -> Iterator[dict[str, str]]:
     They spare each job TCP's delayed acknowledgements. Spark sends no secret over them, so their folder is
     private.
     """
-    settings = {"spark.python.daemon.module": "rds_spark.pipelines.daemon"}
-    with tempfile.TemporaryDirectory(prefix="rds-") as folder:
-        if os.name == "posix" and len(os.fsencode(folder)) <= _SOCKET_FOLDER_BYTES:
-            settings["spark.python.unix.domain.socket.enabled"] = "true"
-            settings["spark.python.unix.domain.socket.dir"] = folder
-        yield settings
+    settings, folder = {"spark.python.daemon.module": "rds_spark.pipelines.daemon"}, _socket_folder().name
+    if os.name == "posix" and len(os.fsencode(folder)) <= _SOCKET_FOLDER_BYTES:
+        settings["spark.python.unix.domain.socket.enabled"] = "true"
+        settings["spark.python.unix.domain.socket.dir"] = folder
+    yield settings
+
+
+@functools.cache
+def _socket_folder() -> tempfile.TemporaryDirectory[str]:
+    """It lasts until this process ends, since the JVM keeps its first session's folder for all others."""
+    folder = tempfile.TemporaryDirectory(prefix="rds-", ignore_cleanup_errors=True)
+    atexit.register(folder.cleanup)
+    return folder
 
 
 def paths_are_local(master: str | None, conf: Mapping[str, object]) -> bool:
@@ -190,8 +199,9 @@ def _attach_delta(settings: dict[str, str]) -> dict[str, str]:
 
 
 def _launch(settings: dict[str, str], log: IO[str] | int | None) -> SparkSession:
-    # Every user of the machine can read the JVM's command line.
-    engine.start_jvm(((key, value) for key, value in settings.items() if not SECRET.search(key)), log)
+    # Every user of the machine can read the JVM's command line, and its settings outlast this session.
+    lasting = [key for key in settings if not SECRET.search(key) and not key.startswith("spark.python.")]
+    engine.start_jvm(((key, settings[key]) for key in lasting), log)
     return SparkSession.builder.config(map=dict(settings)).getOrCreate()
 
 
