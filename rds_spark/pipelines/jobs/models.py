@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -52,7 +52,7 @@ def lstsq(
     run: Run,
     *,
     label: str = "label",
-    l2: float | list[float] | str = 0.0,
+    l2: float | tuple[float, ...] | str = 0.0,
     absorb: Names | None = None,
     cluster: Names | None = None,
     **options: Any,
@@ -251,7 +251,7 @@ def _by_feature(names: list[str], values: np.ndarray) -> dict[str, Any] | None:
     return dict(zip(names, values.T, strict=True)) if values.size <= _MOST_NUMBERS else None
 
 
-def _penalties(given: float | list[float] | str) -> float | list[float]:
+def _penalties(given: float | tuple[float, ...] | str) -> float | Sequence[float]:
     if not isinstance(given, str):
         return given
     try:
