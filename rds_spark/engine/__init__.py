@@ -45,7 +45,7 @@ from rds_spark.engine.rows import Rows, explain, recording
 from rds_spark.engine.scratch_folders import Scratch, ScratchFolder, has_scratch, holding_in, scratch
 from rds_spark.engine.session import byte_setting, result_limit, setting
 from rds_spark.engine.sharing import Shared, share
-from rds_spark.engine.shuffle import TO_DRIVER, Inboxes, Messages, Routed, route_count, shuffle
+from rds_spark.engine.shuffle import TO_DRIVER, Inboxes, Messages, Routed, route_count, shuffle, shuffle_rows
 from rds_spark.engine.source import Batches, Explanation
 from rds_spark.engine.stability import Held, materialize, stabilize
 from rds_spark.engine.statistics import can_pin, parallelism, physical_plan, reads_less_than, size_of

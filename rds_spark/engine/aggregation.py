@@ -13,7 +13,7 @@ from rds_spark.core.grouping import group_codes
 from rds_spark.core.sorting import order_by_code
 
 ROWS, PARTIALS = 0, 1
-_STEP_BYTES = 4 << 20  # what aggregators get in one call, unless a single group is larger
+_STEP_BYTES = 4 << 20  # what aggregators get and give in one call, unless a single group is larger
 
 
 class Aggregator(Protocol):
@@ -24,6 +24,8 @@ class Aggregator(Protocol):
     partial_type: pa.DataType
     partial_bytes: int
     """About what a full partial takes. Until a group's rows take more, they are themselves its partial."""
+    least_bytes: int
+    """What the result of even one row takes, if that is much."""
 
     def field(self, name: str) -> StructField:
         """Describe the result's column."""
@@ -94,7 +96,10 @@ class AggregationBuffer:
             return
         a_row_of = np.empty(groups, np.int64)
         a_row_of[codes] = np.arange(len(codes))
-        steps = np.cumsum(sides[ROWS].weights[due] + sides[PARTIALS].weights[due]) // _STEP_BYTES
+        least = sum(aggregator.least_bytes for aggregator in self._aggregators)
+        steps = (
+            np.cumsum((sides[ROWS].weights[due] + sides[PARTIALS].weights[due]).clip(least)) // _STEP_BYTES
+        )
         for chosen in np.split(due, np.flatnonzero(np.diff(steps)) + 1):
             columns = [key.take(a_row_of[chosen]) for key in keys] + self._fold_step(*sides, chosen, final)
             yield pa.RecordBatch.from_arrays(columns, [str(at) for at in range(len(columns))])

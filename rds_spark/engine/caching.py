@@ -47,6 +47,10 @@ class CachedBatches(Source):
                 self._blocks = blocks.persist(StorageLevel.MEMORY_AND_DISK_DESER)  # They are bytes already.
                 self.release = self._blocks.unpersist
 
+    @property
+    def is_held(self) -> bool:
+        return self._blocks is not None
+
     def run(self, task: Task, schema: StructType, max_tasks: int) -> tuple[DataFrame, int]:
         if self._blocks is None:
             return self._source.run(task, schema, max_tasks)

@@ -5,6 +5,7 @@ import contextvars
 import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import pyarrow as pa
@@ -29,6 +30,30 @@ _recorders: contextvars.ContextVar[tuple[list[Explanation], ...]] = contextvars.
 
 class _UncachedRowsChanged(DataError):
     pass
+
+
+@dataclass
+class Tally:
+    """A count and an order-free fingerprint of rows."""
+
+    hashed: bool = True
+    rows: int = 0
+    fingerprint: int = 0
+
+    def update(self, batch: pa.RecordBatch) -> None:
+        self.merge(Tally(self.hashed, batch.num_rows, fingerprint_of(batch) if self.hashed else 0))
+
+    def merge(self, other: "Tally") -> "Tally":
+        self.rows += other.rows
+        self.fingerprint = (self.fingerprint + other.fingerprint) % 2**64
+        return self
+
+    def require_same(self, later: "Tally", error: type[DataError] = DataError) -> None:
+        if self != later:
+            raise error(
+                f"The rows changed between two passes ({self.rows:,} rows, then {later.rows:,}). "
+                "Pass scratch= or call inside `with rds.scratch(...)`, which holds them in files."
+            )
 
 
 class Rows:
@@ -57,7 +82,7 @@ class Rows:
         self.spark = df.sparkSession
         self.passes, self.uncached_passes = 0, uncached_passes
         self._df, self._inputs, self._repeat, self._numbered = df, inputs, repeat, numbered
-        self._first_pass: tuple[int, int] | None = None
+        self._first_pass: Tally | None = None
         self._cleanup = contextlib.ExitStack()
         self._direct: Source | None = None
         try:
@@ -86,8 +111,18 @@ class Rows:
             return self.fold(zero, size=size)
         self.count_pass()
         if self._repeat:
-            self._require_same_rows(checked.rows, checked.fingerprint % 2**64)
+            self._first_pass = self._first_pass or checked.tally
+            self._first_pass.require_same(
+                checked.tally, _UncachedRowsChanged if self.uncached_passes else DataError
+            )
         return checked.summary
+
+    def unheld_tally(self) -> Tally | None:
+        """Return the first fold's tally, if the next pass computes the rows anew."""
+        is_held = self._direct is not None or (
+            isinstance(self._source, CachedBatches) and self._source.is_held
+        )
+        return None if is_held else self._first_pass
 
     def restartable(self, algorithm: Callable[[], T]) -> T:
         """Run an algorithm that folds these rows. If uncached passes differ, run it again on the cache."""
@@ -145,31 +180,20 @@ class Rows:
             raise DataError(f"The input's files changed between two passes: {fallback}")
         self._direct, self.explanation = None, Explanation("bridge", str(fallback))
 
-    def _require_same_rows(self, rows: int, fingerprint: int) -> None:
-        self._first_pass = self._first_pass or (rows, fingerprint)
-        if self._first_pass != (rows, fingerprint):
-            raise (_UncachedRowsChanged if self.uncached_passes else DataError)(
-                f"The rows changed between two passes ({self._first_pass[0]:,} rows, then {rows:,}). "
-                "Pass scratch= or call inside `with rds.scratch(...)`, which holds them in files."
-            )
-
 
 class _Checked:
-    """A summary, with a count and an order-free fingerprint of the rows that went into it."""
+    """A summary, with the tally of the rows that went into it."""
 
     def __init__(self, summary: Any, hashed: bool) -> None:
-        self.summary, self.hashed, self.rows, self.fingerprint = summary, hashed, 0, 0
+        self.summary, self.tally = summary, Tally(hashed)
 
     def update(self, batch: pa.RecordBatch) -> None:
-        self.rows += batch.num_rows
-        if self.hashed:
-            self.fingerprint += fingerprint_of(batch)
+        self.tally.update(batch)
         self.summary.update(batch)
 
     def merge(self, other: "_Checked") -> "_Checked":
         self.summary = self.summary.merge(other.summary)
-        self.rows += other.rows
-        self.fingerprint += other.fingerprint
+        self.tally.merge(other.tally)
         return self
 
 

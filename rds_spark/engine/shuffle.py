@@ -15,7 +15,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import StructType
 
 from rds_spark.engine import wire
-from rds_spark.engine.rows import Rows
+from rds_spark.engine.rows import Rows, Tally
 from rds_spark.engine.session import local_slots, result_limit
 from rds_spark.engine.source import Batches, Task
 from rds_spark.engine.stability import materialize
@@ -121,6 +121,34 @@ def shuffle(messages: Messages, routes: int | None = None) -> Messages:
     spark = messages.df.sparkSession
     tasks = local_slots(spark) if routes is None else min(routes, task_limit(spark))
     return Messages(wire.deliver(messages.df.where(f"route != {TO_DRIVER}"), tasks), tasks or MAX_TASKS)
+
+
+def shuffle_rows(rows: Rows, produce: Callable[[Batches], Routed], routes: int) -> Messages:
+    """Shuffle what `produce` makes of rows that were folded before, and fail if they have changed since."""
+    if (first := rows.unheld_tally()) is None:
+        return shuffle(Messages.of(rows, produce), routes)
+
+    def send(batches: Batches) -> Routed:
+        def tallied(batch: pa.RecordBatch) -> pa.RecordBatch:
+            tally.update(batch)
+            return batch
+
+        tally = Tally()
+        yield from produce(map(tallied, batches))
+        yield 0, tally
+
+    def check(inboxes: Inboxes) -> Routed:
+        for route, inbox in inboxes:
+            total = Tally()
+            for part in inbox:
+                if isinstance(part, Tally):
+                    total.merge(part)
+                else:
+                    yield route, part
+            if route == 0:
+                first.require_same(total)
+
+    return shuffle(Messages.of(rows, send).with_constant(Tally()), routes).map(check)
 
 
 def _inboxes(batches: Batches) -> Inboxes:

@@ -162,8 +162,8 @@ class DesignMatrix:
             return filter(len, (reader.read(batch, MissingCounts())[0] for batch in counted))
 
         self._cleanup.enter_context(engine.batches_of_at_most(self._rows.spark, _BATCH_BYTES))
-        sent = engine.Messages.of(self._rows, lambda batches: scatter(blocks(batches)))
-        return SparkParts(engine.shuffle(sent, routes), self._cleanup, self._count_held_pass)
+        sent = engine.shuffle_rows(self._rows, lambda batches: scatter(blocks(batches)), routes)
+        return SparkParts(sent, self._cleanup, self._count_held_pass)
 
     def problem(self, intercept: bool, l2: float = 0.0) -> Problem:
         """Return the problem on these rows. An unknown width is found by an exact method's first pass."""
@@ -176,13 +176,17 @@ class DesignMatrix:
         return Problem(self, intercept, l2, first)
 
     def scale_by(self, variances: Floats) -> Floats:
-        """Standardize the blocks of later passes, and return the divisors."""
+        """Standardize the blocks of later passes, given their present variances, and return the divisors."""
         require_finite(variances)
         scale = np.sqrt(np.where(variances > 0, variances, 1.0))
-        self.reader = dataclasses.replace(
-            self.reader, encoding=dataclasses.replace(self.encoding, scale=scale)
-        )
+        earlier = 1.0 if self.encoding.scale is None else self.encoding.scale  # from before a restart
+        self._encode_as(dataclasses.replace(self.encoding, scale=scale * earlier))
         return scale
+
+    def add_baselines(self) -> None:
+        """Encode the categories of later passes as a fit without a penalty does."""
+        levels = self.encoding.levels
+        self._encode_as(self.encoding.with_levels(levels, intercept=self._intercept, baselines=True))
 
     def fold_distinct(self, zero: Callable[[int], S], *, size: int) -> S:
         """Fold each distinct row once, with the number of its copies as its frequency. Fold once first."""
@@ -206,6 +210,9 @@ class DesignMatrix:
     def report(self, state: str) -> None:
         self.progress.note = state
 
+    def _encode_as(self, encoding: Encoding) -> None:
+        self.reader = dataclasses.replace(self.reader, encoding=encoding)
+
     def _count_held_pass(self) -> None:
         self._held_passes += 1
         self.progress.update(self.passes)
@@ -214,8 +221,7 @@ class DesignMatrix:
         reader, impute = self.reader, self._missing == "impute"
         size = 16 * self.width + _LEVELS_BYTES * len(reader.encoding.levels)
         fitter = self._rows.fold(lambda _: EncodingFitter(reader, impute), size=size)
-        encoding = fitter.encoding(intercept=self._intercept, baselines=self._baselines)
-        self.reader = dataclasses.replace(reader, encoding=encoding)
+        self._encode_as(fitter.encoding(intercept=self._intercept, baselines=self._baselines))
         self.progress.update(self.passes)
 
 

@@ -34,6 +34,7 @@ class SpecAggregator(ABC):
 
     partial_type = pa.large_binary()
     partial_bytes = 16
+    least_bytes = 0
     max_bytes = 16
 
     @abstractmethod

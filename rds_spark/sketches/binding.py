@@ -41,6 +41,10 @@ class Spec(ABC):
     def bind(self, binding: "Binding") -> SpecAggregator:
         """Add the inputs to a pass, and return the aggregator that reads them."""
 
+    def columns_in(self, df: DataFrame) -> tuple[ColumnLike, ...]:
+        """Return the columns and expressions that it reads of this table."""
+        return self.columns
+
     def described(self) -> dict[str, Any]:
         """Return the form that an incremental table stores."""
         weight = {} if self.weight is None else {"weight": self.weight}

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+from pyspark.sql import DataFrame
 from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.features.encoding import UNMEASURED
-from rds_spark.core.features.terms import split_product
 from rds_spark.core.regression.summary import KEY_TYPE, RegressionLayout
 from rds_spark.core.sketches.layout import Header
 from rds_spark.errors import ParameterError
@@ -39,15 +39,13 @@ def regression(features: Features, label: engine.ColumnLike, weight: engine.Colu
     for role, column in (("label", label), ("weight", "" if weight is None else weight)):
         if not engine.is_column(column):
             raise ParameterError(f"{role} must be a column or its name, not {column!r}.")
-    factors = dict.fromkeys(factor for text in texts for factor in split_product(text))
-    return RegressionSpec(
-        (*factors, label), texts, (label,) if weight is None else (label, weight), weight=weight
-    )
+    targets = (label,) if weight is None else (label, weight)
+    return RegressionSpec((*texts, label), texts, targets, weight=weight)
 
 
 @dataclass(frozen=True, eq=False)
 class RegressionSpec(Spec):
-    """Its `columns` are what it reads. An incremental table rewrites those, so the model is kept apart."""
+    """An incremental table rewrites a spec's `columns`, so the model is kept apart."""
 
     NAME = "regression"
 
@@ -71,7 +69,13 @@ class RegressionSpec(Spec):
         types = dict(zip(encoding.columns, engine.column_types(df, columns), strict=True))
         booleans = [name for name in encoding.levels if isinstance(types[name], T.BooleanType)]
         layout = RegressionLayout.of(encoding, booleans, *map(str, self.targets))
-        return _Aggregator(reads, Header(layout, KEY_TYPE))
+        aggregator = _Aggregator(reads, Header(layout, KEY_TYPE))
+        aggregator.least_bytes = layout.least_bytes
+        return aggregator
+
+    def columns_in(self, df: DataFrame) -> tuple[engine.ColumnLike, ...]:
+        factors = dict.fromkeys(name for term in formula.factors_of(df, self.features) for name in term)
+        return (*factors, self.targets[0])
 
     def described(self) -> dict[str, Any]:
         return {**super().described(), "column": list(self.features), "label": self.targets[0]}

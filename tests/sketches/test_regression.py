@@ -2,12 +2,15 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
 from pyspark.ml.functions import array_to_vector
 
 import rds_spark as rds
 from rds_spark import functions as S
+from rds_spark.engine.aggregation import ROWS, AggregationBuffer
+from rds_spark.sketches.binding import Binding
 
 SPEC = rds.regression(["x", "g", "x:g"], "ln(y)", weight="w")
 
@@ -71,10 +74,22 @@ def test_a_vector_beside_a_boolean_shares_a_pass_and_merges_with_no_rows(df, loc
 def test_a_table_of_summaries_is_kept_current(spark, df, local, tmp_path):
     source, target = str(tmp_path / "source"), str(tmp_path / "target")
     for days in ("day = 0", "day > 0"):
-        df.where(days).write.format("delta").mode("append").save(source)
-        rds.update_sketches(spark, source, target, by="store", r=SPEC)
-    cell = spark.read.format("delta").load(target).where("store = 1").first().r
-    assert_is_the_fit(rds.from_bytes(cell).fit(), local[local.store == 1])
+        df.where(days).selectExpr("*", "day AS `x:w`").write.format("delta").mode("append").save(source)
+        rds.update_sketches(spark, source, target, by="store", r=SPEC, named=rds.regression(["x:w"], "y"))
+    row, own = spark.read.format("delta").load(target).where("store = 1").first(), local[local.store == 1]
+    assert_is_the_fit(rds.from_bytes(row.r).fit(), own)
+    assert rds.from_bytes(row.named).fit().coefficients == pytest.approx(np.polyfit(own.day, own.y, 1)[:1])
+
+
+def test_tiny_groups_of_wide_rows_are_folded_a_few_at_a_time(spark):
+    binding = Binding(spark.range(1).selectExpr("array_repeat(1D, 200) AS v", "1D AS y"), whole_table=False)
+    aggregator = rds.regression("v", "y").bind(binding)
+    buffer, values = AggregationBuffer(1, [aggregator]), np.random.default_rng(0).random((100, 200))
+    columns = [pa.array(range(100)), pa.array(list(values)), pa.array(values[:, 0])]
+    buffer.add(ROWS, pa.record_batch(columns, ["group", *aggregator.reads]))
+    sizes = [batch.nbytes for batch in buffer.finish()]
+    assert sum(sizes) > 100 * 4 * 200**2
+    assert max(sizes) < 5 << 20
 
 
 @pytest.mark.parametrize(

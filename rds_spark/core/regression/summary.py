@@ -94,6 +94,11 @@ class RegressionLayout(Layout):
         usual = sum(_USUAL_LEVELS ** len(term.levels) * term.length for term in self.encoding.layout)
         return _payload_bytes(min(max(usual, 1), MAX_COLUMNS))
 
+    @property
+    def least_bytes(self) -> int:
+        """Of the summary of one row."""
+        return _payload_bytes(max(sum(term.length for term in self.encoding.layout), 1))
+
     def pack(self) -> bytes:
         return _LENGTH.pack(len(self.model)) + self.model.encode()
 

@@ -54,7 +54,7 @@ class Definition:
                 )
         groups = () if by is None else tuple(by) if isinstance(by, list | tuple) else (by,)
         definition = cls(groups, where, dict(sketches))
-        for text in definition._texts:
+        for text in definition._texts():
             if not isinstance(text, str) or not text.strip():
                 raise ParameterError(
                     f"The table stores its definition, so give a name or SQL as text, not {text!r}."
@@ -69,7 +69,7 @@ class Definition:
     def time_zone(self, rows: DataFrame) -> str | None:
         """Return the session's zone, if an expression may depend on it."""
         names = {name.lower() for name in rows.columns}
-        expressions = " ".join(text for text in self._texts if text.lower() not in names).lower()
+        expressions = " ".join(text for text in self._texts(rows) if text.lower() not in names).lower()
         instants = [name for name, kind in rows.dtypes if re.search(r"\btimestamp\b", kind)]
         is_named = any(name.lower() in expressions for name in instants)
         is_zoned = re.search("unix|timestamp|zone|hour|date_trunc|date_format|window", expressions)
@@ -78,7 +78,7 @@ class Definition:
     def require_repeatable(self, rows: DataFrame) -> None:
         """Refuse an expression whose value for a row may differ from one run to the next."""
         names = {name.lower() for name in rows.columns}
-        for text in self._texts:
+        for text in self._texts(rows):
             if text.lower() in names or (text.isidentifier() and text != self.where):
                 continue
             words = {word.lower() for word in _BEYOND_THE_ROW.findall(_QUOTED.sub("''", text))}
@@ -90,9 +90,10 @@ class Definition:
 
     def narrowed(self, rows: DataFrame) -> DataFrame:
         """Keep the columns that are mentioned: Spark prunes none across the edge of a micro-batch."""
-        if any(map(_ALL_COLUMNS.search, self._texts)):
+        texts = self._texts(rows)
+        if any(map(_ALL_COLUMNS.search, texts)):
             return rows
-        mentioned = _mentioned(rows, " ".join(self._texts))
+        mentioned = _mentioned(rows, " ".join(texts))
         return rows.select(*map(engine.quoted, mentioned or rows.columns[:1]))
 
     def aggregate(self, rows: DataFrame) -> DataFrame:
@@ -122,7 +123,7 @@ class Definition:
         parts = [
             _column(rows, text).isNull() if isinstance(spec, specs.CountSpec) else _column(rows, text)
             for spec in self.sketches.values()
-            for text in _inputs(spec)
+            for text in _inputs(spec, rows)
         ]
         grouped = _with_group(self._chosen(rows), [_column(rows, text) for text in self.by])
         return grouped.select(GROUP, *(part.alias(f"part{at}") for at, part in enumerate(parts)))
@@ -147,9 +148,8 @@ class Definition:
             return None
         return groups.where(condition).select(GROUP)
 
-    @property
-    def _texts(self) -> list[str]:
-        inputs = [text for spec in self.sketches.values() for text in _inputs(spec)]
+    def _texts(self, rows: DataFrame | None = None) -> list[str]:
+        inputs = [text for spec in self.sketches.values() for text in _inputs(spec, rows)]
         return [*self.by, *inputs, *([] if self.where is None else [self.where])]
 
     def _chosen(self, rows: DataFrame) -> DataFrame:
@@ -170,8 +170,9 @@ def _mentioned(rows: DataFrame, text: str) -> list[str]:
     ]
 
 
-def _inputs(spec: specs.Spec) -> list[Any]:
-    return [*spec.columns, *([] if spec.weight is None else [spec.weight])]
+def _inputs(spec: specs.Spec, rows: DataFrame | None) -> list[Any]:
+    columns = spec.columns if rows is None else spec.columns_in(rows)
+    return [*columns, *([] if spec.weight is None else [spec.weight])]
 
 
 def _resolved(rows: DataFrame, text: Any) -> engine.ColumnLike:
@@ -185,7 +186,8 @@ def _column(rows: DataFrame, text: str) -> Column:
 
 def _resolved_spec(rows: DataFrame, spec: specs.Spec) -> specs.Spec:
     weight = None if spec.weight is None else _resolved(rows, spec.weight)
-    return dataclasses.replace(spec, columns=tuple(_resolved(rows, it) for it in spec.columns), weight=weight)
+    columns = tuple(_resolved(rows, it) for it in spec.columns_in(rows))
+    return dataclasses.replace(spec, columns=columns, weight=weight)
 
 
 def _with_group(df: DataFrame, parts: Sequence[Column]) -> DataFrame:
