@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from rds_spark import engine
 from rds_spark.core.linalg.leverage import exact_leverage, sketched_leverage
 from rds_spark.core.parameters import fraction, non_negative, random_seed
+from rds_spark.features import formula
 from rds_spark.features.columns import Features
 from rds_spark.features.design_matrix import DesignMatrix
 from rds_spark.features.options import EmbeddingKind, Missing, choice
@@ -63,7 +64,7 @@ def leverage_scores(
     l2, eps, delta = non_negative("l2", l2), fraction("eps", eps), fraction("delta", delta)
     seed, exact = random_seed(seed), method != "sketch"
     engine.require_new(df, output)
-    named = None
+    named, weight = None, None if weight is None else formula.resolved(df, weight)
     if engine.is_column(weight) and not isinstance(weight, str):  # Both passes must see the same weights.
         named = _unused(df, "weight", output)
         df, weight = df.withColumn(named, weight), named  # type: ignore[arg-type]

@@ -87,13 +87,13 @@ class DataFrameSource:
 
         from rds_spark import engine
         from rds_spark.features.columns import outline, sources
+        from rds_spark.features.formula import resolved
 
         if not (keys := _listed(self.order_by)):
             raise ParameterError("The rows of a DataFrame have no order of their own. Pass order_by=.")
         used = [
             *sources(outline(self.df, self.features, categories=False)),
-            self.label,
-            *_listed(self.weight),
+            *(resolved(self.df, it) for it in (self.label, *_listed(self.weight))),
         ]
         tie_break = F.xxhash64(*(engine.column(self.df, it) for it in used))
         ordering = [engine.column(self.df, key) for key in keys]

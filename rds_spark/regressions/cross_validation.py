@@ -44,11 +44,15 @@ class Search:
         weights = np.array([fold.centre().weight for fold in folds])
         mse = squares.sum(axis=0) / weights.sum()
         spread = weights @ (squares / weights[:, None] - mse) ** 2 / weights.sum()
-        if self.standardize:
-            held_out.divide(whole, table.scale_by(held_out.variances(whole)))
         errors = np.sqrt(spread / (len(folds) - 1))
         report = {"l2": self.penalties, "mse": mse.tolist(), "standard_error": errors.tolist()}
-        return Problem(table, intercept, self.penalties[int(mse.argmin())], whole), report
+        l2 = self.penalties[int(mse.argmin())]
+        if not l2 and any(self.penalties) and table.encoding.levels:  # Only a penalty determines every level.
+            table.add_baselines()
+            return Problem(table, intercept, l2), report
+        if self.standardize:
+            held_out.divide(whole, table.scale_by(held_out.variances(whole)))
+        return Problem(table, intercept, l2, whole), report
 
     def _summaries(self, table: DesignMatrix, zero: Any) -> tuple[held_out.Triangle, list[held_out.Triangle]]:
         """Return the summary of all rows, and those of the folds that have any."""

@@ -7,6 +7,7 @@ import statsmodels.formula.api as smf
 from pyspark.ml.functions import array_to_vector
 
 import rds_spark as rds
+from rds_spark.features.formula import parse
 from rds_spark.pipelines.job import Names
 from rds_spark.pipelines.jobs.features import feature_columns
 
@@ -54,6 +55,24 @@ def test_a_columns_name_is_never_parsed_and_expressions_alone_score(df, local):
     )
 
 
+def test_a_fields_name_is_never_parsed(df):
+    rows = df.selectExpr("struct(`x:p`, p AS `p (usd)`) AS s", "x")
+    texts = ["s.x:p", "s.p (usd):x", "ln(x) AS log"]
+    assert parse(rows, texts) == ([["s.x:p"], ["s.p (usd)", "x"], ["ln(x) AS log"]], ["ln(x) AS log"])
+
+
+def test_weights_and_labels_may_be_expressions_beyond_lstsq(df, local):
+    scored = rds.leverage_scores(df, ["x"], weight="w * w").toPandas()
+    q, _ = np.linalg.qr(np.column_stack([local.w, local.w * local.x]))
+    assert scored.columns.tolist() == [*df.columns, "leverage"]
+    assert scored.leverage.tolist() == pytest.approx((q**2).sum(axis=1))
+    learner, expected = rds.OnlineLearner(), rds.OnlineLearner()
+    learner.partial_fit(df, features=["x:w"], label="ln(y)", order_by="x")
+    rows = local.sort_values("x")
+    expected.partial_fit((rows.x * rows.w).to_numpy()[:, None], np.log(rows.y).to_numpy())
+    assert learner.coefficients == pytest.approx(expected.coefficients)
+
+
 def test_in_a_job_a_star_is_a_pattern_if_a_column_matches_and_otherwise_a_product(df):
     assert feature_columns(df, Names(["x*", "u * w", "u*p"])) == ["x", "x:p", "u * w", "u*p"]
     with pytest.raises(rds.ParameterError, match="No column matches 'q\\*'"):
@@ -69,6 +88,7 @@ def test_in_a_job_a_star_is_a_pattern_if_a_column_matches_and_otherwise_a_produc
         (["x:g", "g:x"], "one product"),
         (["ln(q)"], "Nor is 'ln\\(q\\)' a SQL expression.*`q`"),
         (["unit price"], "no column 'unit price'"),
+        (["x p"], "no column 'x p'"),
         (["x - avg(x) OVER ()"], "of one row"),
         (["explode(array(x, p))"], "of one row"),
         (["sum(x)"], "of one row"),

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.formula.api as smf
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -36,6 +37,24 @@ def test_the_best_penalty_is_refitted_and_the_errors_do_not_depend_on_partitions
     new = spark.createDataFrame([(50.0, "new"), (50.0, None)], "x double, g string")
     scores = [row.prediction for row in rds.from_bytes(fit.to_bytes()).transform(new).collect()]
     assert scores == [pytest.approx(fit.intercept + 50 * fit.coefficients[0]), None]
+
+
+def test_where_no_penalty_is_best_the_levels_have_a_baseline_and_errors(spark, local):
+    fit = rds.lstsq(spark.createDataFrame(local).coalesce(1), ["x", "g"], "y", l2=[0, 1e9], standardize=True)
+    peer = smf.ols("y ~ x + g", local).fit()
+    assert (fit.l2, fit.rank) == (0, 41)
+    assert fit.standard_errors == pytest.approx([peer.bse.x, *peer.bse.iloc[1:-1]])
+
+
+def test_a_restarted_search_keeps_the_units(spark, local):
+    """Uncached rows that differ between two passes start the fit over, after it has standardized them."""
+    now = "reflect('java.lang.System', 'nanoTime')"
+    df = (
+        spark.createDataFrame(local).coalesce(1).selectExpr("x", f"y + bigint({now}) DIV 1000 % 7 / 1e9 AS y")
+    )
+    fit = rds.lstsq(df, ["x"], "y", l2=[0.3], standardize=True, cov="hc1")
+    assert fit.passes > 3
+    assert fit.coefficients == pytest.approx([np.polyfit(local.x, local.y, 1)[0] / 1.3])
 
 
 def test_repeated_rows_are_held_out_one_by_one(spark):

@@ -10,6 +10,8 @@ from pyspark.sql import functions as F
 from scipy import special
 
 import rds_spark as rds
+from rds_spark import engine
+from rds_spark.engine.rows import Tally
 from rds_spark.pipelines.cli import main
 
 from ..core.regression.panels import feols
@@ -98,6 +100,27 @@ def test_logistic_errors_from_counted_rows(flights, monkeypatch):
     margins = expected.get_prediction(table, which="linear").conf_int()
     np.testing.assert_allclose(fit.prediction_intervals(table), special.expit(margins), 1e-6)
     assert f"({len(table):,} observations)" in fit.summary()
+
+
+def test_imputed_values_count_each_row_by_its_frequency(spark):
+    rows = [(1, "a", 1, 1), (2, "a", 3, 1), (9, "b", 2, 5), (None, None, 7, 2), (4, "c", 0, 1)]
+    df = spark.createDataFrame(rows, "x int, g string, y int, n int").coalesce(1)
+    fit = rds.lstsq(df, ["x", "g"], "y", frequency="n", missing="impute")
+    assert fit.encoding.fill.tolist() == [52 / 8, 1]
+
+
+def test_rows_that_nothing_holds_must_not_change_before_their_shuffle(refusing):
+    df = refusing.range(0, 2, 1, 3).selectExpr("explode(sequence(20 * id, 20 * id + 19)) AS x")
+    df = df.selectExpr("x", "x % 5 AS g", "sin(x) AS y")
+    table = df.toPandas()
+    expected = smf.ols("y ~ x", table).fit(cov_type="cluster", cov_kwds={"groups": table.g})
+    assert rds.lstsq(df, ["x"], "y", cluster="g").standard_errors == pytest.approx([expected.bse.x])
+
+    changing = df.withColumn("y", F.expr("double(reflect('java.lang.System', 'nanoTime'))"))
+    with engine.Rows(changing, {"y": "y"}, repeat=True) as rows:
+        rows.fold(lambda _: Tally(), size=1)
+        with pytest.raises(rds.DataError, match=r"changed between two passes \(40 rows, then 40"):
+            engine.shuffle_rows(rows, lambda batches: ((1, len(it)) for it in batches), 2).collect(size=1)
 
 
 def test_a_separated_level_has_no_error_and_spoils_no_other(spark):

@@ -57,7 +57,7 @@ class BlockReader:
             x, weights = x[usable], None if weights is None else weights[usable]
             label = None if label is None else label.filter(pa.array(usable))
             partner = None if partner is None else partner[usable]
-        frequencies = self._frequencies(batch, usable) if self.frequency else None
+        frequencies = self.frequencies(batch, usable) if self.frequency else None
         if frequencies is not None:
             weights = frequencies if weights is None else weights * frequencies
         keys = self._keys(batch, usable) if self.keys else None
@@ -82,7 +82,7 @@ class BlockReader:
             )
         return complete, weights
 
-    def _frequencies(self, batch: pa.RecordBatch, usable: Mask | None) -> Floats:
+    def frequencies(self, batch: pa.RecordBatch, usable: Mask | None = None) -> Floats:
         counts = numbers(batch.column("frequency"))[slice(None) if usable is None else usable]
         if (wrong := (counts < 0) | (counts != np.floor(counts))).any():
             raise DataError(

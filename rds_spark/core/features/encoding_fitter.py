@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from rds_spark.core.blocks import entry_rows, is_sparse
+from rds_spark.core.arrays import Floats
+from rds_spark.core.blocks import Matrix, entry_rows, is_sparse
 from rds_spark.core.features.block_reader import BlockReader
 from rds_spark.core.features.decoding import python_values
 from rds_spark.core.features.encoding import Encoding, MissingCounts, both
@@ -19,7 +20,7 @@ MAX_PRODUCT = 1 << 24
 
 
 class EncodingFitter:
-    """Counts levels and sums values over the rows that a fit will use."""
+    """Counts levels and sums values over the rows that a fit will use, each by its frequency."""
 
     def __init__(self, reader: BlockReader, impute: bool) -> None:
         self._reader, self._impute = reader, impute
@@ -42,18 +43,14 @@ class EncodingFitter:
             used = both(used, np.isfinite(raw).all(axis=1))
         if used is not None:
             raw, batch = raw[used], batch.filter(pa.array(used))
-        self._rows += raw.shape[0]
-        if is_sparse(raw):
-            finite = np.isfinite(raw.data)
-            self._sums += np.bincount(raw.indices[finite], raw.data[finite], raw.shape[1])
-            self._absent += np.bincount(raw.indices[~finite], minlength=raw.shape[1])
-        else:
-            finite = np.isfinite(raw)
-            self._sums += raw.sum(axis=0, where=finite)
-            self._absent += len(raw) - finite.sum(axis=0)
+        copies = self._reader.frequencies(batch) if self._reader.frequency else np.ones(len(batch))
+        self._rows += int(copies.sum())
+        if self._impute:
+            self._add_values(raw, copies)
         for name, counts in self._levels.items():
-            seen, times = batch.column(encoding.columns.index(name)).drop_null().value_counts().flatten()
-            counts.update(dict(zip(python_values(seen, f"Column {name!r}"), times.to_pylist(), strict=True)))
+            coded = batch.column(encoding.columns.index(name)).dictionary_encode()
+            times = np.bincount(coded.indices.fill_null(-1).to_numpy() + 1, copies)[1:].tolist()
+            counts.update(dict(zip(python_values(coded.dictionary, f"Column {name!r}"), times, strict=True)))
         self._require_few_levels()
 
     def merge(self, other: "EncodingFitter") -> "EncodingFitter":
@@ -84,6 +81,16 @@ class EncodingFitter:
                     f"{MAX_PRODUCT:,}. Join its categories with concat_ws: only cells that occur then count."
                 )
         return dataclasses.replace(encoding, fill=fill)
+
+    def _add_values(self, raw: Matrix, copies: Floats) -> None:
+        if is_sparse(raw):
+            finite, copies = np.isfinite(raw.data), copies[entry_rows(raw)]
+            self._sums += np.bincount(raw.indices, np.where(finite, raw.data, 0.0) * copies, raw.shape[1])
+            self._absent += np.bincount(raw.indices[~finite], copies[~finite], raw.shape[1])
+        else:
+            finite = np.isfinite(raw)
+            self._sums += copies @ np.where(finite, raw, 0.0)
+            self._absent += copies @ ~finite
 
     def _require_few_levels(self) -> None:
         for name, counts in self._levels.items():
