@@ -44,7 +44,7 @@ def leverage_scores(
     [0.25, 0.25, 0.25, 0.25, 1.0]
 
     Args:
-        features: Columns, of which strings and booleans are categories; or one array or Vector column.
+        features: Columns, SQL expressions or products, as in lstsq. Strings and booleans are categories.
         method: "sketch" gets all scores within 1 +- eps. "auto" is "exact".
         intercept: Whether the matrix has a column of ones.
         l2: The penalty of ridge leverage, as in lstsq.

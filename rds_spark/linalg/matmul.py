@@ -48,7 +48,7 @@ def matmul(
     [[6.0], [14.0]]
 
     Args:
-        left: Numeric columns, or one array or Vector column.
+        left: Numbers, arrays and Vectors, stated as in lstsq.
         right: Likewise.
         samples: Estimate the product, without bias, from about this many rows. Each is drawn in proportion
             to the product of its two norms. None gives the exact product.

@@ -39,7 +39,7 @@ def project(
     387
 
     Args:
-        features: Numeric columns, or one array or Vector column.
+        features: Numbers, arrays and Vectors, stated as in lstsq.
         dim: The length of the result. None derives it from eps and the row count; if that is no less than
             the width, the rows are returned as they are.
         eps: How far a squared distance may move, as a fraction of itself.
@@ -84,7 +84,7 @@ def random_features(
     True
 
     Args:
-        features: Numeric columns, or one array or Vector column. Put them on one scale first.
+        features: Numbers, arrays and Vectors, stated as in lstsq. Put them on one scale first.
         dim: The length of the result.
         gamma: How fast the kernel falls with distance. None is 1 / width, which suits standardized columns.
         missing: What to do about a null, NaN or infinity. A dropped row gets null.

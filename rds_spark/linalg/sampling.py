@@ -47,7 +47,7 @@ def sample_rows(
     [Row(id=7, rare=1, sample_weight=1.0)]
 
     Args:
-        features: Columns, of which strings and booleans are categories; or one array or Vector column.
+        features: Columns, SQL expressions or products, as in lstsq. Strings and booleans are categories.
         size: The expected number of rows. A table that has no more is returned whole.
         method: What p is proportional to, up to 1: the leverage, the squared row norm, or nothing.
         intercept: Whether the matrix has a column of ones.

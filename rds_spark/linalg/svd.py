@@ -40,7 +40,7 @@ def svd(
     ([4.0], 3.0)
 
     Args:
-        features: Columns, of which strings and booleans are categories; or one array or Vector column.
+        features: Columns, SQL expressions or products, as in lstsq. Strings and booleans are categories.
         k: How many components.
         method: "auto" is "exact" up to 2,048 features, and beyond that randomized block "krylov".
         standardize: Divide each feature by its standard deviation first. It takes one more pass.

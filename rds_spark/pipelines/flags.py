@@ -28,7 +28,7 @@ _RESPELLED = {  # options of the library that every job calls by one name
     "query_id": "other_id",
 }
 _HELP = {  # of options that mean the same in many jobs
-    "features": "Columns, patterns such as x*, or one array or Vector column.",
+    "features": "Columns, patterns such as x*, SQL expressions, or products such as a:b.",
     "label": "The column to predict. Classes may be numbers, booleans or text.",
     "keep": "The input's columns to write beside the new ones. By default, all.",
     "constraint": "Where the coefficients must lie: non_negative, simplex, ball:RADIUS, l1_ball:RADIUS or "

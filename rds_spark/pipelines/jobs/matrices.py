@@ -47,7 +47,7 @@ def matmul(run: Run, *, left: Names, right: Names, **options: Any) -> Summary:
     """Print or write A'B, an entry a row, where A is the left features of all rows and B the right ones.
 
     Args:
-        left: Numeric columns, patterns such as x*, or one array or Vector column.
+        left: Columns of numbers, arrays or Vectors, patterns such as x*, or SQL expressions.
     """
     check_options(rds.matmul, left, right, **options)
     df = run.rows(features=[*left, *right])
