@@ -21,10 +21,11 @@ from pyspark.sql import types as T
 
 from rds_spark import engine
 from rds_spark.core.keys import Keys
+from rds_spark.core.sketches.count_min import CountMinLayout
 from rds_spark.core.sketches.minhash import MinHashLayout
 from rds_spark.core.summary import Summaries
 from rds_spark.sketches import bottom_k_filter, pilot
-from rds_spark.sketches.aggregators import SketchAggregator, SpecAggregator
+from rds_spark.sketches.aggregators import KeyAggregator, SpecAggregator
 from rds_spark.sketches.specs import ExtremeSpec, KeySpec, Spec, TotalSpec
 from rds_spark.sketches.states import NativeState, native_state
 
@@ -32,7 +33,7 @@ LEAST_BYTES = 8 << 20  # of input: below, the pilot costs more than it saves
 _FEW_KEYS = 1 << 18  # Spark's hash aggregate is fast while they fit the CPU's cache
 _MOST_FILTERED_GROUPS = 4096
 _MOST_NATIVE_GROUPS = 128  # in one task: past this, Spark's object aggregates sort the rows
-_SMALL_STATE_BYTES = 128 << 10
+_MOST_STATE_BYTES = 64 << 20  # of all groups, in one task
 _LEAST_THRESHOLD, _MOST_THRESHOLD = 2**-8, 2**-2
 
 
@@ -69,8 +70,8 @@ class Combiner:
     @engine.own_errors()
     def collect(self) -> Summaries | None:
         """Without groups: finish on the driver, if the reduced rows are bounded. No Python worker starts."""
-        if not self._pays:
-            return None
+        if not self._pays or any(isinstance(spec, ExtremeSpec) for spec, _ in self._specs.values()):
+            return None  # A Row has a timestamp in the driver's zone, and holds not every date or string.
         if not self._thresholds:
             rows = self._native_rows()
             (row,) = rows.collect()
@@ -104,6 +105,9 @@ class Combiner:
             or len(self._samples["groups"].hashes) < pilot.ROWS
         ):
             return False
+        is_adaptive = engine.setting(self._df.sparkSession, "spark.sql.adaptive.enabled", "true") == "true"
+        if not is_adaptive and any(it < 1 for it in self._thresholds.values()):
+            return False  # The second scan would always run, and its broadcast could time out on the first.
         return all(self._thresholds.values()) and all(map(self._fits_natively, self._states.values()))
 
     @functools.cached_property
@@ -159,12 +163,14 @@ class Combiner:
         return float(population <= _FEW_KEYS)
 
     def _fits_natively(self, state: NativeState) -> bool:
-        """Every group gets a full-size state, so large ones need signs that the table has few groups."""
-        groups, is_sketch = self._samples["groups"], isinstance(state.finisher.inner, SketchAggregator)
-        if groups.distinct > (_MOST_NATIVE_GROUPS if is_sketch else _MOST_FILTERED_GROUPS):
+        inner, groups = state.finisher.inner, self._samples["groups"]
+        if not isinstance(inner, KeyAggregator):
+            return groups.distinct <= _MOST_FILTERED_GROUPS
+        if groups.distinct > _MOST_NATIVE_GROUPS or groups.distinct * inner.max_bytes > _MOST_STATE_BYTES:
             return False
-        if state.finisher.max_bytes <= _SMALL_STATE_BYTES or not self._by or groups.is_interleaved:
+        if not isinstance(inner.header.layout, CountMinLayout) or groups.is_interleaved:
             return True
+        # Spark gives every group a dense table, and rows sorted by group hide how many follow.
         return all(isinstance(it, T.DateType | T.BooleanType) for it in self._group_types)
 
     def _native_rows(self) -> DataFrame:

@@ -1,5 +1,8 @@
 """What the JVM reduces must give the bytes that all rows give, from far fewer rows."""
 
+import datetime as dt
+import time
+
 import numpy as np
 import pytest
 from pyspark.sql import functions as F
@@ -98,6 +101,15 @@ def test_repeats_of_few_keys_stay_in_the_jvm(spark, crossing):
 def test_a_native_sum_overflows_with_an_error(spark):
     with pytest.raises(rds.LimitError, match="overflows bigint"):
         rds.sketch(spark.range(3), rds.sum(F.lit(2**62)))
+
+
+def test_a_latest_time_does_not_depend_on_the_drivers_zone(spark):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "America/New_York")
+        time.tzset()
+        latest = rds.sketch(spark.range(61), rds.max(F.timestamp_seconds("id")))
+    time.tzset()
+    assert latest == dt.datetime(1970, 1, 1, 0, 1, tzinfo=dt.timezone.utc)
 
 
 def test_only_cheap_and_repeatable_plans_are_run_again(spark, tmp_path):
