@@ -9,7 +9,7 @@ from rds_spark.sketches.aggregators import KeyAggregator
 
 
 def test_a_hot_group_is_folded_in_its_task_even_if_its_sketch_outweighs_the_rows_held():
-    layout, held_bytes, rng = BloomLayout.sized(400_000, 0.01, 0), 100_000, np.random.default_rng(0)
+    layout, held_bytes, rng = BloomLayout.sized(400_000, 0.01, 0), 300_000, np.random.default_rng(0)
     pending = AggregationBuffer(1, [KeyAggregator(["key"], Header(layout, ("long",)))])
     batches = (
         pa.record_batch([np.zeros(1000, np.int64), rng.integers(0, 2**62, 1000)], ["group", "key"])
