@@ -2,7 +2,6 @@
 
 import struct
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy import uint64 as u64
@@ -101,8 +100,10 @@ class ThetaLayout(BottomKLayout, InterchangeLayout):
         words[offsets[:-1][~is_empty] // 8] = theta[~is_empty]
         scatter(out, places[~is_packed], bodies.take(~is_packed))
         if is_packed.any():
-            rows: Any = (frozen(part[is_packed]) for part in (bodies.starts, count, bits, places))
-            _unpack(cells.data, *rows, out)
+            starts, counts, widths, ats = (
+                frozen(it[is_packed]) for it in (bodies.starts, count, bits, places)
+            )
+            _unpack(cells.data, starts, counts, widths, ats, out)
         for row in np.flatnonzero((head["flags"] & _ORDERED == 0) & ~is_packed & (count > 1)).tolist():
             words[places[row] // 8 : offsets[row + 1] // 8].sort()
         payloads = Slices.packed(out, offsets)
