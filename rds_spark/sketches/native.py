@@ -122,7 +122,8 @@ def _quantiles(layout: KllLayout, key: Sequence[Column]) -> NativeAggregate | No
     is_number = has_type(key[0], f"{NUMBERS}|void") if len(key) == 1 else F.lit(False)
     refused = refusal(f"These values are no numbers, but {NEEDS_NUMBERS}.")
     value = F.when(is_number, if_number(key[0]).cast("double")).otherwise(refused)
-    return _adopted(layout, F.call_function("kll_sketch_agg_double", value, F.lit(layout.k)))
+    state = F.call_function("kll_sketch_agg_double", value, F.lit(layout.k))
+    return _adopted(layout, F.overlay(state, F.lit(b"\x01"), 8))  # byte 7 says that the items are doubles
 
 
 def _adopted(layout: InterchangeLayout, state: Column, *, is_sketch: bool = True) -> NativeAggregate:

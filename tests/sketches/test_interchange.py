@@ -68,7 +68,8 @@ def test_cells_cross_in_both_directions(spark, tmp_path, monkeypatch):
         "if(size > 0, kll_sketch_get_quantile_bigint(sl, 0.5D), NULL) long_median",
     ).collect()
     for row in found:
-        read = {name: rds.from_bytes(it) for name, it in row.asDict().items() if isinstance(it, bytes)}
+        stored = row.asDict() | {"sf": rds.Quantiles.from_bytes(row.sf, items="float").to_bytes()}
+        read = {name: rds.from_bytes(it) for name, it in stored.items() if isinstance(it, bytes)}
         counts = {name: read[name].distinct_count().value for name in ("t", "t9", "h", "sh")}
         assert read["t"] == read["st"]
         assert read["h"] == read["sh"] == read["hll_both"]
@@ -88,7 +89,7 @@ def test_cells_cross_in_both_directions(spark, tmp_path, monkeypatch):
                 median = read[name].quantile(0.5, confidence=1 - 1e-9)
                 assert median.lower <= (row.size + 1) // 2 <= median.upper
 
-    cells = [(row[a], row[b], row[c]) for row in found for a, b, c in (("t", "h", "q"), ("st", "sh", "sf"))]
+    cells = [(row[a], row[b], row[c]) for row in found for a, b, c in (("t", "h", "q"), ("st", "sh", "sq"))]
     mixed = spark.createDataFrame(cells, "t binary, h binary, q binary")
     theta, hll, quantiles = rds.sketch(mixed, *map(rds.merged, mixed.columns))
     largest = next(row for row in found if row.size == sizes[-1])

@@ -167,6 +167,13 @@ def test_columns_are_named_after_their_calls_and_a_slip_is_sparks_own_error(even
         events.agg(S.count_min_agg("usr")).collect()
 
 
+@pytest.mark.skipif(not has_datasketches(), reason="Spark reads KLL sketches from 4.1")
+def test_quantiles_of_doubles_that_look_like_integers_open_here_and_in_spark(spark):
+    cells = spark.range(1, 4).agg(S.quantiles_agg(F.col("id") * 1e-300).alias("q"))
+    medians = cells.select(S.quantile("q", 0.5), F.expr("kll_sketch_get_quantile_double(q, 0.5D)"))
+    assert medians.collect() == [(2e-300, 2e-300)]
+
+
 def test_windows(spark):
     last_two = Window.orderBy("id").rowsBetween(-1, 0)
     calls = S.count_min_agg("id", 0.1), S.minhash_agg("id"), F.sum("id")

@@ -28,8 +28,9 @@ _SHORT_RUN = 24  # sorted faster by insertion than by a call to NumPy
 _OPENING = np.dtype([("n", "<i8"), ("least", "<f8"), ("greatest", "<f8"), ("levels", "<i8"), ("raw", "<i8")])
 _ITEM_TYPES = {"float": kernels.FLOATS, "integer": kernels.INTEGERS}
 _UNCLEAR = (
-    "its items could be huge integers or tiny floats, and the format does not say which. "
-    "Build it with kll_sketch_agg_double, or read it with rds.Quantiles.from_bytes(data, items='integer')"
+    "its items could be large integers or floats, and the format does not say which. Build it with "
+    "S.quantiles_agg, or call rds.Quantiles.from_bytes(data, items='integer') or items='float', whose "
+    "to_bytes() every function reads"
 )
 
 

@@ -228,20 +228,39 @@ def _cell_item(data: Bytes, at: int, width: int, as_integer: bool) -> float:
 
 
 @kernel
-def _guess(data: Bytes, start: int, end: int, width: int) -> int:
-    """Tell floats from integers, of which the first two are the least and the greatest unless one is alone.
-
-    Read as floats, negative integers are NaN or out of order, and others are subnormal or tiny.
-    """
-    second = min(start + width, end - width)
-    least, greatest = _cell_item(data, start, width, False), _cell_item(data, second, width, False)
+def _are_between_extremes(data: Bytes, start: int, end: int, width: int, as_integer: bool) -> bool:
+    """The first two items are the least and the greatest, unless one is alone."""
+    least = _cell_item(data, start, width, as_integer)
+    greatest = _cell_item(data, min(start + width, end - width), width, as_integer)
+    are_between = True
     for at in range(start, end, width):
-        if not least <= _cell_item(data, at, width, False) <= greatest:
-            return INTEGERS
-    subnormal, tiny = (2.0**-1022, 2.0**-511) if width == 8 else (2.0**-126, 2.0**-63)
-    if not 0 <= least <= greatest < tiny or greatest == 0:
+        are_between &= least <= _cell_item(data, at, width, as_integer) <= greatest
+    return are_between
+
+
+@kernel
+def _guess(data: Bytes, start: int, end: int, width: int) -> int:
+    """Tell floats from integers. Two negative items are in order as only one of these.
+
+    Otherwise only the magnitudes tell. Small integers are subnormal as floats, and ordinary doubles are longs
+    from 4e18 to 5.2e18. Ordinary floats of four bytes are ints around 1e9, which are as common.
+    """
+    if not _are_between_extremes(data, start, end, width, False):
+        return INTEGERS
+    if not _are_between_extremes(data, start, end, width, True):
         return FLOATS
-    return INTEGERS if greatest < subnormal else UNCLEAR
+    smallest, largest = np.inf, 0.0
+    for at in range(start, end, width):
+        size = abs(_cell_item(data, at, width, False))
+        if 0 < size < np.inf:
+            smallest, largest = min(smallest, size), max(largest, size)
+    if largest == 0:
+        return FLOATS
+    if largest < (2.0**-1022 if width == 8 else 2.0**-126):
+        return INTEGERS
+    is_near_2_62 = 2 - 1e-6 < smallest < largest < 2 + 1e-6  # the long 2^62 is the double 2
+    is_ordinary = width == 8 and smallest >= 2.0**-128 and largest <= 2.0**128 and not is_near_2_62
+    return FLOATS if is_ordinary else UNCLEAR
 
 
 @kernel
@@ -294,17 +313,17 @@ def read_cells(
 
 @kernel
 def write_cells(k: int, data: Bytes, starts: Longs, ends: Longs, out: Bytes) -> Longs:
-    """Write compact sketches of doubles. The spare byte 7 marks those that `_guess` would mistake."""
+    """Write compact sketches of doubles. The spare byte 7 marks those that `_guess` takes for no doubles."""
     offsets = np.zeros(len(starts) + 1, np.int64)
     for row in range(len(starts)):
         start, end, at = starts[row], ends[row], offsets[row]
         n = _word(data, start) if end > start else 0
         form = 0x0105 if n > 1 else 0x0202 | _SINGLE << 24 if n else 0x0102 | _EMPTY << 24
-        is_mistakable = n > 0 and _guess(data, start + 8, start + 24, 8) != FLOATS
-        store64(out, at, form | FAMILY << 16 | k << 32 | MIN_WIDTH << 48 | is_mistakable << 56)
+        store64(out, at, form | FAMILY << 16 | k << 32 | MIN_WIDTH << 48)
         if n < 2:
             copy_bytes(out, at + 8, data, start + 8, 8 * n)
             offsets[row + 1] = at + 8 + 8 * n
+            out[at + 7] = n > 0 and _guess(out, at + 8, at + 16, 8) != FLOATS
             continue
         levels = _word(data, start + 24)
         items, body = start + SIZES + 8 * levels, at + _OFFSETS + 4 * levels
@@ -318,4 +337,5 @@ def write_cells(k: int, data: Bytes, starts: Longs, ends: Longs, out: Bytes) -> 
         copy_bytes(out, body, data, start + 8, 16)
         copy_bytes(out, body + 16, data, items, end - items)
         offsets[row + 1] = body + 16 + end - items
+        out[at + 7] = _guess(out, body, offsets[row + 1], 8) != FLOATS
     return offsets

@@ -3,6 +3,7 @@
 import contextlib
 import datetime
 import tracemalloc
+from functools import partial
 
 import datasketches as ds
 import numpy as np
@@ -119,7 +120,10 @@ def test_kll_of_every_type_is_read_and_theirs_reads_ours(make, size, lowest):
     numbers = (np.random.default_rng(size).permutation(size) + lowest).tolist()
     sketch, built = theirs(make(100), numbers), ours(rds.Quantiles(100), numbers)
     back = ds.kll_doubles_sketch.deserialize(built.to_bytes())
-    for mine, other in ((rds.from_bytes(sketch.serialize()), sketch), (built, back)):
+    read = (
+        partial(rds.Quantiles.from_bytes, items="float") if make is ds.kll_floats_sketch else rds.from_bytes
+    )
+    for mine, other in ((read(sketch.serialize()), sketch), (built, back)):
         assert (mine.total, mine.k) == (other.n, other.k) == (size, 100)
         if size:
             shares, marks = [0.25, 0.5, 0.75], [lowest - 1, lowest + size // 2, lowest + size]
@@ -132,6 +136,37 @@ def test_kll_of_every_type_is_read_and_theirs_reads_ours(make, size, lowest):
     assert theirs(back, range(3000)).n == rds.from_bytes(back.serialize()).total == size + 3000
 
 
+def kll_of_longs(numbers):
+    """Positive longs are in the order of the doubles that share their bits."""
+    return theirs(ds.kll_doubles_sketch(), np.array(numbers, np.int64).view(np.float64).tolist()).serialize()
+
+
+def test_kll_of_huge_integers_is_refused_until_told():
+    ints = [2**29], [1_700_000_000, 1_700_000_500], [1_100_000_000, 1_120_000_000], [5, 2**30], [-(2**30), 7]
+    longs = (
+        [2**61],
+        [2**61, 2**62],
+        [2**62, 2**62 + 9],
+        [5, 2**62],
+        [0, 2**40, 2**62 + 2**55],
+        [2**63 - 2**53],
+    )
+    cells = [theirs(ds.kll_ints_sketch(), it).serialize() for it in ints] + list(map(kll_of_longs, longs))
+    for numbers, cell in zip(ints + longs, cells, strict=True):
+        with pytest.raises(rds.FormatError, match="items='integer'"):
+            rds.from_bytes(cell)
+        told = rds.Quantiles.from_bytes(cell, items="integer")
+        assert rds.from_bytes(told.to_bytes()) == ours(rds.Quantiles(), numbers)
+
+
+def test_kll_of_ordinary_doubles_or_with_two_negative_items_opens():
+    doubles = [0.0], [2.0], [-1.0, 0.0, 1.0], [1e-30, 1e30], [1.7e18, 1.7e18 + 512], [1.0, np.inf]
+    cases = [(ds.kll_doubles_sketch, it) for it in (*doubles, [-2.0, -1e-300, 1e300])]
+    cases += (ds.kll_floats_sketch, [-2.0, -1.0, 3.0]), (ds.kll_ints_sketch, [-(2**30), -(2**29), 2**30])
+    for make, numbers in cases:
+        assert rds.from_bytes(theirs(make(), numbers).serialize()) == ours(rds.Quantiles(), numbers)
+
+
 def test_kll_items_that_could_be_integers_or_floats_are_never_guessed():
     tiny = [1e-200, 3e-170]
     cell = theirs(ds.kll_doubles_sketch(), tiny).serialize()
@@ -141,7 +176,7 @@ def test_kll_items_that_could_be_integers_or_floats_are_never_guessed():
         np.array(1e-200).view(int)
     )
     assert rds.Quantiles.from_bytes(cell, items="float") == ours(rds.Quantiles(), tiny)
-    for numbers in (tiny, [5e-324], [0.0, 5e-324]):
+    for numbers in (tiny, [5e-324], [0.0, 5e-324], [0.0, 1e-300, 1.0], [1e300], [2.0, 2 + 1e-9]):
         stored = ours(rds.Quantiles(), numbers).to_bytes()
         assert rds.from_bytes(stored).quantile(1).value == numbers[-1]
         assert ds.kll_doubles_sketch.deserialize(stored).get_max_value() == numbers[-1]
@@ -183,7 +218,7 @@ def cells_of_every_form():
         for kind in (ds.HLL_4, ds.HLL_6, ds.HLL_8):
             hll = theirs(ds.hll_sketch(8, kind), range(size))
             yield from (hll.serialize_compact(), hll.serialize_updatable())
-        yield theirs(ds.kll_floats_sketch(8), range(min(size, 7))).serialize()
+        yield theirs(ds.kll_ints_sketch(8), range(min(size, 7))).serialize()
         for make in (rds.Theta, rds.HyperLogLog, rds.Quantiles):
             yield ours(make(8), range(size)).to_bytes()
 
