@@ -1,6 +1,7 @@
-"""Running a batch function under Spark Connect, whose process for it sees none of the session's artifacts."""
+"""Running a function without Spark Connect's artifacts, which reach neither foreachBatch nor a window."""
 
 import atexit
+import functools
 import importlib.resources
 import importlib.util
 import io
@@ -10,31 +11,37 @@ import sys
 import tempfile
 import zipfile
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
-from pyspark.sql import DataFrame
+from pyspark import cloudpickle
 
-BatchFunction: TypeAlias = Callable[[DataFrame, int], None]
 _PACKAGE = "rds_spark"
 
 
-def with_package(function: BatchFunction) -> BatchFunction:
+def with_package(function: Callable[..., Any]) -> Callable[..., Any]:
     """Return `function` in a form that brings this package along, for a server that lacks it."""
-    pickled, archive = pickle.dumps(function), io.BytesIO()
+    pickled, package, loaded = cloudpickle.dumps(function), _archive(), list[Any]()
+
+    def call(*arguments: Any, **named: Any) -> Any:  # Spark pickles a nested function by value
+        if not loaded:
+            if importlib.util.find_spec(_PACKAGE) is None:
+                with tempfile.NamedTemporaryFile(suffix=".zip", delete=False) as file:
+                    file.write(package)
+                atexit.register(os.remove, file.name)
+                sys.path.append(file.name)
+            loaded.append(pickle.loads(pickled))
+        return loaded[0](*arguments, **named)
+
+    return call
+
+
+@functools.cache
+def _archive() -> bytes:
+    archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w", zipfile.ZIP_DEFLATED) as zipped:
         for name, content in _sources(importlib.resources.files(_PACKAGE), _PACKAGE):
             zipped.writestr(name, content)
-    package = archive.getvalue()
-
-    def call(batch: DataFrame, number: int) -> None:  # Spark pickles a nested function by value
-        if importlib.util.find_spec(_PACKAGE) is None:
-            with tempfile.NamedTemporaryFile(suffix=".zip", delete=False) as file:
-                file.write(package)
-            atexit.register(os.remove, file.name)
-            sys.path.append(file.name)
-        pickle.loads(pickled)(batch, number)
-
-    return call
+    return archive.getvalue()
 
 
 def _sources(folder: Any, path: str) -> Iterator[tuple[str, bytes]]:

@@ -14,8 +14,11 @@ import pyarrow as pa
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import BinaryType, DataType, StructType
+from pyspark.sql.utils import is_remote
 
+from rds_spark.engine.connect_package import with_package
 from rds_spark.engine.jvm import TypeCheck, check_calls, is_connect
+from rds_spark.engine.subqueries import Guarded
 from rds_spark.engine.worker import freeze_imports
 from rds_spark.errors import ParameterError
 
@@ -93,10 +96,12 @@ def register_scalar(
     spark: SparkSession, name: str, function: ArrayFunction, result: DataType, check: TypeCheck | None = None
 ) -> None:
     """Register a SQL function. SQL's arguments cannot be wrapped, so before Spark 4.1 it goes row by row."""
+    function = Guarded(name, function, is_chained=result == BinaryType())
 
     def one_row(*values: Any, **named: Any) -> Any:
-        options = {option: pa.array([value]) for option, value in named.items()}
-        return function(*(pa.array([value]) for value in values), **options)[0].as_py()
+        arrays = {id(value): pa.array([value]) for value in (*values, *named.values())}
+        options = {option: arrays[id(value)] for option, value in named.items()}
+        return function(*(arrays[id(value)] for value in values), **options)[0].as_py()
 
     if has_arrow_udfs():
         _register(spark, name, _F.arrow_udf(_hinted(name, function, pa.Array, pa.Array), result), check)
@@ -123,14 +128,18 @@ def _arrow_aggregate(name: str, function: Callable[..., bytes | None]) -> Any:
 
 
 def _hinted(name: str, function: Callable[..., Any], takes: type, gives: type) -> Any:
-    """Spark reads a UDF's kind off its type hints, and its name off the function."""
+    """Spark reads a UDF's kind off its type hints, and its name off the function.
 
-    def udf(*arrays: Any, **named: Any) -> Any:
+    An aggregate, which gives bytes, may run over a window. There Connect gives it none of the artifacts.
+    """
+
+    def udf(*arguments: Any, **named: Any) -> Any:
         freeze_imports()
-        return function(*arrays, **named)
+        return function(*arguments, **named)
 
-    udf.__name__, udf.__annotations__ = name, {"arrays": takes, "named": takes, "return": gives}
-    return udf
+    sent = with_package(udf) if gives is bytes and is_remote() else udf
+    sent.__name__, sent.__annotations__ = name, {"arguments": takes, "named": takes, "return": gives}
+    return sent
 
 
 def _as_text(arguments: Sequence[Column]) -> list[Column]:

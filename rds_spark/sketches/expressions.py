@@ -61,8 +61,9 @@ def over_sketches(
     if headers := [sketch._header for sketch in sketches if isinstance(sketch, Sketch)]:
         lookups.Call(name, (), 0).check(Header.merged(*headers))
     handles = [engine.share(SparkSession.active(), x) if isinstance(x, Sketch) else None for x in sketches]
-    stored = [as_column(x) for x in sketches if not isinstance(x, Sketch)]
-    keys = [] if key is None else list(map(uncollated, key_columns(key)))
+    stored = [_argument(x) for x in sketches if not isinstance(x, Sketch)]
+    parts = [] if key is None else listed(key)
+    keys = [uncollated(engine.key_kept_apart(as_column(part))) for part in parts]
     width, has_key = len(stored), key is not None
 
     def on_batch(*arrays: pa.Array) -> pa.Array:
@@ -72,6 +73,10 @@ def over_sketches(
 
     arguments = stored + keys or [F.lit(0)]
     column = engine.scalar_column(name, on_batch, arguments, from_arrow_type(result), plain=width)
-    if any(map(_own_label, sketches)):
-        return labelled(column, name, [*sketches, *(() if key is None else listed(key))])
-    return column
+    return labelled(column, name, [*sketches, *parts])
+
+
+def _argument(wanted: engine.ColumnLike) -> Column:
+    """Any column but our own may stand for a scalar subquery, since the optimizer inlines aliases."""
+    column = as_column(wanted)
+    return column if _own_label(wanted) else engine.kept_apart(column)

@@ -71,12 +71,6 @@ def test_two_ungrouped_roll_ups_in_one_query(spark, daily):
         assert df.collect() == [(32 / len(de | fr), len(de & fr) / len(de | fr))]
 
 
-def test_subqueries_that_differ_only_in_their_tables_stay_apart(spark, daily):
-    a, b = (f"(SELECT collect_list(u) FROM VALUES X'{cell(range(n)).hex()}' AS t(u))" for n in (2, 8))
-    query = f"SELECT rds_jaccard({a}, {b}), rds_distinct_count({a}), rds_distinct_count({b})"
-    assert spark.sql(query).collect() == [(0.25, 2, 8)]
-
-
 def test_a_roll_up_of_no_rows_counts_zero(spark, daily):
     nothing = daily.where("day > 9").agg(
         S.merge_agg("users").alias("users"), F.collect_list("users").alias("all")

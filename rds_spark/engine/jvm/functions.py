@@ -1,15 +1,15 @@
 """SQL functions whose arguments are checked and kept apart while Spark analyzes a query."""
 
 import contextlib
-import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from pyspark.sql import SparkSession
 
+from rds_spark.engine.subqueries import kept_apart
+
 TypeCheck: TypeAlias = Callable[[Sequence[str]], None]
 """Gets the SQL types of a call's arguments, and raises an `RdsError` to refuse them."""
-_LENGTHS = itertools.count(2**30)
 
 
 def check_calls(spark: SparkSession, name: str, udf: Any, check: TypeCheck) -> None:
@@ -32,18 +32,34 @@ class _CheckedBuilder:
 
     def apply(self, arguments: Any) -> Any:
         given = [arguments.apply(at) for at in range(arguments.size())]
-        types = [argument.dataType().catalogString() for argument in given]
-        self._check(types)
-        return self._udf.builder(self._jvm.PythonUtils.toSeq(list(map(self._kept_apart, given, types))))
+        self._check([argument.dataType().catalogString() for argument in given])
+        passed = [self._passed(argument, given[:at]) for at, argument in enumerate(given)]
+        return self._udf.builder(self._jvm.PythonUtils.toSeq(passed))
 
-    def _kept_apart(self, argument: Any, type_name: str) -> Any:
-        """Spark sends Python equal arguments once, and takes subqueries of arrays for equal if they differ
-        only in their tables. A slice past the end, each of another length, tells them apart."""
-        if not type_name.startswith("array") or argument.nodeName() != "ScalarSubquery":
-            return argument
+    def _passed(self, argument: Any, earlier: Sequence[Any]) -> Any:
+        """Wrap only a subquery or a repeated argument, since the wrapping shows in the column's name."""
+        if argument.nodeName() == "NamedArgumentExpression":
+            values = [self._passed(argument.value(), earlier)]
+            return argument.withNewChildren(self._jvm.PythonUtils.toSeq(values))
         sql = self._jvm.org.apache.spark.sql
-        catalyst, integer = sql.catalyst.expressions, sql.types.DataTypes.IntegerType
-        return catalyst.Slice(argument, *(catalyst.Literal(n, integer) for n in (1, next(_LENGTHS))))
+        has_subquery = sql.catalyst.expressions.SubqueryExpression.hasSubquery(argument)
+        is_repeated = any(map(argument.semanticEquals, earlier)) and _may_be_sketch(argument)
+        if not has_subquery and not is_repeated:
+            return argument
+
+        functions = getattr(getattr(sql.catalyst.analysis, "UnresolvedFunction$"), "MODULE$")
+
+        def call(name: str, *arguments: Any) -> Any:
+            return functions.apply(name, self._jvm.PythonUtils.toSeq(list(arguments)), False)
+
+        def lit(number: int) -> Any:
+            return sql.catalyst.expressions.Literal(number, sql.types.DataTypes.IntegerType)
+
+        return kept_apart(argument, call, lit)
 
     class Java:
         implements = ("scala.Function1",)
+
+
+def _may_be_sketch(argument: Any) -> bool:
+    return argument.dataType().typeName() in ("binary", "array")
