@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 
 ROWS = 1 << 14
+_GROWTH = 64  # the table has at least so many times the rows, or any route is fast
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,16 @@ class Sample:
         """Guess the table's distinct values, erring low.
 
         Chao's estimator (1984) allows for unequal frequencies. Capture and recapture between the halves
-        allows for rows that are clustered by value.
+        allows for rows that are clustered by value. Many repeats beside many values seen once mean a power
+        law, whose values grow as rows^b (Heaps' law), where b is the share seen once.
         """
         frequencies = Counter(Counter(self.hashes).values())
         early, late = self._halves
         chao = self.distinct + frequencies[1] ** 2 / (2 * frequencies[2] + 2)
-        return max(chao, len(early) * len(late) / (len(early & late) + 1), 1)
+        once = frequencies[1] / max(self.distinct, 1)
+        is_power_law = once > 0.7 and len(self.hashes) > 2 * self.distinct
+        heaps = self.distinct * _GROWTH**once if is_power_law else 0
+        return max(chao, len(early) * len(late) / (len(early & late) + 1), heaps, 1)
 
     @property
     def _halves(self) -> tuple[set[int], set[int]]:

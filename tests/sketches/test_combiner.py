@@ -138,6 +138,7 @@ def test_only_cheap_and_repeatable_plans_are_run_again(spark, tmp_path):
     ("draw", "low", "high"),
     [
         (lambda random: random.integers(0, 100, 16_384), 100, 100),
+        (lambda random: random.zipf(1.2, 16_384), 80_000, 200_000),  # a million rows hold about 130,000
         (lambda random: random.integers(0, 100_000, 16_384), 80_000, 125_000),
         (
             lambda _: np.arange(16_384) // 10,
