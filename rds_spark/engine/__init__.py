@@ -49,7 +49,7 @@ from rds_spark.engine.shuffle import TO_DRIVER, Inboxes, Messages, Routed, route
 from rds_spark.engine.source import Batches, Explanation
 from rds_spark.engine.stability import Held, materialize, stabilize
 from rds_spark.engine.statistics import can_pin, parallelism, physical_plan, reads_less_than, size_of
-from rds_spark.engine.subqueries import kept_apart, key_kept_apart
+from rds_spark.engine.subqueries import kept_apart
 from rds_spark.engine.tree import task_limit
 from rds_spark.engine.udfs import (
     aggregate_column,

@@ -6,10 +6,11 @@ it fails on a plan that holds a Python function, which cannot be copied without 
 """
 
 import itertools
+import re
 import uuid
 import weakref
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pyarrow as pa
 from pyspark.sql import Column
@@ -19,21 +20,30 @@ from rds_spark.errors import ParameterError
 
 E = TypeVar("E")
 _LENGTHS = itertools.count(2**30)
+_SHOWS_SUBQUERY = r"(?i)\bselect\b|subquery|\(\["  # as SQL; `DataFrame.scalar` through Connect; and without
 _live: "weakref.WeakSet[Guarded]" = weakref.WeakSet()
 
 
-def kept_apart(argument: E, call: Callable[..., Any] = F.call_function, lit: Any = F.lit) -> E:
-    """Return the same values by an expression that equals no other: each slice has another length.
+def kept_apart(column: Column, *, is_key: bool) -> Column:
+    """Return the same values by an expression that equals no other.
 
-    From Spark 4 on, ``nullif`` also moves it into a projection below, so that mostly no plan is compared.
+    Any column may stand for a subquery, since the optimizer inlines aliases. Only one that shows a subquery
+    is projected, since each use of a projected column is computed anew.
+    """
+    shows_subquery = bool(re.search(_SHOWS_SUBQUERY, str(column)))
+    if is_key and not shows_subquery:  # for small values, cheaper than a slice: no odd number is even
+        return F.when(F.xxhash64(column).bitwiseOR(1) != 2 * next(_LENGTHS), column)
+    return sliced(column, F.call_function, F.lit, project=shows_subquery)
+
+
+def sliced(argument: E, call: Callable[..., E], lit: Callable[[int], E], *, project: bool) -> E:
+    """Pass a Column, or an expression of Catalyst's, through a slice of another length each time.
+
+    To `project` is to compute it in the operator below, so that no plan is compared. From Spark 4 on,
+    ``nullif`` does that, except in a filter or a branch of CASE.
     """
     alone = call("slice", call("array", argument), lit(1), lit(next(_LENGTHS)))
-    return call("element_at", call("nullif", alone, call("array")), lit(1))
-
-
-def key_kept_apart(key: Column) -> Column:
-    """The same with no projection, which is cheaper for each row. The condition always holds."""
-    return F.when(F.size(F.array(key)) < next(_LENGTHS), key)
+    return call("element_at", call("nullif", alone, call("array")) if project else alone, lit(1))
 
 
 class Guarded:

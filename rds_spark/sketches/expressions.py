@@ -63,7 +63,7 @@ def over_sketches(
     handles = [engine.share(SparkSession.active(), x) if isinstance(x, Sketch) else None for x in sketches]
     stored = [_argument(x) for x in sketches if not isinstance(x, Sketch)]
     parts = [] if key is None else listed(key)
-    keys = [uncollated(engine.key_kept_apart(as_column(part))) for part in parts]
+    keys = [uncollated(_argument(part, is_key=True)) for part in parts]
     width, has_key = len(stored), key is not None
 
     def on_batch(*arrays: pa.Array) -> pa.Array:
@@ -76,7 +76,7 @@ def over_sketches(
     return labelled(column, name, [*sketches, *parts])
 
 
-def _argument(wanted: engine.ColumnLike) -> Column:
-    """Any column but our own may stand for a scalar subquery, since the optimizer inlines aliases."""
+def _argument(wanted: engine.ColumnLike, *, is_key: bool = False) -> Column:
+    """Our own columns are no subqueries, and unwrapped they run in one worker with the next function."""
     column = as_column(wanted)
-    return column if _own_label(wanted) else engine.kept_apart(column)
+    return column if _own_label(wanted) else engine.kept_apart(column, is_key=is_key)

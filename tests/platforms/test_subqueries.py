@@ -35,8 +35,15 @@ def test_column_functions_keep_sketches_apart(spark, tables):
     found = spark.range(1).select(S.jaccard(a, b), S.distinct_count(a), S.distinct_count(b))
     assert found.collect() == [(0.25, 2, 8)]
     (short := rds.BloomFilter(9, 1e-6)).update([len(tables[0].first().u)])
-    keys = (F.expr(f"coalesce((SELECT length(u) FROM of_{size}), 0)") for size in (2, 8))
-    assert spark.range(1).select(*(S.might_contain(short, key) for key in keys)).collect() == [(True, False)]
+    keys = spark.sql("SELECT coalesce((SELECT length(u) FROM of_2), 0) a, (SELECT length(u) FROM of_8) b")
+    keys = keys.select("a", F.coalesce("b", F.lit(0)).alias("b"))
+    assert keys.select(*(S.might_contain(short, key) for key in "ab")).collect() == [(True, False)]
+
+
+def test_a_column_that_is_used_twice_is_computed_once(tables, capsys):
+    count = S.distinct_count("u", bounds=True)
+    tables[0].select(count["lower"].alias("low"), count["upper"].alias("high")).explain()
+    assert capsys.readouterr().out.count("distinct_count(") == 1
 
 
 def test_sql_keeps_sketches_apart(spark, tables):

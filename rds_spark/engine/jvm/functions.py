@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 from pyspark.sql import SparkSession
 
-from rds_spark.engine.subqueries import kept_apart
+from rds_spark.engine.subqueries import sliced
 
 TypeCheck: TypeAlias = Callable[[Sequence[str]], None]
 """Gets the SQL types of a call's arguments, and raises an `RdsError` to refuse them."""
@@ -55,7 +55,7 @@ class _CheckedBuilder:
         def lit(number: int) -> Any:
             return sql.catalyst.expressions.Literal(number, sql.types.DataTypes.IntegerType)
 
-        return kept_apart(argument, call, lit)
+        return sliced(argument, call, lit, project=has_subquery)
 
     class Java:
         implements = ("scala.Function1",)
