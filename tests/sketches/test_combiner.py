@@ -58,7 +58,7 @@ def test_large_small_and_keyless_groups_get_the_bytes_of_all_their_rows(spark, c
     edges = [0, 40_000, 58_000, 59_500, 59_990, ROWS]
     group = np.searchsorted(edges, IDS, side="right")
     df = spark.range(ROWS).selectExpr(
-        f"nullif({' + '.join(f'int(id >= {edge})' for edge in edges)}, 3) AS day",
+        f"date_from_unix_date(nullif({' + '.join(f'int(id >= {edge})' for edge in edges)}, 3)) AS day",
         "if(id < 59990, id, NULL) AS user",
         "id * 140000000000 * if(id % 2 = 0, 1, -1) AS swing",
         "cast(id / 100 AS decimal(9, 2)) AS price",
@@ -67,7 +67,7 @@ def test_large_small_and_keyless_groups_get_the_bytes_of_all_their_rows(spark, c
     found = rds.aggregate(df, "day", **specs, swing=rds.sum("swing"), price=rds.sum("price")).collect()
     assert len(found) == 5
     for row in found:
-        ids = IDS[group == (row.day or 3)]
+        ids = IDS[group == (row.day.day - 1 if row.day else 3)]
         users = ids[ids < 59_990]
         assert row.users == local(rds.MinHash(K), users) or not len(users)
         assert rds.from_bytes(row.users).distinct_count().value > 0 or not len(users)
