@@ -125,7 +125,7 @@ class MergeAggregator(SketchAggregator):
         self, columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets, *, final: bool
     ) -> pa.Array:
         stored = [column.cast(pa.large_binary()) for column in columns]
-        return merge_groups(*_interleave(stored, rows, partials, offsets), final=final)
+        return merge_groups(*interleave(stored, rows, partials, offsets), final=final)
 
     def result(self) -> Any:
         if self.state is None and self.header is None:
@@ -173,7 +173,7 @@ class SumAggregator(SpecAggregator):
     def fold(
         self, columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets, *, final: bool
     ) -> pa.Array:
-        sums = sum_groups(*_interleave([x.cast(self.partial_type) for x in columns], rows, partials, offsets))
+        sums = sum_groups(*interleave([x.cast(self.partial_type) for x in columns], rows, partials, offsets))
         try:
             if final:
                 sums = sums.cast(arrow_type(self.result_type))
@@ -200,10 +200,10 @@ class ExtremeAggregator(SpecAggregator):
         self, columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets, *, final: bool
     ) -> pa.Array:
         found = [extremes(x.cast(self.partial_type), rows, greatest=self.greatest) for x in columns]
-        return extremes(*_interleave(found, np.arange(len(rows)), partials, offsets), greatest=self.greatest)
+        return extremes(*interleave(found, np.arange(len(rows)), partials, offsets), greatest=self.greatest)
 
 
-def _interleave(
+def interleave(
     columns: Columns, rows: Offsets, partials: pa.Array, offsets: Offsets
 ) -> tuple[pa.Array, Offsets]:
     """Join each group's run of rows to its run of partials, which have the same type."""

@@ -74,10 +74,9 @@ class Combiner:
             return None  # A Row has a timestamp in the driver's zone, and holds not every date or string.
         if not self._thresholds:
             rows = self._native_rows()
-            (row,) = rows.collect()
+            (row,) = (it.asDict(recursive=True) for it in rows.collect())
             columns = {
-                it.name: pa.array([row.asDict(True)[it.name]], engine.arrow_type(it.dataType))
-                for it in rows.schema
+                it.name: pa.array([row[it.name]], engine.arrow_type(it.dataType)) for it in rows.schema
             }
         elif len(self._specs) == 1 and isinstance(self._layout("spec0"), MinHashLayout):
             found = bottom_k_filter.lowest(

@@ -17,7 +17,7 @@ from rds_spark.core.sketches.column import sketch_from_bytes
 from rds_spark.core.sketches.frequent_items import FrequentLayout
 from rds_spark.core.sketches.hll import HllLayout
 from rds_spark.sketches import specs
-from rds_spark.sketches.aggregators import Columns, KeyAggregator, Offsets, SpecAggregator, _interleave
+from rds_spark.sketches.aggregators import Columns, KeyAggregator, Offsets, SpecAggregator, interleave
 from rds_spark.sketches.binding import refusing_sketches
 from rds_spark.sketches.native import native_aggregate
 
@@ -48,7 +48,7 @@ class StateAggregator(SpecAggregator):
                 states, rows = states.drop_null(), offsets_of(run_sums(valid, rows))
             if len(states):
                 converted = (self.convert(states) if self.convert else states).cast(self.partial_type)
-                partials, offsets = _interleave([converted], rows, partials, offsets)
+                partials, offsets = interleave([converted], rows, partials, offsets)
         return self.inner.fold([], np.zeros_like(offsets), partials, offsets, final=final)
 
     def result(self) -> Any:
